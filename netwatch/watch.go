@@ -1,0 +1,118 @@
+package netwatch
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Watch yields the host's network, and then each change to it, until ctx ends.
+// It does not poll. A slow consumer misses states in between, never the last.
+//
+// An error, such as an overflow of the event socket, is for the log only:
+// Watch subscribes again and reads everything afresh.
+func Watch(ctx context.Context, opts Options) iter.Seq2[Snapshot, error] {
+	return func(yield func(Snapshot, error) bool) {
+		var last Snapshot
+		for {
+			began := time.Now()
+			err := follow(ctx, opts, func(snap Snapshot) bool {
+				if snap.equal(last) {
+					return true
+				}
+				last = snap
+				return yield(snap, nil)
+			})
+			if err == nil || !yield(Snapshot{}, err) {
+				return
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(stormWindow - time.Since(began)):
+			}
+		}
+	}
+}
+
+// follow serves one subscription. It returns nil when it was asked to stop.
+func follow(ctx context.Context, opts Options, emit func(Snapshot) bool) error {
+	groups := []uint{unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR}
+	if opts.Routes {
+		groups = append(groups, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE)
+	}
+	// Subscribe before the first read, so that no change falls between the two.
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, groups...)
+	if err != nil {
+		return fmt.Errorf("subscribing to netlink: %w", err)
+	}
+	changes := newChangeSet()
+	broken := make(chan error, 1)
+	var receiver sync.WaitGroup
+	receiver.Go(func() { broken <- receive(socket, changes) })
+	defer receiver.Wait()
+	defer socket.Close()
+
+	snap, err := Read(opts)
+	if err != nil || !emit(snap) {
+		return err
+	}
+	var calmed <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-broken:
+			return fmt.Errorf("receiving netlink events: %w", err)
+		case <-changes.added:
+		case <-calmed:
+		}
+		due, wait := changes.take(time.Now())
+		if wait > 0 {
+			calmed = time.After(wait)
+		}
+		if len(due) == 0 {
+			continue
+		}
+		if snap, err = reread(snap, due, opts); err != nil || !emit(snap) {
+			return err
+		}
+	}
+}
+
+// receive notes which link each event is about. What the event says is not
+// used: the link is read again, which is right in whatever order events come.
+func receive(socket *nl.NetlinkSocket, changes *changeSet) error {
+	for {
+		messages, _, err := socket.Receive()
+		if err != nil {
+			return err
+		}
+		for _, m := range messages {
+			if index, ok := subject(m); ok {
+				changes.add(index, time.Now())
+			}
+		}
+	}
+}
+
+// loopbackIndex stands in for a route's link: any change has the routes read again.
+const loopbackIndex = 1
+
+func subject(m syscall.NetlinkMessage) (index int, ok bool) {
+	switch m.Header.Type {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		return int(nl.DeserializeIfInfomsg(m.Data).Index), true
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		return int(nl.DeserializeIfAddrmsg(m.Data).Index), true
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		return loopbackIndex, nl.DeserializeRtMsg(m.Data).Dst_len == 0
+	}
+	return 0, false
+}
