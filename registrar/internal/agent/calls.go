@@ -1,0 +1,167 @@
+package agent
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+const (
+	readTimeout = 5 * time.Second
+	// A write that we give up on may still be carried out, and out of order, so it gets longer.
+	writeTimeout = 30 * time.Second
+)
+
+// Info is what an agent says of itself.
+type Info struct {
+	Version, Node string
+	// Address is the one that the agent advertises to the cluster.
+	Address netip.Addr
+	// Bind is the one that it listens on for the cluster; it may be unspecified.
+	Bind netip.Addr
+	// DataDir is empty on an agent that stores nothing.
+	DataDir string
+	ACLs    bool
+}
+
+// A Check is a check as the API lists it: without its definition.
+type Check struct {
+	CheckID, ServiceID string
+	Name, Status, Type string
+}
+
+// Token returns our own token.
+func (c *Client) Token() string { return c.token }
+
+// As returns a client for the same agent that calls with another token, or with none.
+func (c *Client) As(token string) *Client {
+	other := *c
+	other.token = token
+	return &other
+}
+
+func (c *Client) read(ctx context.Context, path, filter string, out any) error {
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), readTimeout)
+	defer cancel()
+	_, err := c.api.Raw().Query(path, out, (&api.QueryOptions{Filter: filter}).WithContext(ctx))
+	return redact(err, c.token)
+}
+
+func (c *Client) write(ctx context.Context, path string, body any) error {
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), writeTimeout)
+	defer cancel()
+	_, err := c.api.Raw().Write(path, body, nil, new(api.WriteOptions).WithContext(ctx))
+	return redact(err, c.token)
+}
+
+// Self needs agent:read.
+func (c *Client) Self(ctx context.Context) (Info, error) {
+	var self struct {
+		Config      struct{ Version, NodeName string }
+		Member      struct{ Addr string }
+		DebugConfig struct {
+			DataDir, BindAddr string
+			ACLsEnabled       bool
+		}
+	}
+	err := c.read(ctx, "/v1/agent/self", "", &self)
+	return Info{
+		Version: self.Config.Version,
+		Node:    self.Config.NodeName,
+		Address: definition.ParseAddr(self.Member.Addr),
+		Bind:    definition.ParseAddr(self.DebugConfig.BindAddr),
+		DataDir: self.DebugConfig.DataDir,
+		ACLs:    self.DebugConfig.ACLsEnabled,
+	}, err
+}
+
+// Services lists the services by ID. It silently lacks those that the token may not read.
+func (c *Client) Services(ctx context.Context) (map[string]definition.Service, error) {
+	return c.services(ctx, "")
+}
+
+func (c *Client) services(ctx context.Context, filter string) (map[string]definition.Service, error) {
+	var listed map[string]definition.Body
+	if err := c.read(ctx, "/v1/agent/services", filter, &listed); err != nil {
+		return nil, err
+	}
+	services := make(map[string]definition.Service, len(listed))
+	for id, body := range listed {
+		services[id] = definition.FromAgent(body, "")
+	}
+	return services, nil
+}
+
+// Service looks one service up. Unlike Services, it fails for one that the token may not read.
+func (c *Client) Service(ctx context.Context, id string) (s definition.Service, exists bool, err error) {
+	if strings.Contains(id, "/") || id == "register" || strings.Trim(id, ".") == "" {
+		// As part of a path, this ID would reach another route.
+		services, err := c.services(ctx, "ID == "+strconv.Quote(id))
+		s, exists = services[id]
+		return s, exists, err
+	}
+	var body definition.Body
+	if err := c.read(ctx, "/v1/agent/service/"+id, "", &body); Status(err) == http.StatusNotFound {
+		return s, false, nil
+	} else if err != nil {
+		return s, false, err
+	}
+	return definition.FromAgent(body, ""), true, nil
+}
+
+// Checks lists the checks by ID. It silently lacks those that the token may not read.
+func (c *Client) Checks(ctx context.Context) (checks map[string]Check, err error) {
+	err = c.read(ctx, "/v1/agent/checks", "", &checks)
+	return checks, err
+}
+
+// ChecksOf is Checks for one service, or for the node if serviceID is empty.
+func (c *Client) ChecksOf(ctx context.Context, serviceID string) (checks map[string]Check, err error) {
+	err = c.read(ctx, "/v1/agent/checks", "ServiceID == "+strconv.Quote(serviceID), &checks)
+	return checks, err
+}
+
+// CatalogTags returns a service's tags as the servers have them.
+func (c *Client) CatalogTags(ctx context.Context, node string, s definition.Service) (tags []string, found bool) {
+	var instances []api.CatalogService
+	filter := "Node == " + strconv.Quote(node) + " and ServiceID == " + strconv.Quote(s.ID)
+	if err := c.read(ctx, "/v1/catalog/service/"+s.Name(), filter, &instances); err != nil || len(instances) != 1 {
+		return nil, false
+	}
+	return instances[0].ServiceTags, true
+}
+
+// Register sends a registration. It never asks to replace existing checks, which would end a maintenance.
+func (c *Client) Register(ctx context.Context, call definition.Call) error {
+	return c.write(ctx, call.Path, call.Body)
+}
+
+// DeregisterService removes a service with its checks and sidecar, if it is there.
+func (c *Client) DeregisterService(ctx context.Context, id string) error {
+	err := c.write(ctx, "/v1/agent/service/deregister/"+id, nil)
+	if !IsUnavailable(err) && err != nil {
+		// Versions differ in how they refuse an unknown ID.
+		if _, exists, lookErr := c.Service(ctx, id); lookErr == nil && !exists {
+			return nil
+		}
+	}
+	return err
+}
+
+// DeregisterCheck removes a check, if it is there.
+func (c *Client) DeregisterCheck(ctx context.Context, id string) error {
+	err := c.write(ctx, "/v1/agent/check/deregister/"+id, nil)
+	if !IsUnavailable(err) && !IsDenied(err) && err != nil {
+		if checks, lookErr := c.Checks(ctx); lookErr == nil && checks[id].CheckID == "" {
+			return nil
+		}
+	}
+	return err
+}

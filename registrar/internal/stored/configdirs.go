@@ -1,0 +1,165 @@
+package stored
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/hcl"
+	"github.com/hashicorp/hcl/hcl/parser"
+	"github.com/hashicorp/hcl/hcl/scanner"
+	"github.com/hashicorp/hcl/hcl/token"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+// ConfigDirs reads what an agent loads from its own configuration files. The zero value is ready for use.
+type ConfigDirs struct {
+	files folder[configFile]
+}
+
+type configFile struct {
+	services []Service
+	checks   []Check
+	// token is the one that the agent syncs its files' services with, if they name none.
+	token string
+}
+
+// Read returns the definitions in dirs. As in Consul, a later file wins.
+func (c *ConfigDirs) Read(dirs []string) Definitions {
+	isConfig := func(name string) bool { return filepath.Ext(name) == ".hcl" || filepath.Ext(name) == ".json" }
+	files, errs := c.files.scan(dirs, isConfig, parseConfig)
+	found := newDefinitions(errs)
+	var fallback string
+	for _, file := range files {
+		fallback = cmp.Or(file.token, fallback)
+	}
+	for _, file := range files {
+		for _, s := range file.services {
+			s.Service = s.WithToken(fallback)
+			found.Services[s.ID] = s
+			for _, check := range s.AllChecks() {
+				found.Checks[check.ID] = Check{Check: check, File: s.File}
+			}
+		}
+		for _, check := range file.checks {
+			check.Token = cmp.Or(check.Token, fallback)
+			found.Checks[check.ID] = check
+		}
+	}
+	return found
+}
+
+func parseConfig(stamp Stamp, raw []byte) (configFile, error) {
+	tree, err := decodeConfig(stamp.Path, raw)
+	if err != nil {
+		return configFile{}, err
+	}
+	var file configFile
+	for _, block := range blocks(tree, "services", "service") {
+		s, err := convert(block, definition.FromConfig)
+		if err != nil {
+			return configFile{}, err
+		}
+		file.services = append(file.services, Service{Service: s, File: stamp})
+	}
+	for _, block := range blocks(tree, "checks", "check") {
+		c, err := convert(block, definition.CheckFromConfig)
+		if err != nil {
+			return configFile{}, err
+		}
+		file.checks = append(file.checks, Check{Check: c, File: stamp})
+	}
+	for _, acl := range blocks(tree, "acl") {
+		for _, tokens := range blocks(acl, "tokens") {
+			file.token, _ = tokens["config_file_service_registration"].(string)
+		}
+	}
+	return file, nil
+}
+
+// decodeConfig uses the parsers that Consul does: HCL 1 takes much that HCL 2 refuses.
+// Errors give the place only, since a parser's message may quote a token.
+func decodeConfig(path string, raw []byte) (tree map[string]any, err error) {
+	if filepath.Ext(path) == ".json" {
+		if err = json.Unmarshal(raw, &tree); err == nil {
+			return tree, nil
+		}
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			return nil, fmt.Errorf("line %d: not valid JSON", 1+strings.Count(string(raw[:syntax.Offset]), "\n"))
+		}
+		return nil, errors.New("not a JSON object")
+	}
+	if nestsTooDeep(raw) {
+		return nil, fmt.Errorf("nested more than %d deep", maxNesting)
+	}
+	// HCL 1 panics on some malformed input.
+	defer func() {
+		if recover() != nil {
+			tree, err = nil, errors.New("not valid HCL")
+		}
+	}()
+	if err = hcl.Unmarshal(raw, &tree); err == nil {
+		return tree, nil
+	}
+	if syntax, ok := errors.AsType[*parser.PosError](err); ok {
+		return nil, fmt.Errorf("line %d: not valid HCL", syntax.Pos.Line)
+	}
+	return nil, errors.New("not valid HCL")
+}
+
+// maxNesting keeps the parser, which recurses, from exhausting the stack.
+const maxNesting = 64
+
+func nestsTooDeep(raw []byte) bool {
+	lexer := scanner.New(raw)
+	lexer.Error = func(token.Pos, string) {} // the parser reports these
+	for depth := 0; depth <= maxNesting; {
+		switch lexer.Scan().Type {
+		case token.LBRACE, token.LBRACK:
+			depth++
+		case token.RBRACE, token.RBRACK:
+			depth--
+		case token.EOF:
+			return false
+		}
+	}
+	return true
+}
+
+// blocks returns the objects under any of the keys, whether one or a list.
+func blocks(tree map[string]any, keys ...string) []map[string]any {
+	var found []map[string]any
+	var collect func(value any)
+	collect = func(value any) {
+		switch v := value.(type) {
+		case map[string]any:
+			found = append(found, v)
+		case []map[string]any:
+			found = append(found, v...)
+		case []any:
+			for _, item := range v {
+				collect(item)
+			}
+		}
+	}
+	for _, want := range keys {
+		for key, value := range tree {
+			if strings.EqualFold(key, want) {
+				collect(value)
+			}
+		}
+	}
+	return found
+}
+
+func convert[T any](block map[string]any, from func([]byte) (T, error)) (value T, err error) {
+	raw, err := json.Marshal(block)
+	if err != nil {
+		return value, err
+	}
+	return from(raw)
+}
