@@ -1,0 +1,32 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+
+# An end-to-end test mostly waits, so more of them than cores can run at once.
+PACKAGES  ?= ./...
+TESTFLAGS ?= -p 2 -parallel 6 -timeout 30m
+
+.DEFAULT_GOAL := build
+.PHONY: build test demo lint clean help
+
+build: ## Build bin/readdress
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/readdress ./cmd/readdress
+
+test: ## Run every test, with the race detector, on real Consul and Nomad
+	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3
+	go test -race $(TESTFLAGS) $(PACKAGES)
+
+demo: ## Move services on a real Consul, in a throwaway namespace
+	@test/tools.sh consul
+	@go run ./test/demo
+
+lint: ## Run go vet and golangci-lint
+	@test/tools.sh golangci-lint
+	go vet ./...
+	.tools/bin/golangci-lint run ./...
+
+clean: ## Remove what was built or fetched
+	rm -rf bin dist .tools
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+include $(wildcard packaging/*.mk test/*.mk)

@@ -1,0 +1,68 @@
+#!/bin/sh
+# Puts the programs that the tests need into .tools/bin.
+#
+#   test/tools.sh consul nomad-1.6.3 nomad-1.11.3 golangci-lint
+#
+# Each comes from PATH; else from conda-forge; else from its makers' release.
+set -eu
+
+tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+
+# Each from_* function prints the path of $program at $version, or fails.
+
+from_path() {
+	command -v "$name" && return
+	found=$(command -v "$program") || return
+	"$found" version | grep -q "v$version\$" && echo "$found"
+}
+
+from_conda_forge() {
+	conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+	echo "Installing $program $version from conda-forge" >&2
+	rm -rf "$home"
+	"$conda" create --yes --quiet --prefix "$home" --override-channels --channel conda-forge "$program=$version" >&2 &&
+		echo "$home/bin/$program"
+}
+
+from_release() {
+	echo "Fetching $program $version from its release" >&2
+	if [ "$program" = golangci-lint ]; then
+		GOBIN=$home go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version" >&2 || return
+	else
+		unpack_hashicorp_release >&2 || return
+	fi
+	echo "$home/$program"
+}
+
+unpack_hashicorp_release() (
+	release=https://releases.hashicorp.com/$program/$version
+	archive=${program}_${version}_linux_$(go env GOHOSTARCH).zip
+	mkdir -p "$home" && cd "$home" &&
+		curl -fsSL -o SHA256SUMS "$release/${program}_${version}_SHA256SUMS" &&
+		curl -fsSL -O "$release/$archive" &&
+		grep " $archive\$" SHA256SUMS | sha256sum --check --quiet &&
+		unzip -oq "$archive" "$program" &&
+		rm "$archive"
+)
+
+mkdir -p "$tools/bin"
+for name; do
+	case $name in
+	consul) program=consul version=1.7.3 ;;
+	nomad-*) program=nomad version=${name#nomad-} ;;
+	golangci-lint) program=golangci-lint version=2.12.2 ;;
+	*)
+		echo "$0: unknown tool: $name" >&2
+		exit 2
+		;;
+	esac
+	[ -x "$tools/bin/$name" ] && continue
+
+	home=$tools/$program-$version
+	if ! path=$(from_path || from_conda_forge || from_release); then
+		echo "$0: could not get $program $version." >&2
+		echo "Put it on PATH as $name, or install micromamba, or curl and unzip, and run this again." >&2
+		exit 1
+	fi
+	ln -sf "$path" "$tools/bin/$name"
+done
