@@ -11,6 +11,7 @@ build: ## Build bin/readdress
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/readdress ./cmd/readdress
 
 test: ## Run every test, with the race detector, on real Consul and Nomad
+	@test/packages.sh
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3
 	go test -race $(TESTFLAGS) $(PACKAGES)
 

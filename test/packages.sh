@@ -1,0 +1,33 @@
+#!/bin/sh
+# Makes sure that the system has the programs that the tests run. As root, with
+# apt-get, it installs the missing ones. Otherwise it names them and fails.
+set -eu
+
+PATH=$PATH:/usr/sbin:/sbin
+
+missing=
+need() { command -v "$1" >/dev/null || missing="$missing $2"; }
+
+#    program         Debian's package
+need gcc             gcc # for the race detector
+need ip              iproute2
+need nft             nftables
+need systemd-analyze systemd
+need man             man-db
+need lintian         lintian
+need rpm             rpm
+need rpmlint         rpmlint
+need shellcheck      shellcheck
+
+[ -z "$missing" ] && exit
+
+if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+	echo "$0: the tests need more programs. On Debian or Ubuntu:" >&2
+	echo "  sudo apt-get install$missing" >&2
+	exit 1
+fi
+
+echo "Installing$missing" >&2
+apt-get update -qq
+# shellcheck disable=SC2086 # one argument for each package
+DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing >/dev/null
