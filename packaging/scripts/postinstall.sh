@@ -1,0 +1,29 @@
+#!/bin/sh
+# dpkg passes "configure" and the former version, if any. rpm passes how many versions are installed.
+set -e
+
+case "$1:${2:-}" in
+configure: | 1:) fresh=true ;;
+*) fresh=false ;;
+esac
+
+if command -v systemd-sysusers >/dev/null; then
+	systemd-sysusers readdress.conf
+elif ! getent passwd readdress >/dev/null; then
+	useradd --system --user-group --home-dir /var/lib/readdress --shell /usr/sbin/nologin readdress
+fi
+[ -d /var/lib/readdress ] || install -d -o readdress -g readdress -m 0700 /var/lib/readdress
+
+if [ -d /run/systemd/system ]; then
+	systemctl daemon-reload || true
+	# Only the service: readdress.socket keeps the proxy's port open meanwhile.
+	if command -v deb-systemd-invoke >/dev/null; then
+		deb-systemd-invoke try-restart readdress.service || true # obeys the host's policy-rc.d
+	else
+		systemctl try-restart readdress.service || true
+	fi
+fi
+
+if $fresh; then
+	echo "Set client_interface in /etc/readdress.d/readdress.hcl, then: systemctl enable --now readdress"
+fi
