@@ -1,0 +1,71 @@
+// Command bench measures readdress beside a bare client and a shell script, on
+// real Consul, and prints each ratio beside its target.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+var allRows = []string{"one", "many", "links", "proxy", "idle"}
+
+func main() {
+	log.SetFlags(0)
+	only := flag.String("rows", "", "the rows to run, of "+strings.Join(allRows, ",")+"; all by default")
+	chart := flag.String("chart", "", "where to write the chart of the rows one and many, as SVG")
+	relay := flag.Bool(relayFlag, false, "be the bare reverse proxy of the row proxy")
+	flag.Parse()
+	if *relay {
+		log.Fatal(serveRelay())
+	}
+	rows := allRows
+	if *only != "" {
+		rows = strings.Split(*only, ",")
+	}
+	for _, row := range rows {
+		if !slices.Contains(allRows, row) {
+			log.Fatalf("bench: there is no row %q, only %s", row, strings.Join(allRows, ", "))
+		}
+	}
+
+	lab.Main(func(h *lab.Host) {
+		b := &bench{Host: h}
+		b.run(rows)
+		fmt.Print(b.report.String())
+		if *chart != "" && len(b.report.heats) > 1 {
+			require.NoError(h, os.WriteFile(*chart, []byte(b.report.chart()), 0o644))
+			fmt.Println("\nThe chart is in", *chart)
+		}
+	})
+}
+
+// A bench is one run. Each contender gets a host and an agent of its own.
+type bench struct {
+	*lab.Host
+	report report
+	hosts  int
+}
+
+func (b *bench) run(rows []string) {
+	if slices.Contains(rows, "idle") {
+		// Processor time does not depend on the neighbours, so idling lasts the whole run.
+		defer b.idle()()
+	}
+	for _, row := range []struct {
+		name    string
+		measure func()
+	}{{"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"links", b.links}} {
+		if slices.Contains(rows, row.name) {
+			log.Printf("measuring %s", row.name)
+			row.measure()
+		}
+	}
+}

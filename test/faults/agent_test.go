@@ -1,0 +1,159 @@
+package faults
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+var refusals = []int{http.StatusTooManyRequests, http.StatusInternalServerError}
+
+// refuse answers every call of one method with a status.
+func refuse(method string, status int) lab.Interceptor {
+	return func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if r.Method == method {
+			http.Error(w, http.StatusText(status), status)
+		} else {
+			agent.ServeHTTP(w, r)
+		}
+	}
+}
+
+func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
+	t.Parallel()
+	for _, status := range refusals {
+		for method, path := range map[string]string{http.MethodGet: "/v1/agent/services", http.MethodPut: "/v1/agent/service/register"} {
+			t.Run(method+"_"+strconv.Itoa(status), func(t *testing.T) {
+				lab.Run(t, func(h *lab.Host) {
+					s := newSite(h, 1)
+					s.daemon.Start()
+					s.front.Intercept(refuse(method, status))
+					s.front.Reset()
+					s.renumber(first, second)
+
+					pauses := s.pausesBetween(path, 6)
+					h.Logf("pauses: %s", pauses)
+					require.Greater(h, pauses[len(pauses)-1], 2*slices.Min(pauses), "the pauses grow")
+					require.True(h, jittered(pauses), "the pauses follow no fixed series")
+					result := s.daemon.CLI("status")
+					require.Equal(h, 2, result.Exit)
+					require.Contains(h, result.Stdout, strconv.Itoa(status))
+
+					s.front.Intercept(nil)
+					s.waitWholeOn(second)
+					s.daemon.WaitHealthy()
+				})
+			})
+		}
+	}
+}
+
+// pausesBetween waits for n pauses between calls to a path.
+func (s *site) pausesBetween(path string, n int) (pauses []time.Duration) {
+	var calls []lab.Request
+	s.WaitFor("retries", func() bool {
+		calls = slices.DeleteFunc(s.front.Requests(), func(r lab.Request) bool { return r.Path != path })
+		return len(calls) > n
+	})
+	for i := range n {
+		pauses = append(pauses, calls[i+1].Time.Sub(calls[i].Time).Round(time.Millisecond))
+	}
+	return pauses
+}
+
+// jittered reports whether the last pauses, which the machine's load distorts
+// least, grow by different factors.
+func jittered(pauses []time.Duration) bool {
+	var factors []float64
+	for i := 2; i < len(pauses); i++ {
+		factors = append(factors, float64(pauses[i])/float64(pauses[i-1]))
+	}
+	return slices.Max(factors) > 1.05*slices.Min(factors)
+}
+
+func TestAnAgentThatHangsIsReportedAndCaughtUpWith(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		s := newSite(h, 3)
+		s.daemon.Start()
+
+		s.consul.Pause()
+		s.renumber(first, second)
+		s.daemon.WaitProblem("agent_unreachable")
+		s.renumber(second, third)
+		s.consul.Resume()
+
+		s.waitWholeOn(third)
+		s.daemon.WaitHealthy()
+	})
+}
+
+func TestAWriteThatHangsCannotOvertakeTheNextMove(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		s := newSite(h, 1)
+		s.daemon.Start()
+		hanging, release := make(chan struct{}), make(chan struct{})
+		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.Method == http.MethodPut {
+				s.front.Intercept(nil)
+				close(hanging)
+				<-release
+			}
+			agent.ServeHTTP(w, r)
+		})
+
+		s.renumber(first, second)
+		<-hanging
+		s.renumber(second, third)
+		require.Equal(h, 2, s.daemon.Status().Exit)
+		require.Len(h, s.front.Writes(), 1)
+		close(release)
+
+		s.waitWholeOn(third)
+	})
+}
+
+func TestAWriteWhoseAnswerIsLostIsNotTakenForARevert(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		s := newSite(h, 2)
+		s.daemon.Start()
+		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.Method == http.MethodPut {
+				agent.ServeHTTP(httptest.NewRecorder(), r)
+				panic(http.ErrAbortHandler)
+			}
+			agent.ServeHTTP(w, r)
+		})
+
+		for i, addresses := 1, []string{first, second, first, third, first, second}; i < len(addresses); i++ {
+			s.renumber(addresses[i-1], addresses[i])
+			s.waitWholeOn(addresses[i])
+		}
+		s.daemon.WaitHealthy()
+	})
+}
+
+func TestMaxWritesPerSecondSpreadsAMove(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		const services, perSecond = 20, 10
+		s := newSite(h, services)
+		s.daemon.WriteConfig(config("max_writes_per_second = " + strconv.Itoa(perSecond)))
+		s.daemon.Start()
+
+		start := time.Now()
+		s.renumber(first, second)
+		s.waitWholeOn(second)
+
+		writes := s.front.Writes()
+		require.Len(h, writes, services)
+		for i, write := range writes {
+			require.GreaterOrEqual(h, write.Time.Sub(start), time.Duration(i)*time.Second/perSecond, "write %d came early", i)
+		}
+	})
+}
