@@ -4,6 +4,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -32,7 +33,8 @@ func weights(body object) [2]int64 {
 
 func sameTagged(given, live object) bool {
 	for tag := range live {
-		if _, ok := given[tag]; !ok && !slices.Contains(automaticTags, tag) {
+		// The servers add tags such as consul-virtual, which the agent lists but does not store.
+		if _, ok := given[tag]; !ok && !slices.Contains(automaticTags, tag) && !strings.HasPrefix(tag, "consul-") {
 			return false
 		}
 	}

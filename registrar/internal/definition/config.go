@@ -2,7 +2,9 @@ package definition
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -15,11 +17,21 @@ func FromConfig(raw []byte) (Service, error) {
 	}
 	r := Request{tree: tree}
 	for _, part := range r.view().Parts() {
+		completeWeights(get[object](part.Body, "Weights"))
 		for _, c := range part.Checks {
 			rename(c.Body, "ID", "CheckID")
 		}
 	}
 	return r.Definition(get[string](tree, "Token")), nil
+}
+
+// completeWeights spells out a weight that a file leaves out. There it is 1, and to the API 0.
+func completeWeights(weights object) {
+	for _, key := range []string{"Passing", "Warning"} {
+		if weights != nil && get[any](weights, key) == nil {
+			set(weights, key, json.Number("1"))
+		}
+	}
 }
 
 // CheckFromConfig converts a top-level check of Consul's configuration files, given as JSON.
@@ -58,18 +70,16 @@ func respell(in object) object {
 			out[key] = value
 		case isOpaque(key):
 			out[key] = flatten(value)
-		case slices.Contains(listKeys, key), key == "check":
-			if key == "check" {
-				key = "checks"
-			}
+		case slices.Contains(listKeys, key):
 			out[key] = respellAll(children)
 		default:
 			out[key] = respell(merge(children))
 		}
 	}
 	// Consul numbers a file's checks in this order.
-	if checks, check := objects(get[any](in, "Checks")), objects(get[any](in, "Check")); len(checks) > 0 && len(check) > 0 {
-		out["checks"] = respellAll(slices.Concat(checks, check))
+	if check := objects(get[any](in, "Check")); len(check) > 0 {
+		delete(out, "check")
+		out["checks"] = respellAll(slices.Concat(objects(get[any](in, "Checks")), check))
 	}
 	return out
 }
@@ -100,9 +110,7 @@ func flatten(value any) any {
 func merge(all []object) object {
 	merged := object{}
 	for _, o := range all {
-		for key, value := range o {
-			merged[key] = value
-		}
+		maps.Copy(merged, o)
 	}
 	return merged
 }

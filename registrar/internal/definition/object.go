@@ -27,7 +27,10 @@ func decode(raw []byte) (object, error) {
 	return o, nil
 }
 
-func fold(key string) string { return strings.ToLower(strings.ReplaceAll(key, "_", "")) }
+// fold goes through upper case because encoding/json takes "ſ" for "s".
+func fold(key string) string {
+	return strings.ToLower(strings.ToUpper(strings.ReplaceAll(key, "_", "")))
+}
 
 func sameKey(a, b string) bool {
 	if strings.Contains(a, "_") {

@@ -30,9 +30,15 @@ func parseRequest(raw []byte, isCheck bool) (Request, error) {
 		return Request{}, errors.New("no name")
 	}
 	for _, part := range r.view().Parts() {
-		err = errors.Join(err, unambiguous(part.Body))
+		read := []object{part.Body, get[object](part.Body, "Connect"), get[object](part.Body, "Proxy")}
+		for _, entry := range get[object](part.Body, "TaggedAddresses") {
+			read = append(read, objects(entry)...)
+		}
 		for _, c := range part.Checks {
-			err = errors.Join(err, unambiguous(c.Body))
+			read = append(read, c.Body)
+		}
+		for _, o := range read {
+			err = errors.Join(err, unambiguous(o))
 		}
 	}
 	return r, err

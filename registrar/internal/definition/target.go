@@ -41,7 +41,7 @@ func targetHost(target string) span {
 	s.start, authority = s.start+userinfo, authority[userinfo:]
 
 	host, port, _ := strings.Cut(authority, ":")
-	if inner, rest, closed := strings.Cut(authority, "]"); closed && strings.HasPrefix(inner, "[") {
+	if inner, rest, closed := strings.Cut(authority, "]"); closed && strings.HasPrefix(inner, "[") && (rest == "" || rest[0] == ':') {
 		host, port = inner[1:], strings.TrimPrefix(rest, ":")
 		s.start, s.bracketed = s.start+1, true
 	}

@@ -104,7 +104,8 @@ func parseCheck(file Stamp, raw []byte) (Check, error) {
 		Check   definition.Body
 		ChkType *definition.Body // null for maintenance
 	}
-	if json.Unmarshal(raw, &persisted) != nil || persisted.Check["CheckID"] == nil {
+	err := json.Unmarshal(raw, &persisted)
+	if id, _ := persisted.Check["CheckID"].(string); err != nil || id == "" {
 		return Check{}, errFormat
 	}
 	if persisted.ChkType == nil {

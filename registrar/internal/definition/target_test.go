@@ -1,0 +1,73 @@
+package definition_test
+
+import (
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+func checkOf(target string) definition.Service {
+	return definition.Check{ID: "c", Body: definition.Body{"HTTP": target}}.Alone()
+}
+
+func moveCheck(target, host string) definition.Field {
+	return checkOf(target).Moved(definition.Placement{"Check[c].HTTP": host}).Fields()[0]
+}
+
+var targets = []struct {
+	target, host string
+	port         uint16
+	onIPv6       string
+}{
+	{"192.0.2.10:80", "192.0.2.10", 80, "[::2]:80"},
+	{"192.0.2.10:9090/pkg.Service", "192.0.2.10", 9090, "[::2]:9090/pkg.Service"},
+	{"[2001:DB8::10]:53", "2001:DB8::10", 53, "[::2]:53"},
+	{"http://192.0.2.10", "192.0.2.10", 80, "http://[::2]"},
+	{"HTTPS://192.0.2.10/a%2fb", "192.0.2.10", 443, "HTTPS://[::2]/a%2fb"},
+	{"http://192.0.2.10?to=x@192.0.2.11:1", "192.0.2.10", 80, "http://[::2]?to=x@192.0.2.11:1"},
+	{"http://192.0.2.10:pw@example.com:81/", "example.com", 81, "http://192.0.2.10:pw@[::2]:81/"},
+	{"example.com:80/?next=http://192.0.2.10", "example.com", 80, "[::2]:80/?next=http://192.0.2.10"},
+	{"192.0.2.10:99999", "192.0.2.10", 0, "[::2]:99999"},
+}
+
+func TestTheHostOfATarget(t *testing.T) {
+	for _, c := range targets {
+		field := checkOf(c.target).Fields()[0]
+		require.Equal(t, c.host, field.Host, c.target)
+		require.Equal(t, c.port, field.Port, c.target)
+		require.Equal(t, c.onIPv6, moveCheck(c.target, "::2").Value)
+	}
+}
+
+// The agent reads a target with net/url, which makes that the oracle.
+func FuzzCheckTarget(f *testing.F) {
+	for _, c := range targets {
+		f.Add(c.target)
+	}
+	f.Add("[::]0")
+	f.Fuzz(func(t *testing.T, target string) {
+		fields := checkOf(target).Fields()
+		if len(fields) == 0 || !fields[0].Addr.IsValid() {
+			return
+		}
+		for _, host := range []string{"198.51.100.7", "2001:db8::7"} {
+			moved := moveCheck(target, host)
+			require.Equal(t, host, moved.Host)
+			require.Equal(t, fields[0].Port, moved.Port)
+
+			before, err := url.Parse(target)
+			if err != nil || before.Host == "" || !strings.HasPrefix(before.Scheme, "http") || definition.ParseAddr(before.Hostname()) != fields[0].Addr {
+				continue
+			}
+			after, err := url.Parse(moved.Value)
+			require.NoError(t, err)
+			require.Equal(t, []string{host, before.Port()}, []string{after.Hostname(), after.Port()})
+			after.Host = before.Host
+			require.Equal(t, before, after)
+		}
+	})
+}
