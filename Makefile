@@ -3,9 +3,10 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # An end-to-end test mostly waits, so more of them than cores can run at once.
 PACKAGES  ?= ./...
 TESTFLAGS ?= -p 2 -parallel 6 -timeout 30m
+FUZZTIME  ?= 30s
 
 .DEFAULT_GOAL := build
-.PHONY: build test demo lint clean help
+.PHONY: build test demo fuzz lint clean help
 
 build: ## Build bin/readdress
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/readdress ./cmd/readdress
@@ -18,6 +19,11 @@ test: ## Run every test, with the race detector, on real Consul and Nomad
 demo: ## Move services on a real Consul, in a throwaway namespace
 	@test/tools.sh consul
 	@go run ./test/demo
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x "./$${file%/*}" || exit; \
+	done
 
 lint: ## Run go vet and golangci-lint
 	@test/tools.sh golangci-lint

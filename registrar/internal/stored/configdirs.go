@@ -125,6 +125,7 @@ func nestsTooDeep(raw []byte) bool {
 			depth--
 		case token.EOF:
 			return false
+		default:
 		}
 	}
 	return true
