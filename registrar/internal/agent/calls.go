@@ -35,6 +35,7 @@ type Info struct {
 type Check struct {
 	CheckID, ServiceID string
 	Name, Status, Type string
+	Output             string
 }
 
 // Token returns our own token.

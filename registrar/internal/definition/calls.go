@@ -44,11 +44,27 @@ func (s Service) Calls(withSidecar bool, send func(Check) bool) []Call {
 	return calls
 }
 
+// WithStatusOfLoneChecks gives an initial status to each check that Calls would send on its own.
+func (s Service) WithStatusOfLoneChecks(status func(checkID string) string) Service {
+	s.Checks = slices.Clone(s.Checks)
+	for i, c := range s.Checks {
+		if !s.carries(c) && status(c.ID) != "" {
+			s.Checks[i] = c.WithStatus(status(c.ID))
+		}
+	}
+	if s.Sidecar != nil {
+		s.Sidecar = new(s.Sidecar.WithStatusOfLoneChecks(status))
+	}
+	return s
+}
+
+func (s Service) carries(c Check) bool { return s.Body != nil && c.Token == s.Token }
+
 func (s Service) sort(send func(Check) bool) (inline, separate []Check) {
 	for _, c := range s.Checks {
 		switch {
 		case !send(c):
-		case s.Body != nil && c.Token == s.Token:
+		case s.carries(c):
 			inline = append(inline, c)
 		default:
 			separate = append(separate, c)

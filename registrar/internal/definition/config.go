@@ -145,7 +145,7 @@ func expand(value any, r *strings.Replacer) any {
 
 // WithDefaultAddress gives s an address if it has neither one nor a socket path.
 func (s Service) WithDefaultAddress(address string) Service {
-	if s.Address() == "" && get[string](s.Body, "SocketPath") == "" {
+	if s.InheritsAddress() {
 		s = s.clone()
 		set(s.Body, "Address", address)
 	}

@@ -31,6 +31,27 @@ type Field struct {
 // InSidecar reports a field of the sidecar or of one of its checks.
 func (f Field) InSidecar() bool { return strings.HasPrefix(f.Path, sidecarPrefix) }
 
+// Shown returns the field without what may be a secret: a URL's user, password and query.
+func (f Field) Shown() string {
+	shown, _, hasQuery := strings.Cut(f.Value, "?")
+	if scheme, rest, isURL := strings.Cut(shown, "://"); isURL {
+		authority, _, _ := strings.Cut(rest, "/")
+		if at := strings.LastIndex(authority, "@"); at >= 0 {
+			shown = scheme + "://..." + rest[at:]
+		}
+	}
+	if hasQuery {
+		shown += "?..."
+	}
+	return shown
+}
+
+// OutlivesRegistration reports a field that stays when its service is registered again without it.
+func OutlivesRegistration(path string, withSidecar bool) bool {
+	path, inSidecar := strings.CutPrefix(path, sidecarPrefix)
+	return strings.HasPrefix(path, "Check[") || inSidecar && !withSidecar
+}
+
 // A Placement gives fields, by path, the host that they are to have.
 type Placement map[string]string
 

@@ -65,6 +65,21 @@ func (s Service) IsProxy() bool { return get[string](s.Body, "Kind") != "" }
 // TagsAreExternal reports that the catalog, not the agent, has the last word on the tags.
 func (s Service) TagsAreExternal() bool { return get[bool](s.Body, "EnableTagOverride") }
 
+// Tags returns the service's tags.
+func (s Service) Tags() (tags []string) {
+	for _, tag := range get[[]any](s.Body, "Tags") {
+		if text, ok := tag.(string); ok {
+			tags = append(tags, text)
+		}
+	}
+	return tags
+}
+
+// InheritsAddress reports a service that Consul serves with its node's address.
+func (s Service) InheritsAddress() bool {
+	return s.Body != nil && s.Address() == "" && get[string](s.Body, "SocketPath") == ""
+}
+
 // Parent returns the ID of the service that s looks like the sidecar of.
 func (s Service) Parent() (id string, ok bool) {
 	id, ok = strings.CutSuffix(s.ID, SidecarSuffix)

@@ -1,0 +1,206 @@
+package registrar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/readdress/readdress/registrar/internal/agent"
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/stored"
+)
+
+// errOvertaken says that somebody has changed a service since we read it.
+var errOvertaken = errors.New("changed since it was read")
+
+// apply carries out plans. It returns an error only if the agent takes no more.
+// A write that has begun is never cancelled for a newer one, which it could then overtake.
+func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
+	writers, stop := errgroup.WithContext(rd.superseded)
+	var taken atomic.Int64
+	for range min(agent.Connections, len(plans)) {
+		writers.Go(func() error {
+			for i := taken.Add(1); int(i) <= len(plans); i = taken.Add(1) {
+				if err := r.applyOne(ctx, stop, rd, plans[i-1]); err != nil || stop.Err() != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	err := writers.Wait()
+	if err != nil {
+		r.noteAgent(ctx, nil, err)
+	}
+	return err
+}
+
+func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan) error {
+	calls := p.calls(ctx, rd)
+	// All waiting comes before the last look, so that the write follows it at once.
+	for range len(calls) + len(p.dropChecks) + len(p.dropServices) {
+		if rd.setup.writes.Wait(stop) != nil {
+			return nil //nolint:nilerr // the round was stopped, which is no failure
+		}
+	}
+	release, ok := r.turns.take(stop, p.key)
+	if !ok {
+		return nil
+	}
+	defer release()
+	if r.ownerCameFirst(p.key) {
+		return nil
+	}
+	err := p.look(ctx, rd.setup.agent)
+	if err == nil {
+		err = p.write(ctx, rd.setup.agent, calls)
+	}
+	r.noteWrite(ctx, rd, p, err)
+	if !errors.Is(err, errOvertaken) && agent.IsUnavailable(err) {
+		return err
+	}
+	return nil
+}
+
+func (r *Registrar) ownerCameFirst(k key) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.owners.touched(k)
+}
+
+func (p *plan) calls(ctx context.Context, rd *round) []definition.Call {
+	if !p.register {
+		return nil
+	}
+	want := p.want
+	if p.source == fromAPI && p.declared == nil {
+		want = want.WithToken(rd.setup.agent.Token())
+	}
+	if p.keepTags {
+		tags, found := rd.setup.agent.CatalogTags(ctx, rd.node, want)
+		if !found {
+			tags = p.live.Tags()
+		}
+		want = want.WithTags(tags)
+	}
+	// A check that is registered on its own would start out critical.
+	want = want.WithStatusOfLoneChecks(func(id string) string {
+		live, _ := p.listed(id)
+		return live.Status
+	})
+	return want.Calls(p.withSidecar, func(c definition.Check) bool { return p.send[c.ID] })
+}
+
+// look is the last look before a write, since the agent has no compare-and-set.
+// It rewrites or removes a stored file with every change, so a stat is enough for what came from one.
+func (p *plan) look(ctx context.Context, client *agent.Client) error {
+	if p.declared != nil {
+		return nil
+	}
+	if p.unstamped && !p.record.Proxied {
+		checks, err := client.ChecksOf(ctx, p.live.ID)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(p.want.Checks, func(c definition.Check) bool { return checks[c.ID].CheckID == "" }) {
+			return errOvertaken
+		}
+	}
+	if p.source != fromDataDir {
+		for _, part := range p.live.Parts() {
+			now, exists, err := client.Service(ctx, part.ID)
+			if err != nil {
+				return err
+			}
+			if !exists || !part.Describes(now) {
+				return errOvertaken
+			}
+		}
+	}
+	if slices.ContainsFunc(p.stamps, func(s stored.Stamp) bool { return !s.Holds() }) {
+		return errOvertaken
+	}
+	return nil
+}
+
+func (p *plan) write(ctx context.Context, client *agent.Client, calls []definition.Call) error {
+	for _, call := range calls {
+		if err := client.As(call.Token).Register(ctx, call); err != nil {
+			return err
+		}
+	}
+	remove := func(all []removal, deregister func(*agent.Client, context.Context, string) error) error {
+		for _, gone := range all {
+			err := deregister(client.As(gone.token), ctx, gone.id)
+			if agent.IsDenied(err) { // its token may have been deleted along with its definition
+				err = deregister(client, ctx, gone.id)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := remove(p.dropChecks, (*agent.Client).DeregisterCheck); err != nil {
+		return err
+	}
+	return remove(p.dropServices, (*agent.Client).DeregisterService)
+}
+
+func (r *Registrar) noteWrite(ctx context.Context, rd *round, p *plan, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e, now := r.entry(p.key), time.Now()
+	if rd.superseded.Err() == nil {
+		e.attempted(now)
+	}
+	switch {
+	case errors.Is(err, errOvertaken):
+	case err != nil:
+		rec := e.record
+		rec.Unsure = true
+		r.remember(e, rec)
+		if ctx.Err() == nil {
+			r.noteFailure(e, p, err)
+		}
+	case p.orphaned:
+		r.drop(p.key)
+		r.opts.Log.Info("service removed", zap.String("id", p.key.id()))
+	default:
+		r.remember(e, p.outcome())
+		e.upserted, e.failure, e.denied = true, "", false
+		r.noteMove(rd, e, p, now)
+	}
+}
+
+func (r *Registrar) noteFailure(e *entry, p *plan, err error) {
+	r.totals.WriteErrors++
+	if agent.IsUnavailable(err) {
+		return
+	}
+	e.denied = agent.IsDenied(err)
+	needs := fmt.Sprintf("service:write on %q", p.verdict.Name)
+	if p.key.isNodeCheck() {
+		needs = "node:write"
+	} else if p.withSidecar && p.want.Sidecar != nil {
+		needs += " and on its sidecar"
+	}
+	switch {
+	case !e.denied:
+		e.failure = fmt.Sprintf("Consul refused the write (%v); see the agent's log, and correct the definition", err)
+	case p.kind == KindDeclared:
+		e.failure = fmt.Sprintf("Consul denied the write (%v); grant its token, or else readdress's, %s", err, needs)
+	case p.viewed:
+		e.failure = fmt.Sprintf("Consul denied the write (%v); the owner's token needs %s, so the proxy is asking the owner to register again", err, needs)
+	default:
+		e.failure = fmt.Sprintf("Consul denied the write (%v); have the owner register again, with a token that has %s", err, needs)
+	}
+	p.rule(Failed, e.failure)
+	r.announce(e, p.verdicts())
+}

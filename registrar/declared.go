@@ -1,0 +1,158 @@
+package registrar
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/follow"
+)
+
+// A declaration is a Declared, parsed.
+type declaration struct {
+	binding string
+	service definition.Service
+}
+
+// at returns the definition for one address.
+func (d declaration) at(addr netip.Addr) definition.Service {
+	host := addr.String()
+	if addr.Is6() {
+		host = "[" + host + "]"
+	}
+	return d.service.Expanded(strings.NewReplacer(AddressMark, addr.String(), HostMark, host)).WithDefaultAddress(addr.String())
+}
+
+// declared is the part of a brief that is about a service of our own.
+type declared struct {
+	declaration
+	// address is the binding's. It is zero while there is none.
+	address netip.Addr
+	// upserted is set once this process has registered the service.
+	upserted bool
+	// concealed says that our token may not read the service.
+	concealed bool
+}
+
+func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserted, concealed bool) {
+	b.kind, b.declared = KindDeclared, &declared{d, scene.Preferred(d.binding), upserted, concealed}
+	if !b.declared.address.IsValid() {
+		b.waits = awaited(scene, d.binding, netip.Addr{})
+		return
+	}
+	now := map[string]netip.Addr{}
+	for _, f := range b.have.Fields() {
+		now[f.Path] = f.Addr
+	}
+	old := b.record.Ties
+	if !b.exists {
+		old = nil
+	}
+	b.legs = scene.Declared(d.at(b.declared.address).Fields(), d.binding, now, old)
+	if b.optOut = setup.optOut(d.service); b.optOut != "" {
+		for i := range b.legs {
+			b.legs[i].Goal = netip.Addr{}
+		}
+	}
+}
+
+func (p *plan) planDeclared() {
+	d := p.declared
+	p.verdict.ID, p.verdict.Name = d.service.ID, d.service.Name()
+	switch {
+	case !d.address.IsValid():
+		p.rule(Pending, p.waits)
+		return
+	case d.concealed && d.upserted:
+		p.rule(Failed, fmt.Sprintf("readdress's token may not see it; grant service:read on %q", d.service.Name()))
+		return
+	}
+	p.want = p.placed(p.ruling.Placement)
+	before := p.record.Definition
+	p.send = map[string]bool{}
+	for _, c := range p.want.AllChecks() {
+		p.send[c.ID] = p.checkDiffers(c) || !d.upserted && !c.IsTTL()
+		p.register = p.register || p.send[c.ID]
+	}
+	p.register = p.register || !d.upserted || p.record.Unsure || before == nil || !before.Equal(p.want) || !p.isListedAs(p.want)
+	p.withSidecar = true
+	p.keepTags = p.exists && p.want.TagsAreExternal() && before != nil && before.Following(p.want).SameBody(p.want)
+	p.verdict.Changes = changes(p.have, p.want)
+	p.dropUndeclared()
+
+	switch {
+	case !p.writes() && p.optOut != "":
+		p.rule(Ignored, p.optOut)
+	case !p.writes():
+		p.verdict.Changes = changes(p.want, p.placed(p.legs.ToGoals()))
+		p.rule(p.atRest())
+	case !p.exists:
+		p.rule(Pending, "to be registered")
+	case slices.ContainsFunc(p.legs, func(leg follow.Leg) bool { return leg.At != leg.Goal }) || p.ruling.Held():
+		p.rule(Pending, p.whyMove())
+	default:
+		p.rule(Pending, "to be registered again, as its block has it")
+	}
+}
+
+// placed returns the declared service with its legs placed. The marks in tags and the like go with the first of them.
+func (p *plan) placed(placement definition.Placement) definition.Service {
+	d := p.declared
+	address, whole := d.address, definition.Placement{}
+	for _, leg := range slices.Backward(p.legs) {
+		if whole[leg.Path] = cmp.Or(placement[leg.Path], leg.Host); leg.Addr == d.address {
+			address = definition.ParseAddr(whole[leg.Path])
+		}
+	}
+	want := d.at(address)
+	for _, f := range want.Fields() {
+		if f.Host == whole[f.Path] {
+			delete(whole, f.Path) // so that a sidecar goes on inheriting its address
+		}
+	}
+	return want.Moved(whole).WithSidecarPort(p.live)
+}
+
+func (p *plan) isListedAs(want definition.Service) bool {
+	if !p.exists || !want.Describes(p.live) {
+		return false
+	}
+	if want.Sidecar == nil || p.live.Sidecar == nil {
+		return want.Sidecar == nil
+	}
+	return cmp.Or(want.Sidecar.Address(), want.Address()) == p.live.Sidecar.Address()
+}
+
+// checkDiffers reports that the agent lacks c, or has it in another form.
+func (p *plan) checkDiffers(c definition.Check) bool {
+	if _, listed := p.listed(c.ID); !listed {
+		return true
+	}
+	had, found := p.have.Check(c.ID)
+	if sent, wasSent := p.remembered(c.ID); wasSent {
+		return !sent.Equal(c) || found && !had.Resembles(c) || p.record.Unsure && !c.IsTTL()
+	}
+	return !found || !had.Resembles(c) || had.Token != c.Token
+}
+
+// dropUndeclared removes what an earlier version of the block had. Checks that others added stay.
+func (p *plan) dropUndeclared() {
+	before := cmp.Or(p.record.Definition, &p.want)
+	var surplus []string
+	for id := range p.record.Made {
+		_, listed := p.listed(id)
+		// The agent's default checks for a sidecar have the IDs that its first two would.
+		isDefault := p.want.Sidecar != nil && len(p.want.Sidecar.Checks) == 0 && slices.Contains(definition.DefaultSidecarChecks(p.want.Sidecar.ID), id)
+		if _, wanted := p.want.Check(id); listed && !wanted && !isDefault {
+			surplus = append(surplus, id)
+		}
+	}
+	slices.Sort(surplus)
+	p.drop(*before, surplus)
+	if before.Sidecar != nil && p.want.Sidecar == nil && p.live.Sidecar != nil {
+		p.dropServices = append(p.dropServices, removal{before.Sidecar.ID, before.Sidecar.Token})
+	}
+}

@@ -1,0 +1,188 @@
+package follow
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+// A Tie says what one field follows. The address alone can't: two bindings may
+// share one, and a service may have been put on one on purpose.
+type Tie struct {
+	Binding string `json:"binding,omitempty"`
+	// Pin is the interface that the field follows in place of a binding.
+	Pin string `json:"pin,omitempty"`
+	// At is where the field was last seen or put.
+	At netip.Addr `json:"at"`
+	// Origin is the host as the owner spelled it. It is empty for an address inherited from the node.
+	Origin string `json:"origin"`
+}
+
+// Ties holds a service's ties by field path. It is never changed in place.
+type Ties map[string]Tie
+
+// Displaced reports that the field is not where its owner put it.
+func (t Tie) Displaced() bool { return t.origin() != t.At }
+
+func (t Tie) origin() netip.Addr { return definition.ParseAddr(t.Origin) }
+
+// Paths returns the tied fields, Address first.
+func (ties Ties) Paths() []string { return slices.Sorted(maps.Keys(ties)) }
+
+// Displaced returns the first tie that is not where its owner put it.
+func (ties Ties) Displaced() (Tie, bool) { return ties.find(Tie.Displaced) }
+
+func (ties Ties) find(match func(Tie) bool) (Tie, bool) {
+	for _, path := range ties.Paths() {
+		if match(ties[path]) {
+			return ties[path], true
+		}
+	}
+	return Tie{}, false
+}
+
+// A Leg is a field that follows, and where it belongs.
+type Leg struct {
+	definition.Field
+	Tie
+	// Goal is zero while the field has no address to go to.
+	Goal netip.Addr
+}
+
+// Legs are the legs of one service.
+type Legs []Leg
+
+// Ties returns the ties of legs once they are placed.
+func (legs Legs) Ties(placed definition.Placement) Ties {
+	ties := make(Ties, len(legs))
+	for _, leg := range legs {
+		if host, moved := placed[leg.Path]; moved {
+			leg.At = definition.ParseAddr(host)
+		}
+		ties[leg.Path] = leg.Tie
+	}
+	return ties
+}
+
+// Observed ties the fields of a service as the agent has them, given the ties
+// from last time. Unsure says that a write of ours may have gone unrecorded.
+// Reverted reports that the owner has undone a move.
+func (s Scene) Observed(fields []definition.Field, old Ties, unsure bool) (legs Legs, reverted bool) {
+	kept := Ties{}
+	for _, f := range fields {
+		if t, tied := old[f.Path]; tied && f.Addr.IsValid() {
+			undone := !unsure && f.Addr != t.At && (f.Host == t.Origin || f.Addr == t.origin())
+			if t, holds := s.retie(t, f, unsure, undone); holds {
+				kept[f.Path] = t
+				reverted = reverted || undone && s.goal(t) != t.At
+			}
+		}
+	}
+	for _, f := range fields {
+		t, tied := kept[f.Path]
+		if !tied {
+			t, tied = kept.find(func(sibling Tie) bool { return sibling.At == f.Addr })
+		}
+		if !tied {
+			if t, tied = s.tie(f); tied {
+				t = s.pinIfEarly(t)
+			}
+		}
+		if tied {
+			legs = append(legs, Leg{f, t, s.goal(t)})
+		}
+	}
+	return legs, reverted
+}
+
+func (s Scene) tie(f definition.Field) (Tie, bool) {
+	binding, _ := s.Holder(f.Addr)
+	return Tie{Binding: binding, At: f.Addr, Origin: f.Host}, binding != ""
+}
+
+// pinIfEarly pins a field that was on its address before the binding was.
+func (s Scene) pinIfEarly(t Tie) Tie {
+	if l := s.Book[t.Binding]; l != nil && l.Known[t.At].ArrivedOn != "" && t.Origin != "" && !slices.Contains(s.From, t.At) {
+		t.Binding, t.Pin = "", l.Known[t.At].ArrivedOn
+	}
+	return t
+}
+
+func (s Scene) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, holds bool) {
+	changed := f.Addr != t.At
+	if t.At = f.Addr; changed && !unsure {
+		t.Origin = f.Host
+	}
+	switch {
+	case t.Pin != "":
+		return t, !changed || undone || s.isOn(t.Pin, f.Addr) || unsure && s.Book.Knows(f.Addr)
+	case s.knows(t.Binding, f.Addr):
+		return t, true
+	}
+	// Its binding is gone or renamed. The owner must still be shown what it registered.
+	t.Binding, _ = s.Holder(f.Addr)
+	return t, !changed && (t.Binding != "" || t.Displaced())
+}
+
+// Requested ties the fields of a registration that its owner is sending. A
+// field that the owner has not changed is taken to be where we last put it.
+func (s Scene) Requested(fields []definition.Field, old Ties) (legs Legs) {
+	for _, f := range fields {
+		same := func(t Tie) bool { return f.Addr.IsValid() && (t.Origin == f.Host || t.origin() == f.Addr) }
+		t, tied := old[f.Path]
+		if !tied || !same(t) {
+			t, tied = old.find(same)
+		}
+		if !tied {
+			if t, tied = s.tie(f); tied && !s.goal(t).IsValid() {
+				t.At = cmp.Or(s.last(t), t.At)
+			}
+		}
+		if t.Origin = f.Host; tied {
+			legs = append(legs, Leg{f, t, s.goal(t)})
+		}
+	}
+	return legs
+}
+
+// Declared ties the fields of a definition that was filled in with a binding's
+// address. Now says where the agent has each field, as far as that is known.
+func (s Scene) Declared(fields []definition.Field, binding string, now map[string]netip.Addr, old Ties) (legs Legs) {
+	for _, f := range fields {
+		t, tied := s.tie(f)
+		if f.Addr == s.Preferred(binding) {
+			t.Binding = binding
+		}
+		if !tied {
+			continue
+		}
+		goal := s.goal(t)
+		// Having no other owner, it may go back to where it last answered.
+		t.At = cmp.Or(now[f.Path], old[f.Path].At, now[definition.AddressPath], goal, t.At)
+		if t.Origin = t.At.String(); t.At == goal {
+			t.Origin = cmp.Or(old[f.Path].Origin, t.Origin)
+		}
+		legs = append(legs, Leg{f, t, goal})
+	}
+	return legs
+}
+
+// Shown returns the function that gives each field of a listed service, in
+// order, the host that its owner registered.
+func (s Scene) Shown(ties Ties) func(definition.Field) string {
+	origins := map[netip.Addr]string{}
+	return func(f definition.Field) string {
+		// At trails the agent while a write of ours is under way.
+		if t, tied := ties[f.Path]; tied && f.Host != "" && (f.Addr == t.At || f.Addr == s.goal(t) || s.knows(t.Binding, f.Addr)) {
+			origins[f.Addr] = t.Origin
+			return t.Origin
+		}
+		if origin, copied := origins[f.Addr]; copied { // the agent's own copies of Address
+			return origin
+		}
+		return f.Host
+	}
+}

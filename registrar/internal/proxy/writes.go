@@ -1,0 +1,152 @@
+package proxy
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+const (
+	// MaxRegistration is the largest body of a registration, in bytes. Other bodies stream, and have no limit.
+	MaxRegistration = 1 << 20
+	// writeTimeout bounds how long a write keeps others from its service.
+	writeTimeout = 30 * time.Second
+
+	replaceFlag = "replace-existing-checks"
+)
+
+func (x exchange) register(parse func([]byte) (definition.Request, error)) roundTrip {
+	return func(req *http.Request) (resp *http.Response, err error) {
+		body, err := readBody(req)
+		if err != nil {
+			return nil, err
+		}
+		request, parseErr := parse(body)
+		if parseErr != nil { // the agent has the better answer
+			takeReplaceFlag(req)
+			return x.agent.Shared.RoundTrip(withBody(req, body))
+		}
+		reg := Registration{Service: request.Definition(token(req)), Caller: caller(req)}
+		if !x.isOurs(reg.Namespace()) {
+			return x.agent.Shared.RoundTrip(withBody(req, body))
+		}
+		reg.ReplacesChecks = takeReplaceFlag(req) && reg.Body != nil
+
+		turnErr := x.ledger.Register(req.Context(), reg, func(placement definition.Placement) bool {
+			if len(placement) > 0 {
+				if body, err = request.Moved(placement); err != nil {
+					return false
+				}
+			}
+			if resp, err = x.send(withBody(req, body)); !taken(resp) {
+				return false
+			}
+			if reg.ReplacesChecks {
+				if dropErr := x.dropOtherChecks(req.Context(), reg.Service); dropErr != nil {
+					resp, err = nil, dropErr // so that the owner sends it again
+				}
+			}
+			return true
+		})
+		return resp, cmp.Or(turnErr, err)
+	}
+}
+
+func (x exchange) deregister(record func(context.Context, string, func() bool) error, id string) roundTrip {
+	return func(req *http.Request) (resp *http.Response, err error) {
+		turnErr := record(req.Context(), id, func() bool {
+			resp, err = x.send(req) //nolint:bodyclose // ReverseProxy closes it
+			return taken(resp)
+		})
+		return resp, cmp.Or(turnErr, err)
+	}
+}
+
+// keepMaintenance answers an owner that takes a maintenance check for a stray of its own. The operator's commands use another route.
+func (x exchange) keepMaintenance(req *http.Request) (*http.Response, error) {
+	x.log.Debug("maintenance kept from a caller that deregisters its check", zap.String("path", req.URL.Path))
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody, Request: req}, nil
+}
+
+// send sees a write through even if its caller hangs up, since we must know how it ended.
+func (x exchange) send(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.Context()), writeTimeout)
+	defer cancel()
+	resp, err := x.agent.Shared.RoundTrip(req.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := buffered(resp); err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+func taken(resp *http.Response) bool { return resp != nil && resp.StatusCode == http.StatusOK }
+
+// dropOtherChecks does what replace-existing-checks would have, except to maintenance.
+func (x exchange) dropOtherChecks(ctx context.Context, s definition.Service) (err error) {
+	ctx = context.WithoutCancel(ctx)
+	for i, part := range s.Parts() {
+		var defaults []string
+		if i > 0 && len(part.Checks) == 0 {
+			defaults = definition.DefaultSidecarChecks(part.ID)
+		}
+		owner := x.agent.As(part.Token)
+		listed, listErr := owner.ChecksOf(ctx, part.ID)
+		err = errors.Join(err, listErr)
+		for id, c := range listed {
+			if _, sent := part.Check(id); !sent && c.ServiceID == part.ID && !definition.IsMaintenance(id) && !slices.Contains(defaults, id) {
+				err = errors.Join(err, owner.DeregisterCheck(ctx, id))
+			}
+		}
+	}
+	return err
+}
+
+// takeReplaceFlag removes replace-existing-checks, with which the agent would end a maintenance, and reports whether it was on.
+func takeReplaceFlag(req *http.Request) bool {
+	query := req.URL.Query()
+	if !query.Has(replaceFlag) {
+		return false
+	}
+	value := query.Get(replaceFlag)
+	query.Del(replaceFlag)
+	req.URL.RawQuery = query.Encode()
+	return value == "" || value == "true"
+}
+
+// token finds the caller's token where the agent looks for it, in the same order.
+func token(req *http.Request) string {
+	var bearer string
+	if scheme, rest, _ := strings.Cut(req.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		bearer = strings.TrimSpace(rest)
+	}
+	return cmp.Or(req.URL.Query().Get("token"), req.Header.Get("X-Consul-Token"), bearer)
+}
+
+func readBody(req *http.Request) ([]byte, error) {
+	switch {
+	case req.Body == nil:
+		return nil, nil
+	case req.ContentLength > MaxRegistration:
+		return nil, &http.MaxBytesError{Limit: MaxRegistration}
+	}
+	return io.ReadAll(http.MaxBytesReader(nil, req.Body, MaxRegistration))
+}
+
+func withBody(req *http.Request, body []byte) *http.Request {
+	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	req.Body, req.ContentLength, req.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	return req
+}

@@ -1,0 +1,134 @@
+package registrar
+
+import (
+	"net/netip"
+	"time"
+)
+
+// A Report is what the registrar knows, and what it makes of it.
+type Report struct {
+	Agent    Agent     `json:"agent"`
+	Services []Service `json:"services"`
+	// Checks holds the checks of the node that name an address of this host.
+	Checks   []Service `json:"checks"`
+	Problems []Problem `json:"problems"`
+	// Setup holds what was looked at and found in order. The rest is in Problems.
+	Setup []Finding `json:"setup"`
+	// RecentMoves is oldest first.
+	RecentMoves []Move `json:"recent_moves"`
+	Totals      Totals `json:"-"`
+}
+
+// Agent is the Consul agent as it was last seen.
+type Agent struct {
+	Address     string     `json:"address"`
+	Reachable   bool       `json:"reachable"`
+	Version     string     `json:"version,omitempty"`
+	Node        string     `json:"node,omitempty"`
+	NodeAddress netip.Addr `json:"node_address,omitzero"`
+	DataDir     string     `json:"data_dir,omitempty"`
+}
+
+// A State sums up a service.
+type State string
+
+// The states of a service. All but Current and Ignored need a look.
+const (
+	Current   State = "current"   // it follows, and is on the current address
+	Pending   State = "pending"   // it is about to be written, or waits for an address or the agent
+	Held      State = "held"      // it answers only on another address that still works
+	Contested State = "contested" // its owner would undo a move
+	Failed    State = "failed"    // it can't be written
+	Ignored   State = "ignored"   // it follows no binding
+)
+
+// A Kind says where a service's definition comes from.
+type Kind string
+
+// The kinds of service.
+const (
+	KindDeclared Kind = "declared" // our configuration
+	KindAdopted  Kind = "adopted"  // the agent's data_dir
+	KindProxied  Kind = "proxied"  // its owner's request to the proxy
+	KindFile     Kind = "file"     // the agent's configuration files
+)
+
+// A Service is the verdict on one service, or on one check of the node.
+type Service struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Kind    Kind   `json:"kind"`
+	Address string `json:"address"`
+	State   State  `json:"state"`
+	// Reason says why, and for a state that needs a look, what to do.
+	Reason string `json:"reason"`
+	// OwnerAddress is the address that the proxy shows the owner, where that is not the registered one.
+	OwnerAddress string `json:"owner_address,omitempty"`
+	// PinnedTo is the interface that the service was put on on purpose.
+	PinnedTo string `json:"pinned_to,omitempty"`
+	// Changes is what a move would rewrite, or would if it were not held back.
+	Changes []Change `json:"changes,omitempty"`
+}
+
+// A Change is one field of a move. From is empty for a field that is new, and To for one that goes.
+type Change struct {
+	Field string `json:"field"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+}
+
+// A Problem is something beside a service's state that needs a look.
+type Problem struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	Cure    string `json:"cure"`
+}
+
+// The codes of the registrar's problems, in the order in which a Report has them.
+const (
+	AgentAddressGone = "agent_address_gone"
+	AgentUnreachable = "agent_unreachable"
+	NoAddress        = "no_address"
+	StateUnsaved     = "state"
+	ACL              = "acl"
+	DataDir          = "data_dir"
+	ConfigDirs       = "config_dirs"
+	Inherited        = "inherited"
+	NomadDirect      = "nomad_direct"
+)
+
+// A Finding is a part of the set-up that is in order.
+type Finding struct {
+	Topic  string `json:"topic"`
+	Detail string `json:"detail"`
+}
+
+// A Move is one service's change of address.
+type Move struct {
+	Time  time.Time `json:"time"`
+	ID    string    `json:"id"`
+	From  string    `json:"from"`
+	To    string    `json:"to"`
+	Cause string    `json:"cause"`
+	// TookSeconds runs from the cause to the agent's answer.
+	TookSeconds float64 `json:"took_seconds"`
+}
+
+// Totals counts since the start.
+type Totals struct {
+	Moves, AgentErrors, WriteErrors int
+	// LastSync is when the agent was last compared in full. It is zero before the first time.
+	LastSync time.Time
+}
+
+// NeedsLook reports a problem, or a service that is neither current nor ignored.
+func (r Report) NeedsLook() bool {
+	for _, list := range [][]Service{r.Services, r.Checks} {
+		for _, s := range list {
+			if s.State != Current && s.State != Ignored {
+				return true
+			}
+		}
+	}
+	return len(r.Problems) > 0
+}

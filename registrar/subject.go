@@ -1,0 +1,215 @@
+package registrar
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-version"
+
+	"github.com/readdress/readdress/registrar/internal/agent"
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/stored"
+)
+
+// A source is where a definition was found.
+type source int
+
+const (
+	nowhere source = iota
+	fromDataDir
+	fromRecord
+	fromFile
+	fromAPI // on an agent that stores nothing
+)
+
+// A subject is one key as the agent has it, with the best definition that can be found.
+type subject struct {
+	key    key
+	record record
+	exists bool
+	// live is what the API shows, and checks are the checks of both its parts.
+	live   definition.Service
+	checks []agent.Check
+
+	// have is live in full. With no source, it is only live.
+	have   definition.Service
+	source source
+	// unreadable says why there is no source, and what to do.
+	unreadable string
+	// blind holds the checks that have a target, and no definition to be found.
+	blind []agent.Check
+	// stamps are the files that have came from.
+	stamps []stored.Stamp
+	// unstamped says that a check could be removed without a file's changing.
+	unstamped bool
+	// file is the file of Consul's that defines the service, and checkFiles those that have's checks were read from.
+	file       string
+	checkFiles map[string]string
+}
+
+// subjects groups what the agent lists. Records returns what is stored for a key.
+func (o *observation) subjects(records func(key) record) map[key]*subject {
+	all := make(map[key]*subject, len(o.services))
+	for id, live := range o.services {
+		if _, tied := o.parentOf(live, records); tied {
+			continue
+		}
+		s := &subject{key: serviceKey(id), exists: true, live: live, checks: o.checks[id]}
+		if sidecar, listed := o.services[id+definition.SidecarSuffix]; listed {
+			if _, tied := o.parentOf(sidecar, records); tied {
+				s.live.Sidecar, s.checks = &sidecar, slices.Concat(s.checks, o.checks[sidecar.ID])
+			}
+		}
+		all[s.key] = s
+	}
+	for _, c := range o.checks[""] {
+		all[nodeCheckKey(c.CheckID)] = &subject{key: nodeCheckKey(c.CheckID), exists: true, checks: []agent.Check{c}}
+	}
+	for k, s := range all {
+		slices.SortFunc(s.checks, func(a, b agent.Check) int { return cmp.Compare(a.CheckID, b.CheckID) })
+		s.record = records(k)
+		s.findService(o)
+		s.findChecks(o)
+	}
+	return all
+}
+
+// storesSidecarTies is the first Consul whose data_dir tells a sidecar from a proxy that is named like one.
+var storesSidecarTies = version.Must(version.NewVersion("1.8.5"))
+
+// parentOf returns the service that live was registered as the sidecar of.
+func (o *observation) parentOf(live definition.Service, records func(key) record) (id string, tied bool) {
+	id, looksTied := live.Parent()
+	_, parentListed := o.services[id]
+	_, hasOwnFile := o.files.Services[live.ID]
+	own := records(serviceKey(live.ID))
+	if !looksTied || !parentListed || hasOwnFile || own.Proxied || own.Declared {
+		return "", false
+	}
+	persisted, isPersisted := o.persisted.Services[live.ID]
+	running, err := version.NewVersion(o.info.Version)
+	return id, !isPersisted || persisted.IsSidecar || err != nil || running.Core().LessThan(storesSidecarTies)
+}
+
+func (s *subject) findService(o *observation) {
+	s.have = s.live
+	if s.key.isNodeCheck() {
+		s.source = fromDataDir // there is nothing to find but the check
+		return
+	}
+	inFile, hasFile := o.files.Services[s.live.ID]
+	s.file = inFile.File.Path
+	if found, stamps, ok := o.fromDataDir(s.live); ok {
+		s.have, s.source, s.stamps = found, fromDataDir, stamps
+	} else if found, ok := s.fromRecord(); ok && (!hasFile || !fits(inFile.Service, s.live)) {
+		s.have, s.source = found, fromRecord
+	} else if hasFile && fits(inFile.Service, s.live) {
+		s.have, s.source, s.stamps = inFile.WithSidecarPort(s.live), fromFile, []stored.Stamp{inFile.File}
+	} else if o.storesNothing() && !s.live.IsProxy() && s.live.Sidecar == nil {
+		s.source = fromAPI
+	} else {
+		s.unreadable = o.whyUnreadable(s.live.ID)
+	}
+	if s.live.Sidecar == nil {
+		s.have.Sidecar = nil // it was removed, and must not come back
+	}
+	s.have = s.have.Without(func(definition.Check) bool { return true })
+}
+
+func fits(found, live definition.Service) bool {
+	return found.Body != nil && found.Describes(live) && (live.Sidecar == nil || found.Sidecar != nil)
+}
+
+func (o *observation) fromDataDir(live definition.Service) (found definition.Service, stamps []stored.Stamp, ok bool) {
+	for i, part := range live.Parts() {
+		persisted, ok := o.persisted.Services[part.ID]
+		if !ok || !persisted.Describes(part) {
+			return found, nil, false
+		}
+		if stamps = append(stamps, persisted.File); i == 0 {
+			found = persisted.Service
+		} else {
+			found.Sidecar = &persisted.Service
+		}
+	}
+	return found, stamps, true
+}
+
+func (s *subject) fromRecord() (found definition.Service, ok bool) {
+	if s.record.Definition == nil {
+		return found, false
+	}
+	found = s.record.Definition.Following(s.live)
+	return found, fits(found, s.live)
+}
+
+func (o *observation) whyUnreadable(id string) string {
+	_, persisted := o.persisted.Services[id]
+	switch file, hasFile := o.files.Services[id]; {
+	case o.persisted.Err != nil:
+		return fmt.Sprintf("its definition can't be read from Consul's data_dir (%v); %s", o.persisted.Err, dataDirCure)
+	case hasFile:
+		return fmt.Sprintf("%s differs from what the agent has loaded; run `consul reload`", file.File.Path)
+	case persisted:
+		return fmt.Sprintf("its definition in %s differs from what the agent lists; check consul.data_dir, or have its owner register it again", o.dataDir)
+	case o.storesNothing():
+		return "an agent in -dev mode stores no definition, and the API does not show a proxy's own; register it through the proxy, or declare it"
+	default:
+		return fmt.Sprintf("its definition is not in %s, so it probably comes from Consul's own files; name their folder in consul.config_dirs", o.dataDir)
+	}
+}
+
+const dataDirCure = "give readdress read access to it, as the packaged unit does, or set consul.data_dir to where readdress sees it"
+
+func (s *subject) findChecks(o *observation) {
+	var found []definition.Check
+	for _, live := range s.checks {
+		persisted, isPersisted := o.persisted.Checks[live.CheckID]
+		inFile, hasFile := o.files.Checks[live.CheckID]
+		remembered, isRemembered := s.remembered(live.CheckID)
+		// Once the agent has loaded a file anew, our copy of its check is history.
+		reloaded := hasFile && (s.source == fromFile || o.dataDir != "" && o.persisted.Err == nil)
+		switch {
+		case isPersisted && persisted.ServiceID == live.ServiceID:
+			found, s.stamps = append(found, persisted.Check), append(s.stamps, persisted.File)
+		case isRemembered && !reloaded:
+			found, s.unstamped = append(found, remembered), true
+		case hasFile && inFile.ServiceID == live.ServiceID:
+			found, s.stamps, s.unstamped = append(found, inFile.Check), append(s.stamps, inFile.File), true
+			if s.checkFiles == nil {
+				s.checkFiles = map[string]string{}
+			}
+			s.checkFiles[live.CheckID] = inFile.File.Path
+		case hasTarget(live) && !s.isDefaultSidecarCheck(live.CheckID):
+			s.blind = append(s.blind, live)
+		}
+	}
+	s.have = s.have.With(found...)
+}
+
+func (s *subject) remembered(checkID string) (definition.Check, bool) {
+	if s.record.Definition == nil {
+		return definition.Check{}, false
+	}
+	return s.record.Definition.Check(checkID)
+}
+
+func hasTarget(c agent.Check) bool {
+	return !slices.Contains([]string{"ttl", "script", "docker", "alias", "os_service", "maintenance"}, strings.ToLower(c.Type))
+}
+
+// isDefaultSidecarCheck reports a check that the agent makes anew whenever the sidecar is registered.
+func (s *subject) isDefaultSidecarCheck(id string) bool {
+	return s.source != fromDataDir && s.live.Sidecar != nil && slices.Contains(definition.DefaultSidecarChecks(s.live.Sidecar.ID), id)
+}
+
+// listed returns a check as the API shows it.
+func (s *subject) listed(checkID string) (agent.Check, bool) {
+	at := slices.IndexFunc(s.checks, func(c agent.Check) bool { return c.CheckID == checkID })
+	if at < 0 {
+		return agent.Check{}, false
+	}
+	return s.checks[at], true
+}
