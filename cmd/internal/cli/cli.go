@@ -1,0 +1,107 @@
+// Package cli is the command line.
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/readdress/readdress/cmd/internal/view"
+	"github.com/readdress/readdress/config"
+)
+
+// errNeedsLook makes a command exit 2. It has said why already.
+var errNeedsLook = errors.New("something needs a look")
+
+// An app is what the commands share.
+type app struct {
+	version        string
+	flags          config.Flags
+	json           bool
+	stdout, stderr *view.Printer
+}
+
+// Main runs the command in os.Args, and returns its exit status. An empty version is taken from the build.
+func Main(version string) int {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = cmp.Or(version, info.Main.Version)
+	}
+	a := &app{version: cmp.Or(version, "(devel)"), stdout: view.NewPrinter(os.Stdout), stderr: view.NewPrinter(os.Stderr)}
+	err := a.root().Execute()
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNeedsLook):
+		return 2
+	case a.json:
+		_ = a.stdout.JSON(map[string]string{"error": err.Error()}) // stderr has it too
+	}
+	a.stderr.Error(err)
+	return 1
+}
+
+func (a *app) root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "readdress",
+		Short: "Keep a host's Consul services on its current address",
+		Long: `readdress watches a network interface. When its address changes, or the
+configuration names another interface, it moves the services and checks that
+are registered with the local Consul agent to the new address. It changes
+nothing else about them, and restarts no workload.`,
+		Example: `  readdress resolve eth0            # which address would be used, and why
+  readdress run --interface eth0    # follow eth0
+  readdress status                  # how things stand`,
+		Version:       a.version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetVersionTemplate("readdress {{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(), a.validateCommand(), a.resolveCommand(), a.manCommand(),
+		&cobra.Command{
+			Use:   "version",
+			Short: "Print the version",
+			Args:  cobra.NoArgs,
+			Run:   func(*cobra.Command, []string) { a.stdout.Linef("readdress %s", a.version) },
+		})
+	return root
+}
+
+// An option adds flags to a command.
+type option func(*cobra.Command)
+
+func with(cmd *cobra.Command, options ...option) *cobra.Command {
+	for _, add := range options {
+		add(cmd)
+	}
+	return cmd
+}
+
+func (a *app) configFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&a.flags.Path, "config", "c", "", "`PATH` of a file, or of a folder of *.hcl and *.json files (default "+config.DefaultPath+")")
+	cmd.Flags().StringVar(&a.flags.StateDir, "state-dir", "", "`DIR` to use in place of state_dir")
+}
+
+func (a *app) interfaceFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVarP(&a.flags.Interface, "interface", "i", nil, "`SELECTOR` to use in place of client_interface; repeat it for a failover list")
+}
+
+func (a *app) jsonFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+}
+
+// show prints value as JSON if that was asked for, and else calls text.
+func (a *app) show(value any, text func()) error {
+	if a.json {
+		return a.stdout.JSON(value)
+	}
+	text()
+	return nil
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/observe"
+	"github.com/readdress/readdress/cmd/internal/state"
+	"github.com/readdress/readdress/cmd/internal/view"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar"
+)
+
+func (a *app) validateCommand() *cobra.Command {
+	return with(&cobra.Command{
+		Use:   "validate",
+		Short: "Check the configuration",
+		Long: `Check the configuration, and exit 1 with the file, line and cause of each error.
+
+Only the configuration is read: not the network, Consul, tokens or certificates.
+So it gives the same answer on any machine.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			cfg, err := config.Load(a.flags)
+			if err != nil {
+				return err
+			}
+			a.stdout.Linef("The config is valid: %s, %s, %s.", view.Count(len(cfg.Sources), "file"),
+				view.Count(len(cfg.Bindings), "binding"), view.Count(len(cfg.Registrar.Declared), "declared service"))
+			return nil
+		},
+	}, a.configFlags, a.interfaceFlag)
+}
+
+func (a *app) planCommand() *cobra.Command {
+	return with(&cobra.Command{
+		Use:   "plan",
+		Short: "Show what would change, field by field, and write nothing",
+		Long: `Show what a daemon would write if it ran on the configuration as it is now on
+disk, and which services it would hold back. With --interface, show a move from
+the configured interface to that one. The daemon need not be running.`,
+		Example: "  readdress plan --interface eth1",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := a.plan(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.show(plan, func() { a.stdout.Plan(plan) })
+		},
+	}, a.configFlags, a.interfaceFlag, a.jsonFlag)
+}
+
+func (a *app) plan(ctx context.Context) (control.Status, error) {
+	cfg, err := config.Load(a.flags)
+	if err != nil {
+		return control.Status{}, err
+	}
+	setup, err := registrar.NewSetup(cfg.Registrar, nil)
+	if err != nil {
+		return control.Status{}, err
+	}
+	// The services are on the files' interface, if they name one, and go from there to the flag's.
+	steps := [][]binder.Spec{cfg.Bindings}
+	if len(a.flags.Interface) > 0 {
+		if unflagged, err := config.Parse(cfg.Sources, config.Flags{}); err == nil {
+			steps = [][]binder.Spec{unflagged.Bindings, cfg.Bindings}
+		}
+	}
+	sight, err := observe.Look(observe.NeedsOf(slices.Concat(steps...)))
+	if err != nil {
+		return control.Status{}, err
+	}
+	stored, err := state.Read(cfg.StateDir)
+	if err != nil {
+		a.stderr.Linef("Planning without the daemon's state, so former addresses are unknown: %v", err)
+	}
+	pasts, hosts := observe.Pasts(stored.Bindings), make([]registrar.Host, len(steps))
+	for i, specs := range steps {
+		hosts[i] = registrar.Host{Network: sight.Network, Cause: "plan", At: sight.At}
+		hosts[i].Bindings, pasts = sight.Bind(specs, pasts.Hurried(), time.Now())
+	}
+	report, err := registrar.Plan(ctx, stored.Registrar, setup, hosts...)
+	return control.NewStatus(a.version, hosts[len(hosts)-1].Bindings, report), err
+}
+
+func (a *app) resolveCommand() *cobra.Command {
+	return with(&cobra.Command{
+		Use:   "resolve [SELECTOR...]",
+		Short: "Show each interface and address, and why it is picked or passed over",
+		Long: `Resolve the selectors, in order of preference, against this host's network.
+With none, resolve each binding of the configuration; with no configuration
+either, resolve "*". Exits 2 when a binding resolves to nothing.
+
+A selector is a name or label (eth0, eth0:1), a glob (en*), a CIDR (10.0.0.0/8),
+default-route, inet, inet6, NAME:inet, NAME:inet6, NAME[INDEX], static:ADDRESS,
+or a go-sockaddr template.`,
+		Example: `  readdress resolve eth0 eth1
+  readdress resolve 10.0.0.0/8
+  readdress resolve '{{ GetPrivateIP }}'`,
+		RunE: func(_ *cobra.Command, args []string) error {
+			specs, pasts, err := a.specsToResolve(args)
+			if err != nil {
+				return err
+			}
+			sight, err := observe.Look(observe.NeedsOf(specs))
+			if err != nil {
+				return err
+			}
+			resolutions := make([]view.Resolution, len(specs))
+			for i, spec := range specs {
+				binding, verdicts := binder.Explain(sight.Network, sight.Evaluated(spec), pasts[spec.Name])
+				resolutions[i] = view.Resolution{Binding: control.NewBinding(binding), Candidates: verdicts}
+			}
+			err = a.show(map[string]any{"bindings": resolutions}, func() { a.stdout.Resolutions(resolutions) })
+			if err == nil && slices.ContainsFunc(resolutions, func(r view.Resolution) bool { return len(r.Addresses) == 0 }) {
+				return errNeedsLook
+			}
+			return err
+		},
+	}, a.configFlags, a.jsonFlag)
+}
+
+func (a *app) specsToResolve(args []string) ([]binder.Spec, observe.Pasts, error) {
+	if len(args) == 0 {
+		cfg, err := config.Load(a.flags)
+		if err == nil {
+			// The daemon's past decides between equals. Without it, this is what a first start would pick.
+			stored, _ := state.Read(cfg.StateDir)
+			return cfg.Bindings, stored.Bindings, nil
+		}
+		if a.flags.Path != "" || !errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, err
+		}
+		args = []string{"*"}
+	}
+	selectors, err := config.ParseSelectors(args)
+	return []binder.Spec{{Name: binder.Default, Selectors: selectors}}, nil, err
+}

@@ -1,0 +1,74 @@
+// Package control is the protocol between the daemon and the commands that ask
+// it things: HTTP and JSON, on a socket in state_dir that only its owner can use.
+package control
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/registrar"
+)
+
+// Status is what `status` and `plan` show.
+type Status struct {
+	Version  string    `json:"version"`
+	Bindings []Binding `json:"bindings"`
+	registrar.Report
+}
+
+// A Binding is a binder.Binding as it is shown.
+type Binding struct {
+	Name      string       `json:"name"`
+	Interface string       `json:"interface"`
+	Selector  string       `json:"selector"`
+	Addresses []netip.Addr `json:"addresses"`
+	Reason    string       `json:"reason"`
+}
+
+// The codes of the daemon's own problems, beside the registrar's.
+const (
+	ConfigProblem   = "config"
+	ListenerProblem = "listener"
+)
+
+// NewStatus puts the parts together. No list is nil, so none is null in JSON.
+func NewStatus(version string, bindings []binder.Binding, report registrar.Report) Status {
+	report.Services, report.Checks = orEmpty(report.Services), orEmpty(report.Checks)
+	report.Problems, report.Setup, report.RecentMoves = orEmpty(report.Problems), orEmpty(report.Setup), orEmpty(report.RecentMoves)
+	s := Status{Version: version, Bindings: []Binding{}, Report: report}
+	for _, b := range bindings {
+		s.Bindings = append(s.Bindings, NewBinding(b))
+	}
+	return s
+}
+
+// NewBinding converts b.
+func NewBinding(b binder.Binding) Binding {
+	return Binding{b.Name, b.Interface, b.Selector, b.Addresses(), b.Reason}
+}
+
+func orEmpty[E any](list []E) []E {
+	if list == nil {
+		return []E{}
+	}
+	return list
+}
+
+// Unbound returns the bindings that resolve to nothing.
+func (s Status) Unbound() []Binding {
+	return slices.DeleteFunc(slices.Clone(s.Bindings), func(b Binding) bool { return len(b.Addresses) > 0 })
+}
+
+// NeedsLook reports that `status` exits 2, and that /healthz fails.
+func (s Status) NeedsLook() bool { return s.Report.NeedsLook() || len(s.Unbound()) > 0 }
+
+// Count returns how many services are in this state.
+func (s Status) Count(state registrar.State) (n int) {
+	for _, service := range s.Services {
+		if service.State == state {
+			n++
+		}
+	}
+	return n
+}

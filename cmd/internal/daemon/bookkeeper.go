@@ -1,0 +1,59 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/readdress/readdress/cmd/internal/telemetry"
+	"github.com/readdress/readdress/cmd/internal/view"
+)
+
+// bookkeepingDelay gathers a burst of rounds, and keeps the bookkeeper's disk work away from a move's.
+const bookkeepingDelay = 50 * time.Millisecond
+
+// poke tells the bookkeeper that something may have changed.
+func (d *daemon) poke() {
+	select {
+	case d.stale <- struct{}{}:
+	default:
+	}
+}
+
+// keepBooks does what can wait until after a move: it flushes the state, and updates systemd's status line.
+func (d *daemon) keepBooks(ctx context.Context) {
+	var due <-chan time.Time
+	var shown string
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.stale:
+			if due == nil {
+				due = time.After(bookkeepingDelay)
+			}
+			continue
+		case <-due:
+		}
+		if due = nil; !d.flush() {
+			due = time.After(retryInterval)
+		}
+		if d.systemd.Listening() {
+			if line := view.Summary(d.Status()); line != shown {
+				d.systemd.Status(line)
+				shown = line
+			}
+		}
+	}
+}
+
+func (d *daemon) flush() (ok bool) {
+	if d.unusable != nil {
+		return true
+	}
+	err := d.store.Flush()
+	if err != nil {
+		d.metrics.Failed(telemetry.StateError)
+	}
+	d.problems.set(unsaved, err)
+	return err == nil
+}

@@ -1,0 +1,135 @@
+// Package daemon joins the watcher, the binder and the registrar into the running program.
+package daemon
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/hooks"
+	"github.com/readdress/readdress/cmd/internal/state"
+	"github.com/readdress/readdress/cmd/internal/systemd"
+	"github.com/readdress/readdress/cmd/internal/telemetry"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar"
+)
+
+// Options is what the daemon gets from its command line and its process.
+type Options struct {
+	Flags   config.Flags
+	Version string
+	Log     *zap.Logger
+	// Hangups asks for reloads.
+	Hangups <-chan os.Signal
+}
+
+// A daemon has five goroutines of its own: the loop, the supervisor, the
+// registrar, the hooks and the bookkeeper.
+type daemon struct {
+	Options
+	registrar *registrar.Registrar
+	hooks     *hooks.Runner
+	metrics   *telemetry.Metrics
+	systemd   *systemd.Notifier
+	problems  problems
+
+	// store is nil if state_dir could not be opened.
+	store *state.Store
+	// unusable is why the state is neither read nor written in this run, if that is so.
+	unusable error
+
+	// The loop publishes what it works on.
+	config   atomic.Pointer[config.Config]
+	bindings atomic.Pointer[[]binder.Binding]
+
+	reloads chan chan<- error // to the supervisor
+	swaps   chan swap         // to the loop
+	stale   chan struct{}     // to the bookkeeper
+}
+
+// Run is the daemon. It returns when ctx ends, and leaves every registration as it is.
+func Run(ctx context.Context, opts Options) error {
+	d := &daemon{Options: opts, reloads: make(chan chan<- error), swaps: make(chan swap), stale: make(chan struct{}, 1)}
+	d.problems = problems{log: d.Log, changed: d.poke}
+	d.metrics = telemetry.New(d.Status)
+	first, err := d.firstGeneration()
+	if err != nil {
+		return err
+	}
+	pasts, err := d.restore(first.config)
+	if d.store != nil {
+		defer d.store.Close()
+	}
+	if err != nil {
+		return err
+	}
+	d.hooks = hooks.New(d.Log, pasts, func() { d.metrics.Failed(telemetry.HookError) })
+	d.systemd = systemd.NewNotifier(d.Log)
+	defer d.systemd.Close()
+
+	// The workers outlast ctx by a moment, for the proxy's last requests.
+	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	var workers sync.WaitGroup
+	workers.Go(func() { d.loop(work, pasts) })
+	workers.Go(func() { d.registrar.Run(work) })
+	workers.Go(func() { d.hooks.Run(work) })
+	workers.Go(func() { d.keepBooks(work) })
+	d.supervise(ctx, first)
+	stopWork()
+	workers.Wait()
+	d.flush()
+	d.Log.Info("stopped")
+	return nil
+}
+
+// passed is called by the registrar, and must not block it.
+func (d *daemon) passed(pass registrar.Pass) {
+	if pass.Converged > 0 {
+		d.metrics.Converged(pass.Converged)
+	}
+	d.hooks.Passed(pass, d.config.Load().Hooks)
+	d.poke()
+}
+
+// Status implements control.Daemon.
+func (d *daemon) Status() control.Status {
+	report := d.registrar.Report()
+	report.Problems = slices.Clone(report.Problems)
+	for _, own := range d.problems.list() {
+		// A folder that can't be written is found by both of us.
+		if !slices.ContainsFunc(report.Problems, func(p registrar.Problem) bool { return own.topic == unsaved && p.Code == own.Code }) {
+			report.Problems = append(report.Problems, own.Problem)
+		}
+	}
+	var bindings []binder.Binding
+	if published := d.bindings.Load(); published != nil {
+		bindings = *published
+	}
+	return control.NewStatus(d.Version, bindings, report)
+}
+
+// Sync implements control.Daemon.
+func (d *daemon) Sync(ctx context.Context) error { return d.registrar.Sync(ctx) }
+
+// Reload implements control.Daemon.
+func (d *daemon) Reload(ctx context.Context) error {
+	result := make(chan error, 1)
+	select {
+	case d.reloads <- result:
+		return <-result
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d *daemon) configPath() string {
+	path, _ := filepath.Abs(d.Flags.Location()) // without it, a command only loses a second way to find us
+	return path
+}

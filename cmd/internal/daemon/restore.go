@@ -1,0 +1,64 @@
+package daemon
+
+import (
+	"errors"
+	"time"
+
+	"github.com/readdress/readdress/cmd/internal/observe"
+	"github.com/readdress/readdress/cmd/internal/state"
+	"github.com/readdress/readdress/cmd/internal/telemetry"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar"
+)
+
+// restore locks state_dir, and makes the registrar from what is there. State
+// that can't be used ends the start, unless that would leave a proxy's port dead.
+func (d *daemon) restore(cfg *config.Config) (observe.Pasts, error) {
+	stored, err := d.openState(cfg.StateDir)
+	if err == nil {
+		return stored.Bindings, nil
+	}
+	if cfg.Proxy.Address == "" || errors.Is(err, state.ErrLocked) {
+		return nil, err
+	}
+	d.unusable = err
+	d.metrics.Failed(telemetry.StateError)
+	d.problems.set(unusable, err)
+	return nil, d.newRegistrar(nil)
+}
+
+func (d *daemon) openState(dir string) (stored state.Contents, err error) {
+	if d.store, err = state.Open(dir); err != nil {
+		return stored, err
+	}
+	if stored, err = d.store.Load(); err == nil {
+		if err = d.newRegistrar(stored.Registrar); err == nil {
+			return stored, nil
+		}
+	} else if !errors.Is(err, state.ErrCorrupt) {
+		return stored, err
+	}
+	aside, renameErr := d.store.SetAside(time.Now())
+	if renameErr != nil {
+		return stored, errors.Join(err, renameErr)
+	}
+	d.metrics.Failed(telemetry.StateError)
+	d.problems.setAside(aside, err)
+	return state.Contents{Bindings: stored.Bindings}, d.newRegistrar(nil)
+}
+
+func (d *daemon) newRegistrar(memory []byte) (err error) {
+	d.registrar, err = registrar.New(registrar.Options{Log: d.Log, Memory: memory, Save: d.save, Passed: d.passed})
+	return err
+}
+
+func (d *daemon) save(memory []byte) error {
+	if d.unusable != nil {
+		return d.unusable
+	}
+	err := d.store.Save(memory)
+	if err != nil {
+		d.metrics.Failed(telemetry.StateError)
+	}
+	return err
+}

@@ -1,0 +1,194 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/endpoint"
+	"github.com/readdress/readdress/cmd/internal/observe"
+	"github.com/readdress/readdress/cmd/internal/systemd"
+	"github.com/readdress/readdress/cmd/internal/telemetry"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar"
+)
+
+const (
+	// retryInterval is how often a listener or a file that failed is tried again.
+	retryInterval = 500 * time.Millisecond
+	// stopGrace is how long requests in flight get when the daemon stops. A write takes milliseconds.
+	stopGrace = 500 * time.Millisecond
+
+	causeReload = "reload"
+)
+
+// A supervisor does the slow work around the loop: it reads configurations, and owns the watcher and the listeners.
+type supervisor struct {
+	*daemon
+	current                   generation
+	proxy, telemetry, control *endpoint.Endpoint
+	// unrecorded says that the configuration in use is not yet stored as the last good one.
+	unrecorded bool
+}
+
+// supervise starts the loop on first, and serves until ctx ends.
+func (d *daemon) supervise(ctx context.Context, first generation) {
+	s := &supervisor{daemon: d, unrecorded: true}
+	if err := s.hand(ctx, first, "start", time.Now()); err != nil {
+		return
+	}
+	s.proxy = endpoint.New(d.registrar.Proxy(), d.Log, systemd.Sockets()...)
+	s.telemetry = endpoint.New(d.metrics.Handler(), d.Log)
+	s.control = endpoint.New(control.Handler(d, d.configPath()), d.Log)
+	defer s.stop()
+
+	retry := s.repair(ctx)
+	d.Log.Info("started", zap.String("version", d.Version), zap.String("config", d.Flags.Location()), zap.String("state_dir", first.config.StateDir))
+	d.systemd.Ready()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.Hangups:
+			_ = s.reload(ctx) // it is logged
+		case result := <-d.reloads:
+			result <- s.reload(ctx)
+		case <-retry:
+		}
+		retry = s.repair(ctx)
+	}
+}
+
+func (s *supervisor) stop() {
+	s.systemd.Stopping()
+	var closing sync.WaitGroup
+	for _, e := range []*endpoint.Endpoint{s.proxy, s.telemetry, s.control} {
+		closing.Go(func() { e.Close(stopGrace) })
+	}
+	closing.Wait()
+	s.current.watcher.Stop()
+}
+
+// hand gives next to the loop, with a new watcher if the old one won't do, and waits until the registrar has it.
+func (s *supervisor) hand(ctx context.Context, next generation, cause string, at time.Time) error {
+	done := make(chan struct{})
+	change := swap{generation: next, cause: cause, at: at, done: done}
+	change.watcher = s.current.watcher
+	if needs := observe.NeedsOf(next.config.Bindings); s.current.config == nil || !needs.Equal(observe.NeedsOf(s.current.config.Bindings)) {
+		change.watcher = observe.Watch(ctx, needs, func(err error) {
+			s.metrics.Failed(telemetry.NetlinkError)
+			s.Log.Warn("netlink failed; reading the network afresh", zap.Error(err))
+		})
+		select {
+		case first := <-change.watcher.Sights:
+			change.sight = &first
+		case <-ctx.Done():
+			change.watcher.Stop()
+			return ctx.Err()
+		}
+		if s.current.config != nil {
+			defer s.current.watcher.Stop()
+		}
+	}
+	s.swaps <- change // the loop outlives the supervisor
+	<-done
+	s.current = change.generation
+	return nil
+}
+
+// reload takes the configuration on disk as a whole, or leaves everything as it is.
+func (s *supervisor) reload(ctx context.Context) error {
+	s.systemd.Reloading()
+	defer s.systemd.Ready()
+	if err := s.tryReload(ctx); err != nil {
+		s.metrics.Failed(telemetry.ConfigError)
+		s.problems.set(refused, err)
+		return err
+	}
+	for _, solved := range []*topic{refused, brokenAtStart, credentials} {
+		s.problems.set(solved, nil)
+	}
+	s.unrecorded = true
+	s.repair(ctx)
+	s.Log.Info("config reloaded")
+	return nil
+}
+
+func (s *supervisor) tryReload(ctx context.Context) error {
+	began, old := time.Now(), s.current.config
+	cfg, err := config.Load(s.Flags)
+	if err != nil {
+		return err
+	}
+	if cfg.StateDir != old.StateDir {
+		return fmt.Errorf("state_dir: a change from %s to %s needs a restart", old.StateDir, cfg.StateDir)
+	}
+	setup, err := registrar.NewSetup(cfg.Registrar, s.current.setup)
+	if err != nil {
+		return err
+	}
+	before := s.telemetry.Serving()
+	if err := follow(s.telemetry, old.Telemetry, cfg.Telemetry); err != nil {
+		return fmt.Errorf("telemetry: %w", err)
+	}
+	if err := follow(s.proxy, old.Proxy, cfg.Proxy); err != nil {
+		_ = s.telemetry.Switch(before) // if that fails, repair tries again
+		return fmt.Errorf("proxy: %w", err)
+	}
+	return s.hand(ctx, generation{config: cfg, setup: setup}, causeReload, began)
+}
+
+// follow moves e as a reload asks. A listener that was failing before, and is unchanged, is no reason to refuse the rest.
+func follow(e *endpoint.Endpoint, from, to config.Listener) error {
+	if err := e.Switch(to); from != to || e.Serving() == to {
+		return err
+	}
+	return nil
+}
+
+// repair sets up whatever is not as it should be. The channel fires when it is time to try again.
+func (s *supervisor) repair(ctx context.Context) <-chan time.Time {
+	cfg, inOrder := s.current.config, true
+	note := func(t *topic, err error) {
+		s.problems.set(t, err)
+		inOrder = inOrder && err == nil
+	}
+	listen := func(e *endpoint.Endpoint, spec config.Listener) error {
+		if e.Serving() == spec {
+			return nil
+		}
+		return e.Switch(spec)
+	}
+	note(proxyDown, listen(s.proxy, cfg.Proxy))
+	note(telemetryDown, listen(s.telemetry, cfg.Telemetry))
+	if s.current.makeshift {
+		setup, err := registrar.NewSetup(cfg.Registrar, s.current.setup)
+		if err == nil {
+			err = s.hand(ctx, generation{config: cfg, setup: setup}, "credentials readable", time.Now())
+		}
+		note(credentials, err)
+	}
+	if s.unrecorded && s.unusable == nil {
+		err := s.store.SaveLastGood(cfg.Sources)
+		s.unrecorded = err != nil
+		note(lastGoodUnsaved, err)
+	}
+	if s.store != nil {
+		note(controlDown, listen(s.control, control.Listener(s.store.Dir())))
+	}
+	var unserved error
+	if addresses := s.proxy.Unused(); len(addresses) > 0 {
+		unserved = errors.New(strings.Join(addresses, ", "))
+	}
+	s.problems.set(socketUnused, unserved)
+	if inOrder {
+		return nil
+	}
+	return time.After(retryInterval)
+}

@@ -1,0 +1,119 @@
+// Package hooks runs the on_change commands, apart from everything else.
+package hooks
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar"
+)
+
+const (
+	// queueLength bounds the changes that wait for a slow hook. Past it, the oldest is dropped.
+	queueLength = 64
+	// keptOutput is how much of a command's output goes to the log.
+	keptOutput = 2048
+)
+
+// A Runner runs hooks one at a time, in the order of the changes.
+type Runner struct {
+	log    *zap.Logger
+	failed func()
+	queue  chan job
+
+	mu      sync.Mutex // guards history, and makes Passed the queue's only sender
+	history history
+}
+
+type job struct {
+	event event
+	hooks []config.Hook
+}
+
+// New returns a Runner that takes stored as the addresses so far. It calls failed for each hook that fails or is skipped.
+func New(log *zap.Logger, stored map[string]binder.Past, failed func()) *Runner {
+	return &Runner{log: log, failed: failed, queue: make(chan job, queueLength), history: newHistory(stored)}
+}
+
+// Passed queues hooks for each address that pass has changed. It does not block.
+func (r *Runner) Passed(pass registrar.Pass, hooks []config.Hook) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range r.history.advance(pass) {
+		if len(r.queue) == cap(r.queue) {
+			select {
+			case oldest := <-r.queue:
+				r.failed()
+				r.log.Warn("hooks skipped, since too many changes are waiting", zap.String("binding", oldest.event.binding), zap.Stringer("to", oldest.event.to))
+			default:
+			}
+		}
+		r.queue <- job{e, hooks}
+	}
+}
+
+// Run works through the queue until ctx ends, which kills a running hook.
+func (r *Runner) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case next := <-r.queue:
+			for _, hook := range next.hooks {
+				began := time.Now()
+				output, err := run(ctx, hook, next.event)
+				// Arguments are left out of the log: they can hold a secret.
+				log := r.log.With(zap.String("command", hook.Command[0]), zap.String("binding", next.event.binding), zap.Duration("took", time.Since(began)))
+				if err != nil {
+					r.failed()
+					log.Warn("hook failed", zap.Error(err), zap.String("output", output))
+				} else {
+					log.Info("hook ran")
+				}
+			}
+		}
+	}
+}
+
+func run(ctx context.Context, hook config.Hook, e event) (output string, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, hook.Timeout, fmt.Errorf("killed at its timeout of %s", hook.Timeout))
+	defer cancel()
+	cmd := exec.CommandContext(ctx, hook.Command[0], hook.Command[1:]...)
+	// A hook must not speak to systemd in our name, as systemctl would.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
+	cmd.Env = append(cmd.Env, e.environment()...)
+	// A process group of its own lets the timeout reach its children.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// A child that it leaves in the background may hold the output open.
+	cmd.WaitDelay = 200 * time.Millisecond
+	var kept tail
+	cmd.Stdout, cmd.Stderr = &kept, &kept
+	switch err = cmd.Run(); {
+	case cmd.ProcessState != nil && cmd.ProcessState.Success():
+		err = nil
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	}
+	return strings.TrimSpace(string(kept)), err
+}
+
+// A tail keeps the end of what is written to it.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	*t = append(*t, p...)
+	*t = slices.Delete(*t, 0, max(0, len(*t)-keptOutput))
+	return len(p), nil
+}

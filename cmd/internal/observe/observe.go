@@ -1,0 +1,133 @@
+// Package observe gathers what the binder needs from the live system: the
+// kernel's network, and the results of go-sockaddr templates.
+package observe
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	sockaddr "github.com/hashicorp/go-sockaddr/template"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
+)
+
+// Needs is what must be looked at to bind some specs.
+type Needs struct {
+	routes    bool
+	templates []string
+}
+
+// NeedsOf returns what specs depend on.
+func NeedsOf(specs []binder.Spec) Needs {
+	var needs Needs
+	for _, spec := range specs {
+		for _, selector := range spec.Selectors {
+			needs.routes = needs.routes || selector.NeedsRoutes()
+			if selector.IsTemplate() {
+				needs.templates = append(needs.templates, selector.String())
+			}
+		}
+	}
+	return needs
+}
+
+// Equal reports whether one Watcher serves both.
+func (n Needs) Equal(other Needs) bool {
+	return n.routes == other.routes && slices.Equal(n.templates, other.templates)
+}
+
+// A Sight is the host at one moment.
+type Sight struct {
+	Network netwatch.Snapshot
+	At      time.Time
+
+	templates map[string]outcome
+}
+
+type outcome struct {
+	output string
+	err    error
+}
+
+// Look returns the host as it is now.
+func Look(needs Needs) (Sight, error) {
+	network, err := netwatch.Read(netwatch.Options{Routes: needs.routes})
+	if err != nil {
+		return Sight{}, err
+	}
+	return needs.sight(network), nil
+}
+
+// sight can be slow: some of go-sockaddr's functions run `ip route`.
+func (n Needs) sight(network netwatch.Snapshot) Sight {
+	s := Sight{Network: network, At: time.Now(), templates: map[string]outcome{}}
+	for _, text := range n.templates {
+		output, err := sockaddr.Parse(text)
+		s.templates[text] = outcome{output, err}
+	}
+	return s
+}
+
+// Evaluated returns spec with each template's result in its place.
+func (s Sight) Evaluated(spec binder.Spec) binder.Spec {
+	spec.Selectors = slices.Clone(spec.Selectors)
+	for i, selector := range spec.Selectors {
+		if selector.IsTemplate() {
+			result := s.templates[selector.String()]
+			spec.Selectors[i] = selector.Evaluated(result.output, result.err)
+		}
+	}
+	return spec
+}
+
+// Pasts holds each binding's past, by name.
+type Pasts map[string]binder.Past
+
+// Hurried returns p with all delays waived for one Bind.
+func (p Pasts) Hurried() Pasts {
+	hurried := Pasts{}
+	for name, past := range p {
+		hurried[name] = past.Hurried()
+	}
+	return hurried
+}
+
+// Bind resolves each spec, and returns the Pasts for the next call.
+func (s Sight) Bind(specs []binder.Spec, pasts Pasts, now time.Time) ([]binder.Binding, Pasts) {
+	bindings, next := make([]binder.Binding, len(specs)), Pasts{}
+	for i, spec := range specs {
+		bindings[i], next[spec.Name] = binder.Bind(s.Network, s.Evaluated(spec), pasts[spec.Name], now)
+	}
+	return bindings, next
+}
+
+// A Watcher yields a Sight after each change to the host's network.
+type Watcher struct {
+	// Sights begins with the host as it is. A slow reader misses states in between, never the last.
+	Sights <-chan Sight
+	// Stop ends the Watcher, and waits for that.
+	Stop func()
+}
+
+// Watch starts a Watcher. It recovers from errors by itself, and tells failed of each.
+func Watch(ctx context.Context, needs Needs, failed func(error)) Watcher {
+	ctx, cancel := context.WithCancel(ctx)
+	sights, done := make(chan Sight), make(chan struct{})
+	go func() {
+		defer close(done)
+		for network, err := range netwatch.Watch(ctx, netwatch.Options{Routes: needs.routes}) {
+			if err != nil {
+				failed(err)
+				continue
+			}
+			select {
+			case sights <- needs.sight(network):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return Watcher{sights, func() { cancel(); <-done }}
+}

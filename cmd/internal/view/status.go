@@ -1,0 +1,201 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/registrar"
+)
+
+// shownMoves is how many of the recent moves are shown. JSON has them all.
+const shownMoves = 10
+
+var (
+	// states is in the order in which they are listed: what needs a look comes first.
+	states      = []registrar.State{registrar.Failed, registrar.Contested, registrar.Held, registrar.Pending, registrar.Current, registrar.Ignored}
+	stateStyles = map[registrar.State]style{
+		registrar.Failed: red, registrar.Contested: red, registrar.Held: yellow, registrar.Pending: yellow, registrar.Current: green, registrar.Ignored: faint,
+	}
+)
+
+// Status writes what `readdress status` shows.
+func (p *Printer) Status(s control.Status, now time.Time) {
+	p.problems(s.Problems)
+	p.setup(s)
+	p.line()
+	p.bindings(s.Bindings)
+	p.services("SERVICE", s.Services)
+	p.services("NODE CHECK", s.Checks)
+	p.moves(s.RecentMoves, now)
+	p.line()
+	if s.NeedsLook() {
+		p.line(span{yellow, "Needs a look: "}, span{plain, tally(s) + "."})
+	} else {
+		p.line(span{green, "All is current: "}, span{plain, tally(s) + "."})
+	}
+}
+
+// Summary is the status in one line.
+func Summary(s control.Status) string {
+	var parts []string
+	for _, b := range s.Bindings {
+		parts = append(parts, b.Name+": "+place(b))
+	}
+	parts = append(parts, tally(s))
+	if len(s.Problems) > 0 {
+		first, _, _ := strings.Cut(s.Problems[0].Message, "\n")
+		parts = append(parts, fmt.Sprintf("%.200s", first))
+	}
+	return escape(strings.Join(parts, "; "))
+}
+
+func tally(s control.Status) string {
+	var counts []string
+	for _, state := range states {
+		if n := s.Count(state); n > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", n, state))
+		}
+	}
+	text := Count(len(s.Services), "service")
+	if len(counts) > 0 {
+		text += " (" + strings.Join(counts, ", ") + ")"
+	}
+	if len(s.Problems) > 0 {
+		text += ", " + Count(len(s.Problems), "problem")
+	}
+	return text
+}
+
+func place(b control.Binding) string {
+	if len(b.Addresses) == 0 {
+		return "no address"
+	}
+	return strings.TrimSpace(b.Interface + " " + addresses(b.Addresses))
+}
+
+func addresses(list []netip.Addr) string {
+	texts := make([]string, len(list))
+	for i, addr := range list {
+		texts[i] = addr.String()
+	}
+	return strings.Join(texts, ", ")
+}
+
+func (p *Printer) problems(problems []registrar.Problem) {
+	for _, problem := range problems {
+		// Only a config's errors are ours to lay out. Another line break could come from a service's name.
+		lines := []string{problem.Message}
+		if problem.Code == control.ConfigProblem {
+			lines = strings.Split(problem.Message, "\n")
+		}
+		p.line(span{red, "! " + lines[0]})
+		for _, more := range lines[1:] {
+			p.line(span{red, "  " + more})
+		}
+		p.line(span{plain, "  " + problem.Cure})
+		p.line()
+	}
+}
+
+func (p *Printer) setup(s control.Status) {
+	agent := span{red, s.Agent.Address + ", unreachable"}
+	if s.Agent.Reachable {
+		agent = span{plain, s.Agent.Address}
+		if s.Agent.Node != "" {
+			agent.text += fmt.Sprintf(", Consul %s, node %s", s.Agent.Version, s.Agent.Node)
+		}
+		if s.Agent.NodeAddress.IsValid() {
+			agent.text += " at " + s.Agent.NodeAddress.String()
+		}
+	}
+	rows := [][]span{{{bold, "readdress"}, {plain, s.Version}}, {{bold, "agent"}, agent}}
+	for _, finding := range s.Setup {
+		rows = append(rows, []span{{bold, finding.Topic}, {plain, finding.Detail}})
+	}
+	p.table([]string{"", ""}, rows)
+}
+
+func (p *Printer) bindings(bindings []control.Binding) {
+	var rows [][]span
+	for _, b := range bindings {
+		address, selector := span{plain, addresses(b.Addresses)}, b.Selector
+		if len(b.Addresses) == 0 {
+			address = span{red, "none"}
+		}
+		if selector == b.Interface {
+			selector = ""
+		}
+		rows = append(rows, []span{{plain, b.Name}, {plain, cmp.Or(b.Interface, "-")}, address, {plain, selector}, {yellow, b.Reason}})
+	}
+	p.table([]string{"BINDING", "INTERFACE", "ADDRESS", "SELECTOR", "NOTE"}, rows)
+}
+
+func (p *Printer) services(heading string, services []registrar.Service) {
+	if len(services) == 0 {
+		return
+	}
+	var rows [][]span
+	for _, s := range byUrgency(services) {
+		rows = append(rows, []span{
+			{plain, s.ID}, {plain, string(s.Kind)}, {plain, cmp.Or(s.Address, "-")}, {plain, s.OwnerAddress}, {plain, s.PinnedTo},
+			{stateStyles[s.State], string(s.State)}, {plain, s.Reason},
+		})
+	}
+	p.line()
+	p.table([]string{heading, "KIND", "ADDRESS", "OWNER SEES", "PINNED TO", "STATE", "NOTE"}, rows)
+}
+
+func byUrgency(services []registrar.Service) []registrar.Service {
+	return slices.SortedFunc(slices.Values(services), func(a, b registrar.Service) int {
+		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), strings.Compare(a.ID, b.ID))
+	})
+}
+
+func (p *Printer) moves(moves []registrar.Move, now time.Time) {
+	if len(moves) == 0 {
+		return
+	}
+	var rows [][]span
+	for _, m := range moves[max(0, len(moves)-shownMoves):] {
+		took := time.Duration(m.TookSeconds * float64(time.Second))
+		rows = append(rows, []span{
+			{plain, now.Sub(m.Time).Round(time.Second).String() + " ago"}, {plain, m.ID},
+			{plain, cmp.Or(m.From, "-")}, {plain, cmp.Or(m.To, "-")}, {plain, m.Cause}, {plain, rounded(took).String()},
+		})
+	}
+	p.line()
+	p.table([]string{"MOVED", "SERVICE", "FROM", "TO", "CAUSE", "TOOK"}, rows)
+}
+
+// rounded keeps the digits of d that a person cares for.
+func rounded(d time.Duration) time.Duration {
+	if d < time.Second {
+		return d.Round(100 * time.Microsecond)
+	}
+	return d.Round(10 * time.Millisecond)
+}
+
+// Progress tells how far a long move is. On a terminal the next line replaces it.
+func (p *Printer) Progress(pending int) {
+	text := "moving: " + Count(pending, "service") + " to go"
+	if !p.terminal {
+		p.Linef("%s", text)
+		return
+	}
+	fmt.Fprint(p.out, "\r\x1b[K", text)
+	p.progress = true
+}
+
+// Reloaded writes what `readdress reload` shows once the move is over.
+func (p *Printer) Reloaded(s control.Status) {
+	p.line(span{green, "Config reloaded: "}, span{plain, tally(s) + "."})
+	p.bindings(s.Bindings)
+	if s.NeedsLook() {
+		p.line(span{yellow, "Something needs a look: run `readdress status`."})
+	}
+}
