@@ -22,12 +22,14 @@ var errOvertaken = errors.New("changed since it was read")
 // apply carries out plans. It returns an error only if the agent takes no more.
 // A write that has begun is never cancelled for a newer one, which it could then overtake.
 func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
+	witness := stored.Watch(rd.dataDir)
+	defer witness.Close()
 	writers, stop := errgroup.WithContext(rd.superseded)
 	var taken atomic.Int64
 	for range min(agent.Connections, len(plans)) {
 		writers.Go(func() error {
 			for i := taken.Add(1); int(i) <= len(plans); i = taken.Add(1) {
-				if err := r.applyOne(ctx, stop, rd, plans[i-1]); err != nil || stop.Err() != nil {
+				if err := r.applyOne(ctx, stop, rd, plans[i-1], witness); err != nil || stop.Err() != nil {
 					return err
 				}
 			}
@@ -41,12 +43,12 @@ func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
 	return err
 }
 
-func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan) error {
+func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, witness *stored.Witness) error {
 	calls := p.calls(ctx, rd)
 	// All waiting comes before the last look, so that the write follows it at once.
 	for range len(calls) + len(p.dropChecks) + len(p.dropServices) {
 		if rd.setup.writes.Wait(stop) != nil {
-			return nil //nolint:nilerr // the round was stopped, which is no failure
+			return nil // the round was stopped, which is no failure
 		}
 	}
 	release, ok := r.turns.take(stop, p.key)
@@ -60,6 +62,9 @@ func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan) erro
 	err := p.look(ctx, rd.setup.agent)
 	if err == nil {
 		err = p.write(ctx, rd.setup.agent, calls)
+	}
+	if err == nil && p.register && p.declared == nil {
+		p.revived = witness.Revived(p.stampsWritten())
 	}
 	r.noteWrite(ctx, rd, p, err)
 	if !errors.Is(err, errOvertaken) && agent.IsUnavailable(err) {
@@ -123,10 +128,23 @@ func (p *plan) look(ctx context.Context, client *agent.Client) error {
 			}
 		}
 	}
-	if slices.ContainsFunc(p.stamps, func(s stored.Stamp) bool { return !s.Holds() }) {
-		return errOvertaken
+	for _, file := range p.stamps {
+		if !file.Holds() {
+			return errOvertaken
+		}
 	}
 	return nil
+}
+
+// stampsWritten returns the files that the write replaces. Our copies of the
+// agent's own definitions are left out: a reload removes those, and no owner.
+func (p *plan) stampsWritten() (files []stored.Stamp) {
+	for k, file := range p.stamps {
+		if k.isCheck() && p.send[k.id()] && p.record.Made[k.id()] == "" || !k.isCheck() && k == p.key && p.file == "" {
+			files = append(files, file)
+		}
+	}
+	return files
 }
 
 func (p *plan) write(ctx context.Context, client *agent.Client, calls []definition.Call) error {
@@ -175,6 +193,7 @@ func (r *Registrar) noteWrite(ctx context.Context, rd *round, p *plan, err error
 	default:
 		r.remember(e, p.outcome())
 		e.upserted, e.failure, e.denied = true, "", false
+		e.revived, e.revivedAt = p.revived, now
 		r.noteMove(rd, e, p, now)
 	}
 }
@@ -186,7 +205,7 @@ func (r *Registrar) noteFailure(e *entry, p *plan, err error) {
 	}
 	e.denied = agent.IsDenied(err)
 	needs := fmt.Sprintf("service:write on %q", p.verdict.Name)
-	if p.key.isNodeCheck() {
+	if p.key.isCheck() {
 		needs = "node:write"
 	} else if p.withSidecar && p.want.Sidecar != nil {
 		needs += " and on its sidecar"

@@ -51,7 +51,7 @@ func (r *Registrar) Report() Report {
 			if v.State == Current && !scene.Arrived(e.record.Ties) {
 				v.State, v.Reason = Pending, "to be moved as soon as Consul answers"
 			}
-			if k.isNodeCheck() {
+			if k.isCheck() {
 				report.Checks = append(report.Checks, v)
 			} else {
 				report.Services = append(report.Services, v)

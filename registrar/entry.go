@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
 // An entry is all that is known of one key: what is stored, and what lasts only as long as the process.
@@ -22,6 +24,10 @@ type entry struct {
 
 	// Since when the agent has not listed it, its file has not defined it, and we have left it out of its owner's view.
 	missingSince, orphanedSince, hiddenSince time.Time
+
+	// revived holds the files of what our last write brought back, though its owner had just removed it.
+	revived   []stored.Stamp
+	revivedAt time.Time
 
 	// failure is why the last write failed, and denied whether that was for its token.
 	failure string

@@ -58,7 +58,7 @@ func (l ledger) inTurn(ctx context.Context, k key, write func()) error {
 func (l ledger) Register(ctx context.Context, reg proxy.Registration, send func(definition.Placement) bool) error {
 	k := serviceKey(reg.ID)
 	if reg.ID == "" {
-		k = nodeCheckKey(reg.Checks[0].ID)
+		k = checkKey(reg.Checks[0].ID)
 	}
 	isNomad := isNomads(k.id()) && !isNomadServers(k.id())
 	if isNomad {
@@ -118,7 +118,7 @@ func (l ledger) noteRegistered(k key, reg proxy.Registration, legs follow.Legs, 
 	rec := e.record
 	rec.Definition = new(merged(rec.Definition, placed, k, reg.ReplacesChecks))
 	rec.Ties = mergedTies(rec.Ties, legs.Ties(placement), placed)
-	if placed.Body != nil || k.isNodeCheck() {
+	if placed.Body != nil || k.isCheck() {
 		rec.Proxied, rec.CopyOf, rec.Reverts = true, "", nil
 	}
 	l.remember(e, rec)
@@ -128,7 +128,7 @@ func (l ledger) noteRegistered(k key, reg proxy.Registration, legs follow.Legs, 
 // merged returns what the agent has after a registration: checks and a sidecar that it leaves out stay.
 func merged(old *definition.Service, sent definition.Service, k key, replacesChecks bool) definition.Service {
 	switch {
-	case k.isNodeCheck():
+	case k.isCheck():
 		return sent
 	case old == nil:
 		old = &definition.Service{ID: k.id()}
@@ -173,7 +173,7 @@ func (l ledger) DeregisterService(ctx context.Context, id string, send func() bo
 }
 
 func (l ledger) DeregisterCheck(ctx context.Context, id string, send func() bool) error {
-	k := nodeCheckKey(id)
+	k := checkKey(id)
 	l.mu.Lock()
 	if service, known := l.owners.serviceOf[id]; known {
 		k = serviceKey(service)
@@ -185,7 +185,7 @@ func (l ledger) DeregisterCheck(ctx context.Context, id string, send func() bool
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if e := l.entries[k]; k.isNodeCheck() {
+		if e := l.entries[k]; k.isCheck() {
 			l.drop(k)
 		} else if e != nil && e.record.Definition != nil && !e.record.Declared {
 			rec := e.record

@@ -11,19 +11,19 @@ import (
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
 
-// A key names what is moved as one: a service with its sidecar, or a check of the node.
+// A key names a service or a check. What is moved as one has one: a service with its sidecar, or a check of the node.
 type key string
 
 func serviceKey(id string) key { return key("service:" + id) }
 
-func nodeCheckKey(id string) key { return key("check:" + id) }
+func checkKey(id string) key { return key("check:" + id) }
 
 func (k key) id() string {
 	_, id, _ := strings.Cut(string(k), ":")
 	return id
 }
 
-func (k key) isNodeCheck() bool { return strings.HasPrefix(string(k), "check:") }
+func (k key) isCheck() bool { return strings.HasPrefix(string(k), "check:") }
 
 // A record is what is stored about one key. Its maps are never changed in place.
 type record struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
 // A plan is what is to be done about one brief, and why.
@@ -26,6 +27,9 @@ type plan struct {
 	keepTags bool
 	// These are removed afterwards.
 	dropChecks, dropServices []removal
+
+	// revived is filled in by the write: the files of what its owner had removed an instant before.
+	revived []stored.Stamp
 }
 
 type removal struct{ id, token string }
@@ -41,10 +45,10 @@ func (b *brief) plan(ruling follow.Ruling) *plan {
 	case b.orphaned:
 		p.dropServices = []removal{{b.live.ID, b.ownToken()}}
 		p.verdict.Changes = []Change{{Field: definition.AddressPath, From: b.live.Address()}}
-		p.rule(Pending, "to be removed, since its definition is gone")
+		p.rule(Pending, "to be removed, since it is gone from where it was defined")
 	case len(b.orphans) > 0:
 		p.drop(b.have, b.orphans)
-		p.rule(Pending, "a check is to be removed, since its file no longer has it")
+		p.rule(Pending, "a check is to be removed, since it is gone from where it was defined")
 	case b.optOut != "":
 		p.rule(Ignored, b.optOut)
 	case len(b.legs) == 0:

@@ -47,7 +47,7 @@ func (r *Registrar) unlisted(o *observation) (ids []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for k, e := range r.entries {
-		if _, listed := o.services[k.id()]; !listed && !k.isNodeCheck() && e.encoded != nil {
+		if _, listed := o.services[k.id()]; !listed && !k.isCheck() && e.encoded != nil {
 			ids = append(ids, k.id())
 		}
 	}
@@ -99,7 +99,7 @@ func (r *Registrar) dropMissing(rd *round, subjects map[key]*subject, hidden con
 		if missing {
 			e.verdicts = nil
 		}
-		concealed := hidden.services[k.id()] || k.isNodeCheck() && hidden.node
+		concealed := hidden.services[k.id()] || k.isCheck() && hidden.node
 		if missing && e.encoded == nil || rd.lasted(&e.missingSince, missing && !concealed) {
 			r.drop(k)
 		}
@@ -109,11 +109,12 @@ func (r *Registrar) dropMissing(rd *round, subjects map[key]*subject, hidden con
 func (r *Registrar) brief(rd *round, o *observation, s *subject, concealed bool) *brief {
 	e, scene := r.entry(s.key), r.scene()
 	b := &brief{subject: s, wasSilent: e.silent, blindCure: o.blindCure()}
-	if d, isDeclared := rd.setup.declared[s.key.id()]; isDeclared && !s.key.isNodeCheck() {
+	if d, isDeclared := rd.setup.declared[s.key.id()]; isDeclared && !s.key.isCheck() {
 		b.declare(scene, rd.setup, d, e.upserted, concealed)
 	} else {
 		b.tie(scene, rd, o)
 		b.findOrphans(rd, o, e)
+		b.findRevived(rd, e)
 		r.judgeOwner(rd, b)
 	}
 	b.describe(scene)
@@ -132,7 +133,7 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 		return
 	case b.record.Proxied:
 		b.kind = KindProxied
-	case b.source == fromFile || b.record.CopyOf != "" || b.key.isNodeCheck() && len(b.checkFiles)+len(b.record.Made) > 0:
+	case b.source == fromFile || b.record.CopyOf != "" || b.key.isCheck() && len(b.checkFiles)+len(b.record.Made) > 0:
 		b.kind = KindFile
 	default:
 		b.kind = KindAdopted
@@ -157,7 +158,7 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 		b.record.Reverts = append(b.record.Reverts, rd.began)
 	}
 	named := b.have
-	if b.key.isNodeCheck() {
+	if b.key.isCheck() {
 		named.ID = b.key.id()
 	}
 	if b.optOut = rd.setup.optOut(named); b.optOut == "" {
@@ -190,6 +191,25 @@ func (b *brief) findOrphans(rd *round, o *observation, e *entry) {
 	orphaned := b.record.CopyOf != "" && b.file == "" && wasRead(b.record.CopyOf)
 	if condemned := orphaned || len(orphans) > 0; rd.lasted(&e.orphanedSince, condemned) || rd.dry {
 		b.orphaned, b.orphans = b.orphaned || orphaned, orphans
+	}
+}
+
+// revivalDelay lets an owner that removes a service in order to register it anew do so before we would remove it again.
+const revivalDelay = 250 * time.Millisecond
+
+// findRevived finds what a write of ours brought back, and nobody has registered since.
+func (b *brief) findRevived(rd *round, e *entry) {
+	for k, file := range b.stamps {
+		switch due := e.revivedAt.Add(revivalDelay); {
+		case !slices.Contains(e.revived, file):
+		case rd.began.Before(due):
+			b.optOut = "its owner has just removed it"
+			rd.finishBy(due)
+		case k.isCheck():
+			b.orphans = append(b.orphans, k.id())
+		default:
+			b.orphaned = true
+		}
 	}
 }
 

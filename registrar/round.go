@@ -27,8 +27,8 @@ type round struct {
 	dry bool
 
 	// knownInfo spares a hurried round one question to the agent.
-	knownInfo agent.Info
-	node      string
+	knownInfo     agent.Info
+	node, dataDir string
 
 	// next is when another round is due, and unfinished says that it is to complete this one.
 	next       time.Time
@@ -100,7 +100,7 @@ func (r *Registrar) prepare(ctx context.Context, rd *round) (due []*plan, err er
 	if r.noteAgent(ctx, o, err); err != nil {
 		return nil, err
 	}
-	rd.node = o.info.Node
+	rd.node, rd.dataDir = o.info.Node, o.dataDir
 	hidden := findConcealed(ctx, rd.setup.agent, o, r.unlisted(o))
 	briefs, ok := r.review(rd, o, hidden)
 	if !ok {

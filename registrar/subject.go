@@ -40,8 +40,8 @@ type subject struct {
 	unreadable string
 	// blind holds the checks that have a target, and no definition to be found.
 	blind []agent.Check
-	// stamps are the files that have came from.
-	stamps []stored.Stamp
+	// stamps are the files that have's parts and checks came from.
+	stamps map[key]stored.Stamp
 	// unstamped says that a check could be removed without a file's changing.
 	unstamped bool
 	// file is the file of Consul's that defines the service, and checkFiles those that have's checks were read from.
@@ -53,23 +53,21 @@ type subject struct {
 func (o *observation) subjects(records func(key) record) map[key]*subject {
 	all := make(map[key]*subject, len(o.services))
 	for id, live := range o.services {
-		if _, tied := o.parentOf(live, records); tied {
+		if o.isSidecar(live, records) {
 			continue
 		}
 		s := &subject{key: serviceKey(id), exists: true, live: live, checks: o.checks[id]}
-		if sidecar, listed := o.services[id+definition.SidecarSuffix]; listed {
-			if _, tied := o.parentOf(sidecar, records); tied {
-				s.live.Sidecar, s.checks = &sidecar, slices.Concat(s.checks, o.checks[sidecar.ID])
-			}
+		if sidecar, listed := o.services[id+definition.SidecarSuffix]; listed && o.isSidecar(sidecar, records) {
+			s.live.Sidecar, s.checks = &sidecar, slices.Concat(s.checks, o.checks[sidecar.ID])
 		}
 		all[s.key] = s
 	}
 	for _, c := range o.checks[""] {
-		all[nodeCheckKey(c.CheckID)] = &subject{key: nodeCheckKey(c.CheckID), exists: true, checks: []agent.Check{c}}
+		all[checkKey(c.CheckID)] = &subject{key: checkKey(c.CheckID), exists: true, checks: []agent.Check{c}}
 	}
 	for k, s := range all {
 		slices.SortFunc(s.checks, func(a, b agent.Check) int { return cmp.Compare(a.CheckID, b.CheckID) })
-		s.record = records(k)
+		s.record, s.stamps = records(k), map[key]stored.Stamp{}
 		s.findService(o)
 		s.findChecks(o)
 	}
@@ -79,37 +77,43 @@ func (o *observation) subjects(records func(key) record) map[key]*subject {
 // storesSidecarTies is the first Consul whose data_dir tells a sidecar from a proxy that is named like one.
 var storesSidecarTies = version.Must(version.NewVersion("1.8.5"))
 
-// parentOf returns the service that live was registered as the sidecar of.
-func (o *observation) parentOf(live definition.Service, records func(key) record) (id string, tied bool) {
+// isSidecar reports a service that was registered through its parent.
+func (o *observation) isSidecar(live definition.Service, records func(key) record) bool {
 	id, looksTied := live.Parent()
 	_, parentListed := o.services[id]
 	_, hasOwnFile := o.files.Services[live.ID]
 	own := records(serviceKey(live.ID))
 	if !looksTied || !parentListed || hasOwnFile || own.Proxied || own.Declared {
-		return "", false
+		return false
 	}
 	persisted, isPersisted := o.persisted.Services[live.ID]
 	running, err := version.NewVersion(o.info.Version)
-	return id, !isPersisted || persisted.IsSidecar || err != nil || running.Core().LessThan(storesSidecarTies)
+	return !isPersisted || persisted.IsSidecar || err != nil || running.Core().LessThan(storesSidecarTies)
 }
 
 func (s *subject) findService(o *observation) {
 	s.have = s.live
-	if s.key.isNodeCheck() {
+	if s.key.isCheck() {
 		s.source = fromDataDir // there is nothing to find but the check
 		return
 	}
 	inFile, hasFile := o.files.Services[s.live.ID]
 	s.file = inFile.File.Path
-	if found, stamps, ok := o.fromDataDir(s.live); ok {
-		s.have, s.source, s.stamps = found, fromDataDir, stamps
-	} else if found, ok := s.fromRecord(); ok && (!hasFile || !fits(inFile.Service, s.live)) {
-		s.have, s.source = found, fromRecord
-	} else if hasFile && fits(inFile.Service, s.live) {
-		s.have, s.source, s.stamps = inFile.WithSidecarPort(s.live), fromFile, []stored.Stamp{inFile.File}
-	} else if o.storesNothing() && !s.live.IsProxy() && s.live.Sidecar == nil {
+	persisted, isPersisted := o.fromDataDir(s.live)
+	remembered, isRemembered := s.fromRecord()
+	switch {
+	case isPersisted:
+		s.have, s.source = persisted, fromDataDir
+		for _, part := range s.live.Parts() {
+			s.stamps[serviceKey(part.ID)] = o.persisted.Services[part.ID].File
+		}
+	case hasFile && fits(inFile.Service, s.live):
+		s.have, s.source, s.stamps[s.key] = inFile.WithSidecarPort(s.live), fromFile, inFile.File
+	case isRemembered:
+		s.have, s.source = remembered, fromRecord
+	case o.storesNothing() && !s.live.IsProxy() && s.live.Sidecar == nil:
 		s.source = fromAPI
-	} else {
+	default:
 		s.unreadable = o.whyUnreadable(s.live.ID)
 	}
 	if s.live.Sidecar == nil {
@@ -122,19 +126,14 @@ func fits(found, live definition.Service) bool {
 	return found.Body != nil && found.Describes(live) && (live.Sidecar == nil || found.Sidecar != nil)
 }
 
-func (o *observation) fromDataDir(live definition.Service) (found definition.Service, stamps []stored.Stamp, ok bool) {
-	for i, part := range live.Parts() {
-		persisted, ok := o.persisted.Services[part.ID]
-		if !ok || !persisted.Describes(part) {
-			return found, nil, false
-		}
-		if stamps = append(stamps, persisted.File); i == 0 {
-			found = persisted.Service
-		} else {
-			found.Sidecar = &persisted.Service
-		}
+func (o *observation) fromDataDir(live definition.Service) (found definition.Service, ok bool) {
+	persisted, ok := o.persisted.Services[live.ID]
+	if found, ok = persisted.Service, ok && persisted.Describes(live); !ok || live.Sidecar == nil {
+		return found, ok
 	}
-	return found, stamps, true
+	sidecar, ok := o.fromDataDir(*live.Sidecar)
+	found.Sidecar = &sidecar
+	return found, ok
 }
 
 func (s *subject) fromRecord() (found definition.Service, ok bool) {
@@ -173,11 +172,11 @@ func (s *subject) findChecks(o *observation) {
 		reloaded := hasFile && (s.source == fromFile || o.dataDir != "" && o.persisted.Err == nil)
 		switch {
 		case isPersisted && persisted.ServiceID == live.ServiceID:
-			found, s.stamps = append(found, persisted.Check), append(s.stamps, persisted.File)
+			found, s.stamps[checkKey(live.CheckID)] = append(found, persisted.Check), persisted.File
 		case isRemembered && !reloaded:
 			found, s.unstamped = append(found, remembered), true
 		case hasFile && inFile.ServiceID == live.ServiceID:
-			found, s.stamps, s.unstamped = append(found, inFile.Check), append(s.stamps, inFile.File), true
+			found, s.stamps[checkKey(live.CheckID)], s.unstamped = append(found, inFile.Check), inFile.File, true
 			if s.checkFiles == nil {
 				s.checkFiles = map[string]string{}
 			}

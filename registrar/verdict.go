@@ -51,7 +51,7 @@ func awaited(scene follow.Scene, binding string, like netip.Addr) string {
 // identity returns the part of a verdict that does not depend on the plan.
 func (b *brief) identity() Service {
 	v := Service{ID: b.key.id(), Name: b.live.Name(), Kind: b.kind, Address: b.live.Address()}
-	if b.key.isNodeCheck() {
+	if b.key.isCheck() {
 		v.Name = b.checks[0].Name
 		for _, f := range b.have.Fields() {
 			v.Address = f.Host
@@ -68,7 +68,7 @@ func (b *brief) identity() Service {
 
 // verdicts returns what a Report lists for p.
 func (p *plan) verdicts() []Service {
-	if p.key.isNodeCheck() && len(p.record.Ties) == 0 && !p.writes() {
+	if p.key.isCheck() && len(p.record.Ties) == 0 && !p.writes() {
 		return nil
 	}
 	if p.live.Sidecar == nil {

@@ -48,7 +48,8 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 					return false
 				}
 			}
-			if resp, err = x.send(withBody(req, body)); !taken(resp) {
+			resp, err = x.send(withBody(req, body)) //nolint:bodyclose // ReverseProxy closes it
+			if !taken(resp) {
 				return false
 			}
 			if reg.ReplacesChecks {
