@@ -1,4 +1,4 @@
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+VERSION ?= $(shell packaging/version.sh)
 
 # An end-to-end test mostly waits, so more of them than cores can run at once.
 PACKAGES  ?= ./...
