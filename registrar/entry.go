@@ -24,6 +24,7 @@ type entry struct {
 
 	// Since when the agent has not listed it, its file has not defined it, and we have left it out of its owner's view.
 	missingSince, orphanedSince, hiddenSince time.Time
+	checksHiddenUntil                        time.Time
 
 	// revived holds the files of what our last write brought back, though its owner had just removed it.
 	revived   []stored.Stamp

@@ -122,7 +122,11 @@ func (l ledger) noteRegistered(k key, reg proxy.Registration, legs follow.Legs, 
 		rec.Proxied, rec.CopyOf, rec.Reverts = true, "", nil
 	}
 	l.remember(e, rec)
-	e.missingSince, e.retryAt = time.Time{}, time.Time{}
+	e.missingSince = time.Time{}
+	e.forgetAttempts()
+	if placed.Body != nil {
+		e.reveal(len(placed.Checks) == 0)
+	}
 }
 
 // merged returns what the agent has after a registration: checks and a sidecar that it leaves out stay.
@@ -223,6 +227,9 @@ func (l ledger) Treatment(id string) proxy.Treatment {
 	}
 	if e.isHidden() {
 		return proxy.Hidden
+	}
+	if time.Now().Before(e.checksHiddenUntil) {
+		return proxy.ChecksHidden
 	}
 	if _, displaced := e.record.Ties.Displaced(); displaced || l.writing || e.record.Unsure {
 		return proxy.Translated

@@ -91,6 +91,15 @@ func (e *entry) hide(hidden bool, now time.Time) {
 	}
 }
 
+// reveal shows e again, now that its owner has registered it. An owner that
+// sends checks on their own looks for them next, and must miss them too.
+func (e *entry) reveal(checksFollow bool) {
+	if e.isHidden() && checksFollow {
+		e.checksHiddenUntil = time.Now().Add(grace)
+	}
+	e.hiddenSince = time.Time{}
+}
+
 func (e *entry) isHidden() bool {
 	return !e.hiddenSince.IsZero() && time.Since(e.hiddenSince)%(2*hideFor) < hideFor
 }

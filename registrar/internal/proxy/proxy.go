@@ -48,10 +48,11 @@ type Registration struct {
 // A Treatment is how a service appears in the agent's lists.
 type Treatment int
 
-// The treatments.
+// Each treatment includes those before it.
 const (
 	AsItIs Treatment = iota
 	Translated
+	ChecksHidden
 	Hidden
 )
 

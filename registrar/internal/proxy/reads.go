@@ -65,7 +65,7 @@ func (x exchange) showServices(body []byte) ([]byte, bool) {
 func (x exchange) showChecks(body []byte) ([]byte, bool) {
 	return editList(body, func(id string, check []byte) ([]byte, bool) {
 		var of struct{ ServiceID string }
-		return nil, !definition.IsMaintenance(id) && json.Unmarshal(check, &of) == nil && x.ledger.Treatment(of.ServiceID) == Hidden
+		return nil, !definition.IsMaintenance(id) && json.Unmarshal(check, &of) == nil && x.ledger.Treatment(of.ServiceID) >= ChecksHidden
 	})
 }
 

@@ -25,7 +25,8 @@ func Watch(dataDir string) *Witness {
 	w.fd, _ = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	for _, name := range []string{"services", "checks"} {
 		folder := filepath.Join(dataDir, name)
-		if watch, err := unix.InotifyAddWatch(w.fd, folder, unix.IN_DELETE|unix.IN_MOVED_TO); err == nil {
+		// The kernel merges an event into a like one before it. Each rename's first half keeps two writes apart.
+		if watch, err := unix.InotifyAddWatch(w.fd, folder, unix.IN_DELETE|unix.IN_MOVE); err == nil {
 			w.folders[int32(watch)] = folder
 		}
 	}
@@ -68,7 +69,7 @@ func (w *Witness) catchUp() {
 			events = events[size+int(event.Len):]
 			if event.Mask&unix.IN_Q_OVERFLOW != 0 {
 				w.folders, w.history = nil, nil
-			} else if folder, watched := w.folders[event.Wd]; watched {
+			} else if folder, watched := w.folders[event.Wd]; watched && event.Mask != unix.IN_MOVED_FROM {
 				path := filepath.Join(folder, name)
 				w.history[path] = append(w.history[path], event.Mask)
 			}

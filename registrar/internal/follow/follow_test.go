@@ -1,0 +1,250 @@
+package follow
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+var addr = netip.MustParseAddr
+
+// A world is a host whose links each have one address, and its workloads.
+type world struct {
+	Scene
+	now time.Time
+	// listening holds "ADDRESS:PORT" for each TCP listener, with * for any address.
+	listening []string
+}
+
+func newWorld(links ...string) *world {
+	w := &world{Scene: Scene{Book: Book{}}, now: time.Unix(0, 0)}
+	for i, address := range links {
+		w.renumber(fmt.Sprint("eth", i), address)
+	}
+	w.bind(binder.Default, "eth0")
+	return w
+}
+
+// renumber gives a link another address, or with "" none.
+func (w *world) renumber(name, address string) {
+	before := w.Network
+	link := netwatch.Link{Index: int(name[3]-'0') + 1, Name: name, Up: true, Carrier: true}
+	if address != "" {
+		link.Addresses = []netwatch.Address{{Prefix: netip.PrefixFrom(addr(address), 24), Global: true}}
+	}
+	w.Network.Links = append(slices.DeleteFunc(slices.Clone(before.Links), func(l netwatch.Link) bool { return l.Name == name }), link)
+	w.resolve(before)
+}
+
+func (w *world) bind(name, link string) {
+	w.Bindings = slices.DeleteFunc(w.Bindings, func(b binder.Binding) bool { return b.Name == name })
+	w.Bindings = append(w.Bindings, binder.Binding{Name: name, Interface: link, Selector: link})
+	w.resolve(w.Network)
+}
+
+func (w *world) resolve(before netwatch.Snapshot) {
+	for i, b := range w.Bindings {
+		w.Bindings[i].IPv4 = netip.Addr{}
+		for _, a := range w.addressesOn(b.Interface) {
+			w.Bindings[i].IPv4 = a.Prefix.Addr()
+		}
+	}
+	w.now = w.now.Add(time.Second)
+	w.Book.Note(w.Bindings, before, w.now)
+}
+
+func (w *world) Usable(a netip.Addr) bool {
+	_, usable := w.Network.Find(a)
+	return usable
+}
+
+func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) bool {
+	return protocol == netwatch.TCP && (slices.Contains(w.listening, at.String()) || slices.Contains(w.listening, fmt.Sprint("*:", at.Port())))
+}
+
+// A tenant is a registered service, and its ties.
+type tenant struct {
+	definition.Service
+	ties     Ties
+	ruling   Ruling
+	reverted bool
+}
+
+// register makes a service on port 80, with a check on port 81.
+func register(t *testing.T, address string) *tenant {
+	t.Helper()
+	request, err := definition.ParseServiceRequest(fmt.Appendf(nil,
+		`{"Name": "web", "Address": %q, "Port": 80, "Check": {"HTTP": "http://%s:81/"}}`, address, address))
+	require.NoError(t, err)
+	return &tenant{Service: request.Definition("")}
+}
+
+// sync moves each tenant as a round would.
+func (w *world) sync(tenants ...*tenant) {
+	for _, s := range tenants {
+		var legs Legs
+		legs, s.reverted = w.Observed(s.Fields(), s.ties, false)
+		s.ruling = Guard(legs, w, false)
+		s.Service, s.ties = s.Moved(s.ruling.Placement), legs.Ties(s.ruling.Placement)
+	}
+	w.Book.Settle()
+}
+
+func (s *tenant) requireOn(t *testing.T, address string) {
+	t.Helper()
+	for _, f := range s.Fields() {
+		require.Equal(t, address, f.Host, f.Path)
+	}
+}
+
+func TestPinnedServiceFollowsItsInterfaceOnly(t *testing.T) {
+	w := newWorld("10.0.0.1", "10.0.1.1")
+	follower, early := register(t, "10.0.0.1"), register(t, "10.0.1.1")
+	w.sync(follower, early)
+
+	w.bind(binder.Default, "eth1")
+	w.sync(follower, early)
+	w.renumber("eth1", "10.0.1.2")
+	w.sync(follower, early)
+	early.requireOn(t, "10.0.1.2")
+
+	w.bind(binder.Default, "eth0")
+	w.sync(follower, early)
+	follower.requireOn(t, "10.0.0.1")
+	early.requireOn(t, "10.0.1.2")
+
+	w.renumber("eth1", "203.0.113.1")
+	w.sync(early)
+	early.requireOn(t, "10.0.1.2") // never from a private address to a public one
+	w.renumber("eth1", "10.0.1.3")
+	w.sync(early)
+	early.requireOn(t, "10.0.1.3")
+}
+
+func TestServiceOnAFreshLeaseIsNotPinned(t *testing.T) {
+	w := newWorld("10.0.0.1", "10.0.1.1")
+	w.renumber("eth0", "10.0.0.2")
+	quick := register(t, "10.0.0.2")
+	w.sync(quick)
+
+	w.bind(binder.Default, "eth1")
+	w.sync(quick)
+	quick.requireOn(t, "10.0.1.1")
+}
+
+func TestBindingsThatShareAnAddressKeepTheirOwnServices(t *testing.T) {
+	w := newWorld("10.0.0.1", "10.0.1.1")
+	w.bind("wan", "eth1")
+	lan, wan := register(t, "10.0.0.1"), register(t, "10.0.1.1")
+	w.sync(lan, wan)
+
+	w.bind(binder.Default, "eth1")
+	late := register(t, "10.0.1.1")
+	w.sync(lan, wan, late)
+	w.bind(binder.Default, "eth0")
+	w.sync(lan, wan, late)
+
+	lan.requireOn(t, "10.0.0.1")
+	wan.requireOn(t, "10.0.1.1")
+	late.requireOn(t, "10.0.1.1")
+}
+
+func TestGuard(t *testing.T) {
+	for name, test := range map[string]struct {
+		listening   []string
+		oldIsGone   bool
+		want        string
+		held, watch bool
+	}{
+		"on all addresses":           {listening: []string{"*:80", "*:81"}, want: "10.0.1.1"},
+		"on the old address":         {listening: []string{"10.0.0.1:80", "*:81"}, want: "10.0.0.1", held: true, watch: true},
+		"only its check on the old":  {listening: []string{"*:80", "10.0.0.1:81"}, want: "10.0.0.1", held: true, watch: true},
+		"on both":                    {listening: []string{"10.0.0.1:80", "10.0.1.1:80", "*:81"}, want: "10.0.1.1"},
+		"nowhere yet":                {want: "10.0.1.1", watch: true},
+		"on an address that is gone": {listening: []string{"10.0.0.1:80"}, oldIsGone: true, want: "10.0.1.1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")
+			w.listening = test.listening
+			w.bind(binder.Default, "eth1")
+			if test.oldIsGone {
+				w.renumber("eth0", "")
+			}
+			w.sync(s)
+			s.requireOn(t, test.want)
+			require.Equal(t, test.held, s.ruling.Held())
+			require.Equal(t, test.watch, s.ruling.Watch)
+		})
+	}
+}
+
+func TestServiceGoesBackToWhereItTurnsOutToListen(t *testing.T) {
+	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")
+	w.bind(binder.Default, "eth1")
+	w.sync(s)
+	require.True(t, s.ruling.Silent.IsValid())
+
+	w.listening = []string{"10.0.0.1:80"}
+	w.sync(s)
+	s.requireOn(t, "10.0.0.1")
+	w.sync(s)
+	require.False(t, s.reverted, "our own move back is no revert")
+}
+
+func TestRevertIsToldFromOurOwnUnrecordedWrite(t *testing.T) {
+	w, s := newWorld("10.0.0.1", "10.0.1.1", "10.0.2.1"), register(t, "10.0.0.1")
+	owners := s.Service
+	w.bind(binder.Default, "eth1")
+	w.sync(s)
+
+	_, reverted := w.Observed(owners.Fields(), s.ties, false)
+	require.True(t, reverted)
+
+	w.bind(binder.Default, "eth2")
+	legs, reverted := w.Observed(register(t, "10.0.2.1").Fields(), s.ties, true)
+	require.False(t, reverted)
+	require.Equal(t, Tie{Binding: binder.Default, At: addr("10.0.2.1"), Origin: "10.0.0.1"}, legs[0].Tie)
+}
+
+func TestRequestWithNoAddressGetsTheLastOne(t *testing.T) {
+	w := newWorld("10.0.0.1")
+	w.renumber("eth0", "10.0.0.2")
+	w.renumber("eth0", "")
+	s := register(t, "10.0.0.1")
+	s.Service = s.Moved(Guard(w.Requested(s.Fields(), nil), w, false).Placement)
+	s.requireOn(t, "10.0.0.2")
+}
+
+func TestFormerAddressIsForgottenOnlyAfterItsLastUse(t *testing.T) {
+	w := newWorld("10.0.0.1")
+	w.renumber("eth0", "10.0.0.2")
+	forget := func(minutes time.Duration, used bool) bool {
+		return w.Book.Forget(func(netip.Addr, Known) bool { return used }, time.Hour, w.now.Add(minutes*time.Minute))
+	}
+	require.True(t, forget(0, false))
+	require.False(t, forget(59, false), "waiting changes nothing that is stored")
+	forget(59, true)
+	forget(70, false)
+	forget(129, false)
+	require.True(t, w.Book.Knows(addr("10.0.0.1")))
+	forget(130, false)
+	require.False(t, w.Book.Knows(addr("10.0.0.1")))
+	require.True(t, w.Book.Knows(addr("10.0.0.2")))
+}
+
+func TestStormOfAddressesKeepsTheOneInUse(t *testing.T) {
+	w := newWorld("10.0.0.1")
+	for i := range 2 * MaxKnown {
+		w.renumber("eth0", fmt.Sprintf("10.1.%d.%d", i/256, i%256))
+	}
+	require.Len(t, w.Book[binder.Default].Known, MaxKnown)
+	require.True(t, w.Book.Knows(addr("10.0.0.1")))
+}

@@ -1,0 +1,35 @@
+package stored
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestWitnessTellsARevivalFromOtherOrders(t *testing.T) {
+	// The agent writes (w) by renaming, and removes (r) by unlinking.
+	for order, revived := range map[string]bool{"rw": true, "w": false, "wr": false, "ww": false, "rww": false, "wrw": false} {
+		dir := t.TempDir()
+		path := filepath.Join(dir, "services", "web")
+		write := func() {
+			require.NoError(t, os.WriteFile(path+".tmp", nil, 0o600))
+			require.NoError(t, os.Rename(path+".tmp", path))
+		}
+		require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))
+		write()
+
+		witness := Watch(dir)
+		for _, step := range order {
+			if step == 'w' {
+				write()
+			} else {
+				require.NoError(t, os.Remove(path))
+			}
+		}
+		found := witness.Revived([]Stamp{{Path: path}})
+		witness.Close()
+		require.Equal(t, revived, len(found) == 1 && found[0].Holds(), order)
+	}
+}
