@@ -130,7 +130,10 @@ func keyOf(expr hclsyntax.Expression) (string, bool) {
 	if keyword := hcl.ExprAsKeyword(expr); keyword != "" {
 		return keyword, true
 	}
-	if quoted, ok := hcl.UnwrapExpression(expr).(*hclsyntax.TemplateExpr); ok {
+	if key, ok := expr.(*hclsyntax.ObjectConsKeyExpr); ok {
+		expr = key.Wrapped
+	}
+	if quoted, ok := expr.(*hclsyntax.TemplateExpr); ok {
 		key, err := interpolate(node{}, quoted.Parts...)
 		return key, err == nil && !hasMark(key)
 	}

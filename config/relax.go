@@ -1,6 +1,8 @@
 package config
 
 import (
+	"slices"
+
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
@@ -11,6 +13,9 @@ const contentAttribute = "content"
 // maxNumber bounds the length of a number, whose parsing takes quadratic time.
 const maxNumber = 64
 
+// headSize is how much of a large file is screened before the rest is read into tokens.
+const headSize = 32 << 10
+
 // relax rewrites each block's body as an object, keeping every line where it is:
 //
 //	service { connect { sidecar_service {} } }
@@ -18,14 +23,15 @@ const maxNumber = 64
 //
 // Consul reads its files as HCL 1, so service definitions come with blocks on
 // one line, quoted keys and commas. HCL 2 takes those only in objects.
-//
-// It also refuses deep nesting and operators, on which the parser would recurse without bound.
 func relax(source Source) ([]byte, error) {
 	src := []byte(source.Text)
 	// Tokens take a hundred times the memory of their text, so a look at the start comes first.
-	if head := 32 << 10; len(src) > head {
-		tokens, _ := hclsyntax.LexConfig(src[:head], source.Path, hcl.InitialPos)
-		if _, err := nest(source.Path, tokens); err != nil {
+	if len(src) > headSize {
+		tokens, _ := hclsyntax.LexConfig(src[:headSize], source.Path, hcl.InitialPos)
+		if cut := slices.IndexFunc(tokens, func(t hclsyntax.Token) bool { return t.Type == hclsyntax.TokenSlash }); cut >= 0 {
+			tokens = tokens[:cut] // a /* comment that ends beyond the start
+		}
+		if _, err := screen(source.Path, tokens); err != nil {
 			return nil, err
 		}
 	}
@@ -33,7 +39,7 @@ func relax(source Source) ([]byte, error) {
 	if diags.HasErrors() {
 		return nil, syntaxError(source.Path, diags)
 	}
-	depths, err := nest(source.Path, tokens)
+	depths, err := screen(source.Path, tokens)
 	if err != nil {
 		return nil, err
 	}
@@ -45,21 +51,14 @@ func relax(source Source) ([]byte, error) {
 	}
 	var outermost position
 	for i, token := range tokens {
-		at := position{source.Path, token.Range.Start.Line}
 		if depths[i] == 0 {
-			outermost = at
+			outermost = position{source.Path, token.Range.Start.Line}
 		}
 		opensBlock := token.Type == hclsyntax.TokenOBrace && i > 0 &&
 			(tokens[i-1].Type == hclsyntax.TokenIdent || tokens[i-1].Type == hclsyntax.TokenCQuote)
 		switch {
 		case token.Type == hclsyntax.TokenEOF && depths[i] > 0:
 			return nil, outermost.errorf("a bracket, brace or quote in what starts here is never closed")
-		case token.Type == hclsyntax.TokenTemplateControl:
-			return nil, at.errorf("%%{ has no meaning here; for a plain %%{, write %%%%{")
-		case isOperator(tokens[i:]):
-			return nil, at.errorf("unexpected %s; values are not computed, and text needs double quotes", token.Bytes)
-		case token.Type == hclsyntax.TokenNumberLit && len(token.Bytes) > maxNumber:
-			return nil, at.errorf("a number has at most %d digits", maxNumber)
 		case opensBlock && depths[i] == 0:
 			insert("{ "+contentAttribute+" = ", token)
 			inBlock = true
@@ -73,12 +72,13 @@ func relax(source Source) ([]byte, error) {
 	return append(out, src[copied:]...), nil
 }
 
-// nest returns how many brackets of any kind are open before each token.
-func nest(path string, tokens hclsyntax.Tokens) ([]int, error) {
+// screen refuses deep nesting and operators, on which the parser would recurse
+// without bound. It returns how many brackets of any kind are open before each token.
+func screen(path string, tokens hclsyntax.Tokens) ([]int, error) {
 	closers := map[hclsyntax.TokenType]hclsyntax.TokenType{
 		hclsyntax.TokenOBrace: hclsyntax.TokenCBrace, hclsyntax.TokenOBrack: hclsyntax.TokenCBrack,
 		hclsyntax.TokenOQuote: hclsyntax.TokenCQuote, hclsyntax.TokenOHeredoc: hclsyntax.TokenCHeredoc,
-		hclsyntax.TokenTemplateInterp: hclsyntax.TokenTemplateSeqEnd, hclsyntax.TokenOParen: hclsyntax.TokenCParen,
+		hclsyntax.TokenTemplateInterp: hclsyntax.TokenTemplateSeqEnd,
 	}
 	depths := make([]int, len(tokens))
 	var awaited []hclsyntax.TokenType
@@ -92,6 +92,12 @@ func nest(path string, tokens hclsyntax.Tokens) ([]int, error) {
 			awaited = append(awaited, closer)
 		case len(awaited) > 0 && token.Type == awaited[len(awaited)-1]:
 			awaited = awaited[:len(awaited)-1]
+		case token.Type == hclsyntax.TokenTemplateControl:
+			return nil, at.errorf("%%{ has no meaning here; for a plain %%{, write %%%%{")
+		case isOperator(tokens[i:]):
+			return nil, at.errorf("unexpected %s; values are not computed, and text needs double quotes", token.Bytes)
+		case token.Type == hclsyntax.TokenNumberLit && len(token.Bytes) > maxNumber:
+			return nil, at.errorf("a number has at most %d digits", maxNumber)
 		case token.Type == hclsyntax.TokenQuotedNewline:
 			return nil, at.errorf("a quote is not closed on its line")
 		case token.Type == hclsyntax.TokenCBrace || token.Type == hclsyntax.TokenCBrack:
@@ -105,7 +111,7 @@ func nest(path string, tokens hclsyntax.Tokens) ([]int, error) {
 func isOperator(tokens hclsyntax.Tokens) bool {
 	switch tokens[0].Type {
 	case hclsyntax.TokenMinus:
-		return tokens[1].Type != hclsyntax.TokenNumberLit // there is always an EOF token
+		return len(tokens) > 2 && tokens[1].Type != hclsyntax.TokenNumberLit // the parser reports one at the very end
 	case hclsyntax.TokenBang, hclsyntax.TokenQuestion, hclsyntax.TokenStar, hclsyntax.TokenOParen:
 		return true
 	default:
