@@ -1,0 +1,228 @@
+package proxy_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+	"github.com/readdress/readdress/test/internal/nomadlab"
+)
+
+// A node is a host with Consul, readdress and Nomad, all of which start on eth0.
+type node struct {
+	*lab.Host
+	eth0   *lab.Link
+	consul *lab.Consul
+	front  *lab.Front // the agent, to readdress and Nomad alike
+	daemon *lab.Daemon
+	nomad  *nomadlab.Agent
+}
+
+// forEachNomad runs a story once per version, on a node where only Consul has started.
+func forEachNomad(t *testing.T, story func(n *node, version nomadlab.Version)) {
+	t.Parallel()
+	for _, version := range []nomadlab.Version{nomadlab.V1_6, nomadlab.V1_11} {
+		t.Run(string(version), func(t *testing.T) {
+			lab.Run(t, func(h *lab.Host) {
+				n := &node{Host: h}
+				n.consul, n.eth0 = twoLinks(h)
+				n.front = nomadlab.StartFront(n.consul)
+				story(n, version)
+			})
+		})
+	}
+}
+
+func (n *node) on(link string, blocks ...string) string {
+	return on(link, append(blocks, block("consul", "address", n.front.Address))...)
+}
+
+func (n *node) startNomad(version nomadlab.Version, consul string, hcl ...string) {
+	n.Helper()
+	n.nomad = nomadlab.Start(n.Host, nomadlab.Config{Version: version, Interface: "eth0", Consul: consul, HCL: strings.Join(hcl, "\n")})
+}
+
+func (n *node) waitServing(job, address string) {
+	n.Helper()
+	n.nomad.WaitServing(n.consul, job, address)
+}
+
+// differingViews returns the services that Nomad would move back without the proxy.
+func (n *node) differingViews() (ids []string) {
+	for _, service := range n.daemon.Status().Services {
+		if service.OwnerAddress != "" {
+			ids = append(ids, service.ID)
+		}
+	}
+	return ids
+}
+
+// advertiseOnEth0 gives Nomad's own services an address that follows, as on most hosts.
+const advertiseOnEth0 = `
+	addresses { http = "0.0.0.0" }
+	advertise { http = "` + oldIP + `" }`
+
+func TestNomadKeepsASwap(t *testing.T) {
+	forEachNomad(t, func(n *node, version nomadlab.Version) {
+		n.daemon = n.StartDaemon(n.on("eth0", plainProxy))
+		n.startNomad(version, proxyAddress, advertiseOnEth0)
+		n.nomad.Run(nomadlab.Job{Name: "web", Tag: "v1"})
+		id, allocation := n.nomad.ServiceID("web"), n.nomad.Allocation("web")
+		require.NoError(n, n.consul.API.Agent().EnableServiceMaintenance(id, "repairs"))
+		nomadsWrites := n.nomad.WritingSyncs()
+		require.Positive(n, nomadsWrites)
+
+		n.daemon.SIGHUP(n.on("eth1", plainProxy))
+		n.waitServing("web", newIP)
+		n.consul.WaitDNS("nomad-client", newIP)
+		n.eth0.Remove(oldIP + "/24")
+		n.daemon.WaitHealthy()
+		services, checks := n.consul.Services(), n.consul.Checks()
+		n.front.Reset()
+
+		n.nomad.WaitSyncs(2)
+		n.daemon.WaitHealthy()
+		require.Empty(n, n.front.Writes(), "nothing reached the agent")
+		require.Equal(n, nomadsWrites, n.nomad.WritingSyncs(), "Nomad found nothing to repair")
+		require.Equal(n, services, n.consul.Services())
+		require.Equal(n, checks[maintenance(id)], n.consul.Checks()[maintenance(id)])
+		n.waitServing("web", newIP)
+
+		// An update in place: Nomad registers the old address again, 1.11 with replace-existing-checks.
+		n.nomad.Submit(nomadlab.Job{Name: "web", Tag: "v2"})
+		n.WaitFor("the update", func() bool { return slices.Contains(n.consul.Service(id).Tags, "v2") })
+		require.Equal(n, newIP, n.consul.Service(id).Address)
+		n.waitServing("web", newIP)
+		require.Contains(n, n.consul.Checks(), maintenance(id))
+		require.Equal(n, "repairs", n.consul.Checks()[maintenance(id)].Notes)
+		require.Equal(n, allocation, n.nomad.Allocation("web"), "no task was restarted")
+	})
+}
+
+func TestNomadJobsComeAndGoAfterASwap(t *testing.T) {
+	forEachNomad(t, func(n *node, version nomadlab.Version) {
+		n.daemon = n.StartDaemon(n.on("eth0", plainProxy))
+		n.startNomad(version, proxyAddress)
+		n.nomad.Run(nomadlab.Job{Name: "db"}, nomadlab.Job{Name: "watcher", Watch: "db"})
+		n.WaitFor("the template to have the old address", func() bool { return n.nomad.Rendered("watcher") == oldIP })
+
+		// Neither the template nor the trust in Nomad is lost in a crash.
+		n.daemon.Kill()
+		n.daemon.WriteConfig(n.on("eth1", plainProxy))
+		n.daemon.Start()
+		require.NotEqual(n, lab.Contested, n.daemon.Status().Service(n.nomad.ServiceID("db")).State)
+		n.WaitFor("the template to have the new address", func() bool { return n.nomad.Rendered("watcher") == newIP })
+
+		n.nomad.Run(nomadlab.Job{Name: "late"}, nomadlab.Job{Name: "narrow", BindNomadIP: true})
+		n.waitServing("late", newIP)
+		n.waitServing("narrow", oldIP)
+		n.daemon.WaitState(n.nomad.ServiceID("narrow"), lab.Held)
+
+		for _, job := range []string{"db", "late", "narrow"} {
+			id := n.nomad.ServiceID(job)
+			n.nomad.StopJob(job)
+			n.daemon.WaitStatus(func(t require.TestingT, status lab.Status) {
+				require.Zero(t, status.Service(id))
+				require.NotContains(t, n.consul.Services(), id)
+				require.Empty(t, checkIDs(n.consul, id))
+				require.NotContains(t, n.ReadFile(stateFile(n.daemon)), id)
+			})
+		}
+		n.daemon.WaitHealthy()
+	})
+}
+
+// This is the way that docs/nomad.md describes.
+func TestNomadGoesFromConsulToTheProxyAndBack(t *testing.T) {
+	forEachNomad(t, func(n *node, version nomadlab.Version) {
+		n.startNomad(version, n.front.Address)
+		n.nomad.Run(nomadlab.Job{Name: "early"})
+		id, allocation := n.nomad.ServiceID("early"), n.nomad.Allocation("early")
+
+		// While Nomad talks to Consul, a proxy block changes nothing.
+		n.front.Reset()
+		n.daemon = n.StartDaemon(n.on("eth0"))
+		for _, config := range []string{n.on("eth0"), n.on("eth1"), n.on("eth1", plainProxy)} {
+			n.daemon.Reload(config)
+			require.Contains(n, n.daemon.WaitState(id, lab.Contested).Reason, "proxy")
+			require.Equal(n, 2, n.daemon.Status().Exit)
+		}
+		require.Contains(n, n.daemon.WaitProblem("nomad_direct").Cure, proxyAddress)
+		require.Empty(n, n.front.Writes())
+
+		// Pointed at the proxy, it has its earlier services moved.
+		n.nomad.Consul = proxyAddress
+		n.nomad.Restart()
+		n.waitServing("early", newIP)
+		n.daemon.WaitHealthy()
+		require.Equal(n, []string{id}, n.differingViews())
+
+		// Restarted on the new interface, it knows the new address for new allocations only.
+		n.nomad.Interface = "eth1"
+		n.nomad.Restart()
+		n.eth0.Remove(oldIP + "/24")
+		n.nomad.Run(nomadlab.Job{Name: "late", BindNomadIP: true})
+		n.waitServing("late", newIP)
+		n.waitServing("early", newIP)
+		n.daemon.WaitHealthy()
+		require.Equal(n, allocation, n.nomad.Allocation("early"), "no task was restarted")
+		require.Equal(n, []string{id}, n.differingViews())
+
+		// Once no view differs, the proxy can go.
+		n.nomad.Replace("early")
+		n.waitServing("early", newIP)
+		n.WaitFor("no view to differ", func() bool { return len(n.differingViews()) == 0 })
+		n.nomad.Consul = n.front.Address
+		n.nomad.Restart()
+		n.daemon.Reload(n.on("eth1", `follow { exclude = ["_nomad-*"] }`))
+		n.nomad.Run(nomadlab.Job{Name: "last"})
+		for _, job := range []string{"early", "late", "last"} {
+			n.waitServing(job, newIP)
+		}
+		n.daemon.WaitHealthy()
+	})
+}
+
+const nomadPolicy = `
+	agent_prefix ""   { policy = "read" }
+	node_prefix ""    { policy = "read" }
+	service_prefix "" { policy = "write" }`
+
+func TestNomadWithACLsAndMutualTLS(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		ca, n := h.NewCA("ca"), &node{Host: h}
+		n.consul, n.eth0 = twoLinks(h, lab.WithACL(), lab.WithTLS(ca))
+		secured := []string{tlsProxy(ca, "ca_file", ca.File), tlsAgent(ca, "token", n.consul.Token(leastPolicy))}
+		n.daemon = h.StartDaemon(on("eth0", secured...))
+		cert, token := ca.Issue("nomad"), n.consul.Token(nomadPolicy)
+		holding := func(token string) string {
+			return fmt.Sprintf("consul {\n ssl = true\n token = %q\n ca_file = %q\n cert_file = %q\n key_file = %q\n}", token, ca.File, cert.File, cert.KeyFile)
+		}
+		n.startNomad(nomadlab.V1_6, proxyAddress, holding(token))
+		n.nomad.Run(nomadlab.Job{Name: "web"})
+		allocation, nomadsWrites := n.nomad.Allocation("web"), n.nomad.WritingSyncs()
+
+		n.daemon.Reload(on("eth1", secured...))
+		n.waitServing("web", newIP)
+		n.eth0.Remove(oldIP + "/24")
+		n.nomad.WaitSyncs(1)
+		n.daemon.WaitHealthy()
+		waitInCatalog(h, n.consul, "web", newIP)
+		require.Equal(h, nomadsWrites, n.nomad.WritingSyncs(), "Nomad found nothing to repair")
+		requireShutOut(h, ca)
+
+		// With its token rotated, the next move needs Nomad to register again.
+		n.nomad.HCL = holding(n.consul.Token(nomadPolicy))
+		n.nomad.Restart()
+		revoke(h, n.consul, token)
+		h.AddLink("eth2", thirdIP+"/24")
+		n.daemon.Reload(on("eth2", secured...))
+		n.waitServing("web", thirdIP)
+		n.daemon.WaitHealthy()
+		require.Equal(h, allocation, n.nomad.Allocation("web"), "no task was restarted")
+	})
+}
