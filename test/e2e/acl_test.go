@@ -1,0 +1,171 @@
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// documented returns the ACL rules that docs/acl.md has under a title.
+func (s *site) documented(title string) string {
+	s.Helper()
+	page := s.ReadFile(filepath.Join(lab.Repository(), "docs", "acl.md"))
+	match := regexp.MustCompile("(?s)```hcl title=" + title + "\n(.*?)```").FindStringSubmatch(page)
+	require.NotNil(s, match, "docs/acl.md has no block %q", title)
+	return match[1]
+}
+
+func (s *site) leastPolicy() string { return s.documented("policy") }
+
+// tokenFile writes token to the one token file, and returns the config for it.
+func (s *site) tokenFile(token string) string {
+	return fmt.Sprintf("consul { token_file = %q }\n", s.WriteFile("token", token+"\n"))
+}
+
+// registerAsOwner registers a service with a token that may write only that.
+func (s *site) registerAsOwner(registration *api.AgentServiceRegistration) (token string) {
+	s.Helper()
+	token = s.writerOf(registration.Name)
+	require.NoError(s, s.consul.Client(token).Agent().ServiceRegister(registration))
+	return token
+}
+
+func (s *site) writerOf(names ...string) (token string) {
+	var rules strings.Builder
+	for _, name := range names {
+		fmt.Fprintf(&rules, "service %q { policy = \"write\" }\n", name)
+	}
+	return s.consul.Token(rules.String())
+}
+
+func TestOnTheLeastPolicyAServiceKeepsItsOwnersToken(t *testing.T) {
+	run(t, func(s *site) {
+		workload := s.ServeHTTP(":8080")
+		owners, sidecars, ours := s.writerOf("web"), s.writerOf("web", sidecarID), s.consul.Token(s.leastPolicy())
+		s.put(owners, "/v1/agent/service/register", map[string]any{
+			"Name": "web", "Address": onEth0, "Port": 8080, "Check": httpCheck(onEth0),
+			"Connect": map[string]any{"SidecarService": map[string]any{"Token": sidecars}},
+		})
+		d := s.start(useEth0 + s.tokenFile(ours))
+
+		s.renumber()
+
+		workload.WaitRequestOn(fresh)
+		s.Eventually(func(t require.TestingT) {
+			for _, name := range []string{"web", sidecarID} {
+				entries, _, err := s.consul.API.Catalog().Service(name, "", nil)
+				require.NoError(t, err)
+				require.Len(t, entries, 1)
+				require.Equal(t, fresh, entries[0].ServiceAddress)
+			}
+		})
+		d.WaitHealthy()
+		require.Equal(s, owners, s.stored("services")["web"].Token)
+		require.Equal(s, owners, s.stored("checks")["service:web"].Token)
+		require.Equal(s, sidecars, s.stored("services")[sidecarID].Token)
+		shown := d.Log() + d.CLI("status").Output() + d.CLI("status", "--json").Output() + d.CLI("plan", "--interface", "eth1").Output()
+		for _, secret := range []string{owners, ours, sidecars} {
+			require.NotContains(s, shown, secret)
+		}
+	}, lab.WithACL())
+}
+
+func TestEachRuleOfTheLeastPolicyIsNeededAndNamed(t *testing.T) {
+	run(t, func(s *site) {
+		s.registerAsOwner(service("web", onEth0))
+		s.put(s.consul.RootToken, "/v1/agent/check/register", map[string]any{"Name": "ssh", "TCP": onEth0 + ":22", "Interval": "1h"})
+		rules := strings.Split(strings.TrimSpace(s.leastPolicy()), "\n")
+		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())))
+
+		for _, rule := range rules {
+			resource := regexp.MustCompile(`^[a-z]+`).FindString(rule)
+			s.tokenFile(s.consul.Token(strings.Replace(s.leastPolicy(), rule, "", 1)))
+			d.CLI("reload")
+
+			d.WaitStatus(func(t require.TestingT, status lab.Status) {
+				problem := status.Problem("acl")
+				require.Regexp(t, resource+`\w*(:| .*)read`, problem.Message+problem.Cure, "without %s: %+v", rule, status)
+				require.Equal(t, 2, status.Exit)
+			})
+
+			d.Reload(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())))
+			d.WaitHealthy()
+		}
+	}, lab.WithACL())
+}
+
+func TestADeclaredServiceNeedsWriteOrATokenOfItsOwn(t *testing.T) {
+	run(t, func(s *site) {
+		own := s.writerOf("cache")
+		services := declaredWeb + fmt.Sprintf("service {\nname = \"cache\"\ntoken = %q\n}", own)
+		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())) + services)
+
+		s.consul.WaitAddress("cache", onEth0)
+		require.Equal(s, own, s.stored("services")["cache"].Token)
+		require.Regexp(s, `service.*write`, d.WaitState("web", lab.Failed).Reason)
+
+		d.Reload(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy()+s.documented("declared-policy"))) + services)
+
+		s.consul.WaitAddress("web", onEth0)
+		d.WaitHealthy()
+	}, lab.WithACL())
+}
+
+func TestOurTokenNeverStandsInForAnOwnersRevokedOne(t *testing.T) {
+	run(t, func(s *site) {
+		revoked := s.registerAsOwner(service("orphan", onEth0))
+		s.registerAsOwner(service("web", onEth0))
+		token, _, err := s.consul.Client(revoked).ACL().TokenReadSelf(nil)
+		require.NoError(s, err)
+		_, err = s.consul.API.ACL().TokenDelete(token.AccessorID, nil)
+		require.NoError(s, err)
+		d := s.start(useEth0 + s.tokenFile(s.consul.RootToken))
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		require.Contains(s, d.WaitState("orphan", lab.Failed).Reason, "token")
+		require.Equal(s, onEth0, s.consul.Service("orphan").Address)
+	}, lab.WithACL())
+}
+
+func TestAServiceRegisteredWithoutATokenIsNotGivenOurs(t *testing.T) {
+	run(t, func(s *site) {
+		_, err := s.consul.API.Agent().UpdateDefaultACLToken(s.writerOf("web"), nil)
+		require.NoError(s, err)
+		require.NoError(s, s.consul.Client("").Agent().ServiceRegister(service("web", onEth0)))
+		before := s.stored("services")["web"].Token
+		d := s.daemon(useEth0)
+		d.Env = append(d.Env, "CONSUL_HTTP_TOKEN="+s.consul.RootToken)
+		d.Start()
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		d.WaitHealthy()
+		require.Equal(s, before, s.stored("services")["web"].Token)
+	}, lab.WithACL())
+}
+
+func TestAProxiedServiceKeepsItsCallersToken(t *testing.T) {
+	run(t, func(s *site) {
+		owners := s.writerOf("web")
+		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())) + `proxy { listen = "127.0.0.1:8550" }`)
+		owner, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550", Token: owners})
+		require.NoError(s, err)
+		require.NoError(s, owner.Agent().ServiceRegister(service("web", onEth0)))
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		require.Equal(s, "proxied", d.WaitHealthy().Service("web").Kind)
+		require.Equal(s, owners, s.stored("services")["web"].Token)
+	}, lab.WithACL())
+}

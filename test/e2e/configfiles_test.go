@@ -1,0 +1,181 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+var consulFiles = map[string]string{
+	"web.hcl": `service {
+	  name = "web", address = "192.0.2.10", port = 8080
+	  meta { Build_ID = "7" }
+	  weights { passing = 5 }
+	  check {
+	    http     = "http://192.0.2.10:8080/health"
+	    header   { X-Probe = ["a"] }
+	    interval = "1s"
+	    success_before_passing = 2
+	  }
+	  checks = [{ ttl = "1h", status = "passing" }]
+	}`,
+	"web.json": `{"services": [{
+	  "name": "web", "address": "192.0.2.10", "port": 8080, "meta": {"Build_ID": "7"}, "weights": {"passing": 5},
+	  "checks": [
+	    {"http": "http://192.0.2.10:8080/health", "header": {"X-Probe": ["a"]}, "interval": "1s"},
+	    {"id": "beat", "ttl": "1h", "status": "passing"}
+	  ]
+	}]}`,
+}
+
+// loadFile makes the agent load one of consulFiles, and returns its path.
+func (s *site) loadFile(name string) string {
+	s.Helper()
+	path := s.WriteFile(filepath.Join(s.consul.ConfigDir, name), consulFiles[name])
+	s.consul.Reload()
+	return path
+}
+
+func (s *site) withConfigDirs() string {
+	return useEth0 + fmt.Sprintf("consul { config_dirs = [%q] }\nsync_interval = \"200ms\"", s.consul.ConfigDir)
+}
+
+func TestAServiceFromConsulsFilesMovesEachTimeItComesBack(t *testing.T) {
+	for name, content := range consulFiles {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s *site) {
+				workload, path := s.ServeHTTP(":8080"), s.loadFile(name)
+				before := s.consul.Service("web")
+				d := s.start(s.withConfigDirs())
+
+				for _, event := range []func(){s.renumber, s.consul.Reload, s.consul.Reload, s.consul.Reload, s.consul.Restart} {
+					event()
+					s.consul.WaitAddress("web", fresh)
+					require.Equal(s, "a", workload.WaitRequestOn(fresh).Header.Get("X-Probe"))
+				}
+
+				after := s.consul.Service("web")
+				require.Equal(s, []any{before.Meta, before.Weights}, []any{after.Meta, after.Weights})
+				require.Len(s, s.consul.Checks(), 2)
+				require.Contains(s, d.WaitState("web", lab.Current).Reason, path)
+				require.Equal(s, content, s.ReadFile(path))
+			})
+		})
+	}
+}
+
+func TestOurCopyGoesWhenConsulsFileIsDeleted(t *testing.T) {
+	run(t, func(s *site) {
+		path := s.loadFile("web.hcl")
+		d := s.start(s.withConfigDirs())
+		s.renumber()
+		s.consul.WaitAddress("web", fresh)
+		d.Kill()
+
+		require.NoError(s, os.Remove(path))
+		s.consul.Reload()
+		s.consul.WaitAddress("web", fresh) // The agent has stored the copy.
+		d.Start()
+
+		s.waitEmpty()
+	})
+}
+
+func TestOurCopyStaysWhileConsulsFileCannotBeRead(t *testing.T) {
+	run(t, func(s *site) {
+		path := s.loadFile("web.hcl")
+		d := s.start(s.withConfigDirs())
+		s.renumber()
+		s.consul.WaitAddress("web", fresh)
+
+		s.WriteFile(path, "service { half an edit")
+
+		require.Contains(s, d.WaitProblem("config_dirs").Message, path)
+		s.requireWritten(d, "web")
+	})
+}
+
+func TestWithoutConfigDirsAServiceFromAFileIsNotMadePermanent(t *testing.T) {
+	run(t, func(s *site) {
+		s.loadFile("web.json")
+		d := s.start(useEth0)
+
+		s.renumber()
+
+		require.Contains(s, d.WaitState("web", lab.Failed).Reason, "config_dirs")
+		s.requireNoWrite(d)
+	})
+}
+
+func TestAnEditOfConsulsFileWinsOverOurCopy(t *testing.T) {
+	run(t, func(s *site) {
+		path := s.loadFile("web.hcl")
+		d := s.start(s.withConfigDirs())
+		s.renumber()
+		s.consul.WaitAddress("web", fresh)
+
+		s.WriteFile(path, `service { name = "web", address = "192.0.2.10", port = 9000 }`)
+		s.consul.Reload()
+
+		s.Eventually(func(t require.TestingT) {
+			web := s.consul.Service("web")
+			require.Equal(t, []any{fresh, 9000}, []any{web.Address, web.Port})
+			require.Empty(t, s.consul.Checks())
+		})
+		d.WaitHealthy()
+	})
+}
+
+func TestOurCopyGoesEvenIfConsulsFileWasCorrectedFirst(t *testing.T) {
+	run(t, func(s *site) {
+		path := s.loadFile("web.hcl")
+		d := s.start(s.withConfigDirs())
+		s.renumber()
+		s.consul.WaitAddress("web", fresh)
+
+		s.WriteFile(path, strings.ReplaceAll(consulFiles["web.hcl"], onEth0, fresh))
+		s.consul.Reload()
+		d.WaitStatus(func(t require.TestingT, status lab.Status) {
+			require.Equal(t, lab.Current, status.Service("web").State)
+			require.NotContains(t, status.Service("web").Reason, "stale")
+		})
+		require.NoError(s, os.Remove(path))
+		s.consul.Reload()
+
+		s.waitEmpty()
+	})
+}
+
+func TestASidecarAndANodeCheckInConsulsFilesMoveAndGo(t *testing.T) {
+	run(t, func(s *site) {
+		sshd := s.ServeTCP(":22")
+		path := s.WriteFile(filepath.Join(s.consul.ConfigDir, "host.hcl"), `
+			service {
+			  name = "web", address = "192.0.2.10", port = 8080
+			  connect { sidecar_service {} }
+			}
+			check { id = "ssh", name = "ssh", tcp = "192.0.2.10:22", interval = "1s" }`)
+		s.consul.Reload()
+		port := s.consul.Service(sidecarID).Port
+		d := s.start(s.withConfigDirs())
+
+		for _, event := range []func(){s.renumber, s.consul.Reload} {
+			event()
+			s.consul.WaitAddress(sidecarID, fresh)
+			sshd.WaitRequestOn(fresh)
+			d.WaitHealthy()
+		}
+		require.Equal(s, port, s.consul.Service(sidecarID).Port)
+
+		require.NoError(s, os.Remove(path))
+		s.consul.Reload()
+
+		s.waitEmpty()
+	}, withConnect)
+}

@@ -1,0 +1,164 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+const sidecarID = "web-sidecar-proxy"
+
+var withConnect = lab.WithConfig(`
+	connect { enabled = true }
+	enable_central_service_config = true`)
+
+func withSidecar(address string, sidecar *api.AgentServiceRegistration) *api.AgentServiceRegistration {
+	web := service("web", address)
+	web.Connect = &api.AgentServiceConnect{SidecarService: sidecar}
+	return web
+}
+
+// requireSidecarGoesWithItsParent shows that the agent still ties the two.
+func (s *site) requireSidecarGoesWithItsParent() {
+	s.Helper()
+	require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+	require.NotContains(s, s.consul.Services(), sidecarID)
+}
+
+func TestASidecarMovesWithItsParent(t *testing.T) {
+	for name, sidecar := range map[string]func(address string) *api.AgentServiceRegistration{
+		"all defaults": func(string) *api.AgentServiceRegistration { return &api.AgentServiceRegistration{} },
+		"its own port, upstreams and checks": func(address string) *api.AgentServiceRegistration {
+			return &api.AgentServiceRegistration{
+				Port: 22000, Tags: []string{"mesh"},
+				Proxy: &api.AgentServiceConnectProxyConfig{
+					LocalServiceAddress: address,
+					Config:              map[string]any{"handshake_timeout_ms": 0, "Protocol_X": "tcp"},
+					Upstreams:           []api.Upstream{{DestinationName: "db", LocalBindPort: 5432}},
+				},
+				Checks: api.AgentServiceChecks{
+					{Name: "listening", TCP: address + ":22000", Interval: "1h"},
+					{Name: "alias", AliasService: "web"},
+				},
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s *site) {
+				s.consul.Register(withSidecar(fresh, sidecar(fresh)))
+				wantServices, wantChecks := s.consul.Services(), s.definitions()
+				require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+				s.consul.Register(withSidecar(onEth0, sidecar(onEth0)))
+				d := s.start(useEth0)
+
+				s.renumber()
+
+				s.consul.WaitAddress(sidecarID, fresh)
+				s.requireWritten(d, "web")
+				require.Equal(s, wantServices, s.consul.Services())
+				require.Equal(s, wantChecks, s.definitions())
+				require.Equal(s, lab.Current, d.WaitHealthy().Service(sidecarID).State)
+				s.requireSidecarGoesWithItsParent()
+			})
+		})
+	}
+}
+
+func TestADeclaredSidecarMovesAndGoesWithItsBlock(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + `service {
+		  name = "web"
+		  port = 8080
+		  connect {
+		    sidecar_service {
+		      proxy {
+		        upstreams {
+		          destination_name = "db"
+		          local_bind_port  = 5432
+		        }
+		      }
+		    }
+		  }
+		}`)
+		s.consul.WaitAddress(sidecarID, onEth0)
+		before := s.consul.Service(sidecarID)
+
+		s.renumber()
+
+		s.consul.WaitAddress(sidecarID, fresh)
+		s.requireWritten(d, "web", "web")
+		require.Equal(s, before.Port, s.consul.Service(sidecarID).Port)
+		require.Equal(s, "db", s.consul.Service(sidecarID).Proxy.Upstreams[0].DestinationName)
+		require.Len(s, s.consul.Checks(), 2)
+
+		d.Reload(useEth0)
+		s.waitEmpty()
+	}, withConnect)
+}
+
+func TestCentralDefaultsAreNotFrozenIntoASidecar(t *testing.T) {
+	run(t, func(s *site) {
+		setDefaults := func(protocol, stats string) {
+			s.put("", "/v1/config", map[string]any{"Kind": "service-defaults", "Name": "web", "Protocol": protocol})
+			s.put("", "/v1/config", map[string]any{"Kind": "proxy-defaults", "Name": "global", "Config": map[string]any{"stats": stats}})
+		}
+		waitDefaults := func(protocol, stats string) {
+			s.Eventually(func(t require.TestingT) {
+				require.Equal(t, map[string]any{"protocol": protocol, "stats": stats}, s.consul.Service(sidecarID).Proxy.Config)
+			})
+		}
+		setDefaults("http", "on")
+		s.consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
+		waitDefaults("http", "on")
+		s.start(useEth0)
+
+		s.renumber()
+		s.consul.WaitAddress(sidecarID, fresh)
+
+		setDefaults("grpc", "off")
+		waitDefaults("grpc", "off")
+	}, withConnect)
+}
+
+func TestStandAloneProxiesAndGatewaysMove(t *testing.T) {
+	run(t, func(s *site) {
+		register := func(address string) {
+			s.consul.Register(&api.AgentServiceRegistration{
+				Kind: api.ServiceKindConnectProxy, Name: "db-proxy", Address: address, Port: 22000,
+				Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: "db", LocalServiceAddress: address, LocalServicePort: 5432},
+			}, &api.AgentServiceRegistration{
+				Kind: api.ServiceKindMeshGateway, Name: "gateway", Address: address, Port: 8443,
+				TaggedAddresses: map[string]api.ServiceAddress{"lan": {Address: address, Port: 8443}, "wan": {Address: "203.0.113.9", Port: 443}},
+			})
+		}
+		register(fresh)
+		want := s.consul.Services()
+		register(onEth0)
+		d := s.start(useEth0)
+
+		s.renumber()
+
+		s.consul.WaitAddress("gateway", fresh)
+		s.requireWritten(d, "db-proxy", "gateway")
+		require.Equal(s, want, s.consul.Services())
+	}, withConnect)
+}
+
+func TestASidecarInMaintenanceMovesAfterAnAgentRestart(t *testing.T) {
+	run(t, func(s *site) {
+		s.consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
+		require.NoError(s, s.consul.API.Agent().EnableServiceMaintenance(sidecarID, "upgrade"))
+		s.consul.Restart()
+		d := s.start(useEth0)
+
+		s.renumber()
+
+		s.consul.WaitAddress(sidecarID, fresh)
+		s.requireWritten(d, "web")
+		require.Len(s, s.consul.Checks(), 3)
+		require.Equal(s, "upgrade", s.consul.Checks()[api.ServiceMaintPrefix+sidecarID].Notes)
+	}, withConnect)
+}

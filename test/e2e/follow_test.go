@@ -1,0 +1,124 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+func TestFollowFromRepairsWhatWentStaleBeforeTheFirstStart(t *testing.T) {
+	run(t, func(s *site) {
+		workload := s.ServeHTTP(":8080")
+		s.consul.Register(service("stale", "192.0.2.7", httpCheck("192.0.2.7")), service("neighbour", "192.0.2.8"))
+
+		d := s.start(useEth0 + `follow { from = ["192.0.2.7"] }`)
+
+		s.consul.WaitAddress("stale", onEth0)
+		workload.WaitRequestOn(onEth0)
+		s.requireWritten(d, "stale")
+	})
+}
+
+func TestAServiceCanBeOptedOut(t *testing.T) {
+	run(t, func(s *site) {
+		byName, byID, byMeta := service("legacy-db", onEth0), service("cache", onEth0), service("modest", onEth0)
+		byName.ID, byID.ID, byMeta.Meta = "db-1", "legacy-7", map[string]string{"readdress": "ignore"}
+		s.consul.Register(byName, byID, byMeta, service("web", onEth0))
+		d := s.start(useEth0 + `follow { exclude = ["legacy-*"] }`)
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		s.requireWritten(d, "web")
+		status := d.WaitHealthy()
+		for id, reason := range map[string]string{"db-1": "legacy-*", "legacy-7": "legacy-*", "modest": "meta"} {
+			require.Equal(s, lab.Ignored, status.Service(id).State)
+			require.Contains(s, status.Service(id).Reason, reason)
+		}
+
+		d.Reload(useEth0)
+
+		s.consul.WaitAddress("db-1", fresh)
+		s.requireWritten(d, "web", "db-1", "legacy-7")
+	})
+}
+
+// outlast lets more than a forget_after of 300 ms pass, with syncs before and after.
+func outlast(d *lab.Daemon) {
+	for range 2 {
+		d.Sync(2)
+		time.Sleep(time.Second)
+	}
+	d.Sync(2)
+}
+
+func TestAFormerAddressIsForgotten(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + `follow { forget_after = "300ms" }`)
+		s.renumber()
+		waitBinding(d, "eth0", fresh)
+		outlast(d)
+
+		s.consul.Register(service("next-holder", onEth0))
+
+		d.WaitState("next-holder", lab.Ignored)
+		s.requireNoWrite(d)
+	})
+}
+
+func TestAFormerAddressIsKeptWhileItIsOnTheHost(t *testing.T) {
+	run(t, func(s *site) {
+		const brief = `follow { forget_after = "300ms" }`
+		d := s.start(useEth0 + brief)
+		d.Reload(useEth1 + brief)
+		outlast(d)
+
+		s.consul.Register(service("late", onEth0))
+
+		d.Sync(1)
+		s.consul.WaitAddress("late", onEth1)
+	})
+}
+
+func TestAFormerAddressIsKeptWhileAServiceNamesIt(t *testing.T) {
+	run(t, func(s *site) {
+		s.consul.Register(service("web", onEth0))
+		d := s.start(useEth0 + `follow {
+		  forget_after = "300ms"
+		  exclude      = ["web"]
+		}`)
+		s.renumber()
+		waitBinding(d, "eth0", fresh)
+		outlast(d)
+
+		d.Reload(useEth0 + `follow { forget_after = "300ms" }`)
+
+		s.consul.WaitAddress("web", fresh)
+	})
+}
+
+func TestAServicePutOnAnInterfaceOnPurposeStaysWithIt(t *testing.T) {
+	run(t, func(s *site) {
+		const renumbered = "198.51.100.77"
+		s.consul.Register(service("web", onEth0), service("backup", onEth1))
+		d := s.start(useEth0)
+
+		d.Reload(useEth1)
+		s.consul.WaitAddress("web", onEth1)
+		require.Equal(s, "eth1", d.Status().Service("backup").PinnedTo)
+
+		s.eth1.Renumber(onEth1+"/24", renumbered+"/24")
+		s.consul.WaitAddress("backup", renumbered)
+
+		d.Kill()
+		d.Start()
+		d.Reload(useEth0)
+		s.consul.WaitAddress("web", onEth0)
+		d.Sync(2)
+		require.Equal(s, renumbered, s.consul.Service("backup").Address)
+		require.Equal(s, "eth1", d.WaitHealthy().Service("backup").PinnedTo)
+	})
+}

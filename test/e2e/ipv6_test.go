@@ -1,0 +1,154 @@
+package e2e
+
+import (
+	"net"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+const (
+	old6   = "2001:db8:a::10"
+	fresh6 = "2001:db8:b::10"
+)
+
+func TestAnIPv6OnlyHost(t *testing.T) {
+	run(t, func(s *site) {
+		const oddlySpelled = "2001:0DB8:000A:0:0:0:0:0010"
+		link := s.AddLink("eth6", old6+"/64")
+		declared, adopted := s.ServeHTTP(":8080"), s.ServeTCP(":9090")
+		s.consul.Register(service("adopted", oddlySpelled, &api.AgentServiceCheck{TCP: "[2001:db8:a:0::10]:9090", Interval: "1s"}))
+		d := s.start(use("eth6") + declaredWeb)
+		s.consul.WaitDNS("web", old6)
+		s.requireWritten(d, "web")
+
+		link.Renumber(old6+"/64", fresh6+"/64")
+
+		declared.WaitRequestOn(fresh6)
+		adopted.WaitRequestOn(fresh6)
+		s.consul.WaitDNS("web", fresh6)
+		s.consul.WaitDNS("adopted", fresh6)
+		require.Equal(s, fresh6, s.consul.Service("adopted").TaggedAddresses["lan_ipv6"].Address)
+	})
+}
+
+func TestEachFamilyMovesOnItsOwn(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth0.Add(old6 + "/64")
+		dual := service("dual", onEth0)
+		dual.TaggedAddresses = map[string]api.ServiceAddress{"lan_ipv6": {Address: old6, Port: 8080}}
+		s.consul.Register(service("four", onEth0), service("six", old6), dual)
+		d := s.start(useEth0)
+
+		s.eth0.Renumber(old6+"/64", fresh6+"/64")
+		s.consul.WaitAddress("six", fresh6)
+		s.requireWritten(d, "six", "dual")
+		require.Equal(s, onEth0, s.consul.Service("dual").Address)
+		s.front.Reset()
+
+		d.Reload(useEth1) // which has no IPv6 address
+		s.consul.WaitAddress("four", onEth1)
+		s.requireWritten(d, "four", "dual")
+		require.Equal(s, fresh6, s.consul.Service("dual").TaggedAddresses["lan_ipv6"].Address)
+	})
+}
+
+// flagged returns the link's IPv6 addresses that have a flag.
+func (s *site) flagged(link *lab.Link, flag int) (found []netlink.Addr) {
+	addresses, err := s.Netlink.AddrList(link.Device, netlink.FAMILY_V6)
+	require.NoError(s, err)
+	for _, address := range addresses {
+		if address.Flags&flag != 0 {
+			found = append(found, address)
+		}
+	}
+	return found
+}
+
+func TestAnAddressIsUsedOnlyOnceItIsFoundUnique(t *testing.T) {
+	run(t, func(s *site) {
+		const taken = "2001:db8:b::99"
+		link := s.AddLink("eth6", old6+"/64").Plug("lan")
+		s.NewHost("neighbour").AddLink("eth0", taken+"/64").Plug("lan")
+		s.Sysctl("net/ipv6/conf/eth6/dad_transmits", "2")
+		s.consul.Register(service("web", old6))
+		d := s.start(use("eth6") + `sync_interval = "1h"`)
+
+		link.Remove(old6 + "/64")
+		link.Add(taken+"/64", lab.DetectDuplicates)
+		s.WaitFor("the duplicate to be found", func() bool { return len(s.flagged(link, unix.IFA_F_DADFAILED)) > 0 })
+		s.requireNoWrite(d)
+
+		link.Add(fresh6+"/64", lab.DetectDuplicates)
+		s.consul.WaitAddress("web", fresh6)
+		for _, tentative := range s.flagged(link, unix.IFA_F_TENTATIVE) {
+			require.NotEqual(s, net.ParseIP(fresh6), tentative.IP)
+		}
+	})
+}
+
+func TestAPrefixIsRenumberedByDeprecation(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth0.Add(old6+"/64", lab.Lease(3600))
+		s.consul.Register(service("web", old6))
+		d := s.start(useEth0)
+
+		s.eth0.Add(fresh6+"/64", lab.Lease(3600))
+		s.requireNoWrite(d)
+		s.eth0.Add(old6+"/64", lab.Deprecated)
+
+		s.consul.WaitAddress("web", fresh6)
+	})
+}
+
+func TestARotatingPrivacyAddressCausesNoWrite(t *testing.T) {
+	run(t, func(s *site) {
+		// The kernel itself makes and replaces the temporary addresses.
+		s.Sysctl("net/ipv6/conf/eth0/use_tempaddr", "2")
+		s.Sysctl("net/ipv6/conf/eth0/max_desync_factor", "0")
+		s.Sysctl("net/ipv6/conf/eth0/temp_prefered_lft", "6") //nolint:misspell // the kernel's spelling
+		s.eth0.Add(old6+"/64", lab.Lease(3600), func(a *netlink.Addr) { a.Flags |= unix.IFA_F_MANAGETEMPADDR })
+		s.consul.Register(service("web", old6))
+		d := s.start(useEth0)
+
+		before := len(s.flagged(s.eth0, unix.IFA_F_TEMPORARY))
+		s.WaitFor("two rotations", func() bool { return len(s.flagged(s.eth0, unix.IFA_F_TEMPORARY)) >= before+2 })
+
+		waitBinding(d, "eth0", onEth0, old6)
+		s.requireNoWrite(d)
+	})
+}
+
+func TestTheGuardKnowsTheFamilyOfAWildcard(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth0.Add(old6 + "/64")
+		s.eth1.Add(fresh6 + "/64")
+		for id, c := range map[string]struct {
+			address  string
+			port     int
+			listenOn []string
+		}{
+			"four-beside-six-only": {onEth0, 81, []string{onEth0 + ":81", "[::]:81"}},
+			"six-beside-four-only": {old6, 82, []string{"[" + old6 + "]:82", "0.0.0.0:82"}},
+			"four-on-dual-stack":   {onEth0, 83, []string{":83"}},
+			"six-on-six-only":      {old6, 84, []string{"[::]:84"}},
+		} {
+			s.consul.Register(&api.AgentServiceRegistration{Name: id, Address: c.address, Port: c.port})
+			for _, address := range c.listenOn {
+				s.ServeTCP(address)
+			}
+		}
+		d := s.start(useEth0)
+
+		d.Reload(useEth1)
+
+		d.WaitState("four-beside-six-only", lab.Held)
+		d.WaitState("six-beside-four-only", lab.Held)
+		s.requireWritten(d, "four-on-dual-stack", "six-on-six-only")
+	})
+}

@@ -1,0 +1,113 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+func TestAnOwnerThatKeepsRevertingIsNotFought(t *testing.T) {
+	run(t, func(s *site) {
+		s.consul.Register(service("web", onEth0))
+		d := s.start(useEth0)
+		d.Reload(useEth1)
+
+		for range 3 {
+			d.Sync(1)
+			s.consul.WaitAddress("web", onEth1)
+			d.WaitState("web", lab.Current)
+			s.consul.Register(service("web", onEth0))
+		}
+
+		require.Contains(s, d.WaitState("web", lab.Contested).Reason, "proxy")
+		s.requireWritten(d, "web", "web", "web")
+		require.Equal(s, 2, d.Status().Exit)
+	})
+}
+
+func TestNomadsServicesAreLeftAloneWithoutTheProxy(t *testing.T) {
+	run(t, func(s *site) {
+		task := service("web", onEth0)
+		task.ID = "_nomad-task-5c1f-web-web-http"
+		s.consul.Register(task)
+		d := s.start(useEth0)
+
+		s.renumber()
+
+		require.Contains(s, d.WaitState(task.ID, lab.Contested).Reason, "proxy")
+		s.requireNoWrite(d)
+	})
+}
+
+// startLongMove moves ten services at two a second, and returns those that are
+// still waiting once the move is under way.
+func (s *site) startLongMove() (d *lab.Daemon, waiting []string) {
+	s.Helper()
+	for i := range 10 {
+		s.consul.Register(service(fmt.Sprint("web-", i), onEth0, httpCheck(onEth0)))
+	}
+	d = s.start(useEth0 + `consul { max_writes_per_second = 2 }`)
+	s.renumber()
+	s.WaitFor("the first write", func() bool { return len(s.written()) > 0 })
+	// With no compare-and-set in Consul, an owner can still lose a race with
+	// one write. Stop the daemon between two, and leave out any in flight.
+	d.Pause()
+	waiting = slices.DeleteFunc(slices.Sorted(maps.Keys(s.consul.Services())), func(id string) bool {
+		return slices.Contains(s.written(), id)
+	})
+	require.Greater(s, len(waiting), 3)
+	return d, waiting[len(waiting)-2:]
+}
+
+func TestAServiceRemovedDuringALongMoveStaysRemoved(t *testing.T) {
+	run(t, func(s *site) {
+		d, waiting := s.startLongMove()
+
+		for _, id := range waiting {
+			require.NoError(s, s.consul.API.Agent().ServiceDeregister(id))
+		}
+		d.Resume()
+
+		d.WaitHealthy()
+		require.Len(s, s.consul.Services(), 8)
+		require.Len(s, s.consul.Checks(), 8)
+	})
+}
+
+func TestAServiceChangedDuringALongMoveKeepsTheChange(t *testing.T) {
+	run(t, func(s *site) {
+		d, waiting := s.startLongMove()
+
+		s.consul.Register(&api.AgentServiceRegistration{Name: waiting[0], Address: onEth0, Port: 9000, Tags: []string{"v2"}})
+		d.Resume()
+
+		d.WaitHealthy()
+		moved := s.consul.Service(waiting[0])
+		require.Equal(s, []any{fresh, 9000, []string{"v2"}}, []any{moved.Address, moved.Port, moved.Tags})
+	})
+}
+
+func TestTagsSetInTheCatalogSurviveAMove(t *testing.T) {
+	run(t, func(s *site) {
+		db := service("db", onEth0)
+		db.Tags, db.EnableTagOverride = []string{"replica"}, true
+		s.consul.Register(db)
+		s.consul.WaitDNS("db", onEth0)
+		d := s.start(useEth0)
+		promoted := s.consul.Service("db")
+		promoted.Tags = []string{"primary"}
+		_, err := s.consul.API.Catalog().Register(&api.CatalogRegistration{Node: s.Name, SkipNodeUpdate: true, Service: promoted}, nil)
+		require.NoError(s, err)
+
+		d.SIGHUP(useEth1)
+
+		s.consul.WaitDNS("db", onEth1)
+		s.consul.WaitDNS("primary.db", onEth1)
+	})
+}

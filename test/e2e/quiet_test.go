@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+func TestServicesOnOtherAddressesGetNoWrite(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth0.Add("192.0.2.200/32")
+		others := map[string]string{
+			"loopback":      "127.0.0.1",
+			"host-name":     "db.example.com",
+			"other-machine": "192.0.2.20",
+			"other-link":    onEth1,
+			"floating":      "192.0.2.200",
+			"longer":        onEth0 + "0",
+			"name-like":     onEth0 + ".example.com",
+		}
+		for name, address := range others {
+			s.consul.Register(service(name, address, httpCheck(address)))
+		}
+		s.consul.Register(service("web", onEth0))
+		d := s.start(useEth0)
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		s.requireWritten(d, "web")
+		status := d.WaitHealthy()
+		for name := range others {
+			require.Equal(s, lab.Ignored, status.Service(name).State, name)
+		}
+	})
+}
+
+// requireUnnoticed expects that events cause no write. The move that follows
+// shows that the daemon has got past them.
+func requireUnnoticed(t *testing.T, events func(s *site, d *lab.Daemon)) {
+	t.Helper()
+	run(t, func(s *site) {
+		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		d := s.start(useEth0)
+
+		events(s, d)
+		s.requireNoWrite(d)
+
+		s.renumber()
+		s.consul.WaitAddress("web", fresh)
+		s.requireWritten(d, "web")
+	})
+}
+
+func TestALeaseRenewalCausesNoWrite(t *testing.T) {
+	requireUnnoticed(t, func(s *site, d *lab.Daemon) {
+		for range 3 {
+			s.eth0.Add(onEth0+"/24", lab.Lease(3600))
+			d.Sync(1)
+		}
+	})
+}
+
+func TestAnAddressThatComesStraightBackCausesNoWrite(t *testing.T) {
+	requireUnnoticed(t, func(s *site, d *lab.Daemon) {
+		s.eth0.Remove(onEth0 + "/24")
+		d.WaitProblem("no_address")
+		s.eth0.Add(onEth0 + "/24")
+		d.WaitHealthy()
+	})
+}
+
+func TestContainersComingAndGoingCauseNoWrite(t *testing.T) {
+	requireUnnoticed(t, func(s *site, _ *lab.Daemon) {
+		var links []*lab.Link
+		for i := range 200 {
+			links = append(links, s.AddLink(fmt.Sprint("veth", i), fmt.Sprintf("10.88.%d.1/24", i)))
+		}
+		for _, link := range links {
+			link.Delete()
+		}
+	})
+}
+
+func TestAReloadOrRestartWithNoChangeCausesNoWrite(t *testing.T) {
+	requireUnnoticed(t, func(_ *site, d *lab.Daemon) {
+		d.Reload(useEth0)
+		d.Stop()
+		d.Start()
+	})
+}

@@ -1,0 +1,175 @@
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+const (
+	onEth0 = "192.0.2.10"
+	onEth1 = "198.51.100.10"
+	fresh  = "192.0.2.77" // what eth0 is renumbered to
+
+	useEth0 = `client_interface = "eth0"` + "\n"
+	useEth1 = `client_interface = "eth1"` + "\n"
+)
+
+// A site is the usual host: two links, and an agent behind a front that records
+// what readdress sends it.
+type site struct {
+	*lab.Host
+	eth0, eth1 *lab.Link
+	consul     *lab.Consul
+	front      *lab.Front
+}
+
+func run(t *testing.T, story func(s *site), options ...lab.ConsulOption) {
+	t.Helper()
+	lab.Run(t, func(h *lab.Host) { story(newSite(h, options...)) })
+}
+
+func newSite(h *lab.Host, options ...lab.ConsulOption) *site {
+	h.Helper()
+	s := &site{Host: h, eth0: h.AddLink("eth0", onEth0+"/24"), eth1: h.AddLink("eth1", onEth1+"/24")}
+	s.consul = h.StartConsul(options...)
+	s.front = s.consul.StartFront()
+	return s
+}
+
+// daemon prepares a readdress that reaches the agent through the front.
+func (s *site) daemon(config string) *lab.Daemon {
+	s.Helper()
+	d := s.NewDaemon(config)
+	d.Env = []string{"CONSUL_HTTP_ADDR=" + s.front.Address}
+	return d
+}
+
+func (s *site) start(config string) *lab.Daemon {
+	s.Helper()
+	d := s.daemon(config)
+	d.Start()
+	return d
+}
+
+// renumber replaces eth0's first address with fresh.
+func (s *site) renumber() {
+	s.Helper()
+	s.eth0.Renumber(onEth0+"/24", fresh+"/24")
+}
+
+// written returns the IDs in the writes since the front's last Reset, in order.
+func (s *site) written() []string {
+	s.Helper()
+	var ids []string
+	for _, write := range s.front.Writes() {
+		body := struct{ ID string }{ID: write.Path}
+		_ = json.Unmarshal([]byte(write.Body), &body) // A write with no body goes by its path.
+		ids = append(ids, body.ID)
+	}
+	return ids
+}
+
+// requireWritten gives the daemon two more chances to write, and then expects
+// exactly one write for each of ids.
+func (s *site) requireWritten(d *lab.Daemon, ids ...string) {
+	s.Helper()
+	d.Sync(2)
+	require.ElementsMatch(s, ids, s.written(), "writes to the agent")
+}
+
+func (s *site) requireNoWrite(d *lab.Daemon) {
+	s.Helper()
+	s.requireWritten(d)
+}
+
+// waitEmpty waits until the agent neither has nor stores a service or a check.
+func (s *site) waitEmpty() {
+	s.Helper()
+	s.Eventually(func(t require.TestingT) {
+		require.Empty(t, s.consul.Services())
+		require.Empty(t, s.consul.Checks())
+		require.Empty(t, s.stored("services"))
+		require.Empty(t, s.stored("checks"))
+	})
+}
+
+// put calls the agent with a body that Consul's library has no fitting type for.
+func (s *site) put(token, path string, body map[string]any) {
+	s.Helper()
+	raw, err := json.Marshal(body)
+	require.NoError(s, err)
+	request, err := http.NewRequest(http.MethodPut, s.consul.URL+path, bytes.NewReader(raw))
+	require.NoError(s, err)
+	request.Header.Set("X-Consul-Token", token)
+	response, err := s.HTTPClient().Do(request)
+	require.NoError(s, err)
+	defer response.Body.Close()
+	answer, _ := io.ReadAll(response.Body)
+	require.Equal(s, http.StatusOK, response.StatusCode, "%s", answer)
+}
+
+// waitBinding waits until the default binding is on this link and addresses.
+func waitBinding(d *lab.Daemon, link string, addresses ...string) {
+	d.WaitStatus(func(t require.TestingT, status lab.Status) {
+		require.Equal(t, link, status.Binding("default").Interface)
+		require.ElementsMatch(t, addresses, status.Binding("default").Addresses)
+	})
+}
+
+// service returns a registration on port 8080.
+func service(name, address string, checks ...*api.AgentServiceCheck) *api.AgentServiceRegistration {
+	return &api.AgentServiceRegistration{Name: name, Address: address, Port: 8080, Checks: checks}
+}
+
+// httpCheck returns a check of port 8080 that passes until it has run.
+func httpCheck(address string) *api.AgentServiceCheck {
+	return &api.AgentServiceCheck{HTTP: healthURL(address), Interval: "1s", Status: api.HealthPassing}
+}
+
+func ttlCheck(id, ttl string) *api.AgentServiceCheck {
+	return &api.AgentServiceCheck{CheckID: id, TTL: ttl, Status: api.HealthPassing}
+}
+
+func healthURL(address string) string {
+	return "http://" + net.JoinHostPort(address, "8080") + "/health"
+}
+
+// A record is a file in which the agent stores a service or a check.
+type record struct {
+	Token   string
+	Service map[string]any
+	Check   struct{ CheckID string }
+	ChkType map[string]any
+}
+
+// stored returns what the agent keeps in "services" or "checks", by ID. Only
+// there do tokens and check definitions show.
+func (s *site) stored(folder string) map[string]record {
+	s.Helper()
+	paths, err := filepath.Glob(filepath.Join(s.consul.DataDir, folder, "*"))
+	require.NoError(s, err)
+	records := map[string]record{}
+	for _, path := range paths {
+		var r record
+		if raw, err := os.ReadFile(path); err != nil || json.Unmarshal(raw, &r) != nil {
+			continue // a folder, or a file that is being written
+		}
+		if id, ok := r.Service["ID"].(string); ok {
+			records[id] = r
+		} else {
+			records[r.Check.CheckID] = r
+		}
+	}
+	return records
+}
