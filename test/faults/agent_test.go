@@ -29,7 +29,7 @@ func refuse(method string, status int) lab.Interceptor {
 func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 	t.Parallel()
 	for _, status := range refusals {
-		for method, path := range map[string]string{http.MethodGet: "/v1/agent/services", http.MethodPut: "/v1/agent/service/register"} {
+		for method, path := range map[string]string{http.MethodGet: "/v1/agent/self", http.MethodPut: "/v1/agent/service/register"} {
 			t.Run(method+"_"+strconv.Itoa(status), func(t *testing.T) {
 				lab.Run(t, func(h *lab.Host) {
 					s := newSite(h, 1)

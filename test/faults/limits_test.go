@@ -47,10 +47,8 @@ func TestInputPastEachLimitIsRefusedUnderAMemoryCap(t *testing.T) {
 
 		s.refusesConfigsPastTheLimits()
 		s.refusesAHugeRegistration()
-		s.refusesFilesOfTheAgentPastTheLimits()
-
-		s.renumber(first, second)
-		s.waitWholeOn(second)
+		s.refusesConsulConfigPastTheLimits()
+		s.movesOnceAHugeStoredFileIsWhole()
 		h.Logf("at most %.0f MB were resident", float64(s.daemon.PeakResident())/1e6)
 	})
 }
@@ -106,18 +104,26 @@ func (s *site) refusesAHugeRegistration() {
 	require.Equal(s, http.StatusRequestEntityTooLarge, response.StatusCode)
 }
 
-func (s *site) refusesFilesOfTheAgentPastTheLimits() {
-	for _, c := range []struct{ problem, refusal, path string }{
-		{"data_dir", "at most 8 MiB", filepath.Join(s.consul.DataDir, "services", strings.Repeat("0", 32))},
-		{"config_dirs", "at most 8 MiB", s.Path("services.d", "huge.json")},
-		{"config_dirs", "more than 64 deep", s.Path("services.d", "deep.hcl")},
-	} {
-		if strings.HasSuffix(c.path, "deep.hcl") {
-			s.WriteFile(c.path, "service = "+strings.Repeat("[", 4<<20))
-		} else {
-			s.writeHuge(c.path)
-		}
-		require.Contains(s, s.daemon.WaitProblem(c.problem).Message, c.refusal)
-		require.NoError(s, os.Remove(c.path))
+func (s *site) refusesConsulConfigPastTheLimits() {
+	refused := func(path, refusal string) {
+		require.Contains(s, s.daemon.WaitProblem("config_dirs").Message, refusal)
+		require.NoError(s, os.Remove(path))
 	}
+	refused(s.writeHuge(s.Path("services.d", "huge.json")), "at most 8 MiB")
+	refused(s.WriteFile("services.d/deep.hcl", "service = "+strings.Repeat("[", 4<<20)), "more than 64 deep")
+}
+
+// movesOnceAHugeStoredFileIsWhole also shows that the daemon has come through.
+func (s *site) movesOnceAHugeStoredFileIsWhole() {
+	stored, err := filepath.Glob(filepath.Join(s.consul.DataDir, "services", "*"))
+	require.NoError(s, err)
+	whole := s.ReadFile(stored[0])
+	s.writeHuge(stored[0])
+	s.renumber(first, second)
+	s.daemon.WaitState(s.services[0], lab.Failed)
+	require.Contains(s, s.daemon.CLI("status").Stdout, "at most 8 MiB")
+
+	s.WriteFile(stored[0], whole)
+	s.daemon.Sync(1)
+	s.waitWholeOn(second)
 }

@@ -20,7 +20,7 @@ func nodeCheck(address string) api.AgentServiceCheck {
 
 // addFixtures adds the declared service and the node's check, which never go.
 func (c *campaign) addFixtures() {
-	c.services = []*service{{id: "declared", route: declared, port: declaredPort, token: c.daemonToken}}
+	c.services = []*service{{id: declaredID, route: declared, port: declaredPort, token: c.daemonToken}}
 	c.listen(c.services[0])
 	c.ServeTCP(fmt.Sprint(":", nodeCheckPort))
 	check := nodeCheck(c.settled.String())
@@ -118,7 +118,7 @@ func (c *campaign) remove(s *service) {
 		}
 		return agent.ServiceDeregister(s.id)
 	})
-	c.watcher.bind(s.id, rule{})
+	c.watcher.bind(s.id, rule{removed: true})
 	s.stopListening()
 	c.services, c.departed = slices.DeleteFunc(c.services, func(other *service) bool { return other == s }), s
 }

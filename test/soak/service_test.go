@@ -49,6 +49,7 @@ type service struct {
 }
 
 const (
+	declaredID    = "declared"
 	declaredPort  = 8080
 	declaredBlock = `
 		service {

@@ -47,6 +47,7 @@ type watcher struct {
 // A rule restricts the moves of one service.
 type rule struct {
 	untouchable bool
+	removed     bool // by its owner
 	anchor      netip.Addr
 }
 
@@ -174,6 +175,12 @@ func (w *watcher) judge(e effect) {
 			continue
 		}
 		idle = false
+		if subject == declaredID && before == nil {
+			continue // readdress is its owner.
+		}
+		if w.rules[subject].removed && after["ID"] == "" {
+			continue // readdress takes back what it revived in the open race.
+		}
 		asked := w.asked
 		if asked.subject != subject {
 			asked = request{}
