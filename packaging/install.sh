@@ -27,7 +27,8 @@ write() {
 
 # relocated FILE prints it with the paths of this installation.
 relocated() {
-	sed -e "s|/usr/\(bin\|share\)/readdress|$PREFIX/\1/readdress|g" \
+	sed -e "s|/usr/bin/readdress|$PREFIX/bin/readdress|g" \
+		-e "s|/usr/share/readdress|$PREFIX/share/readdress|g" \
 		-e "s|/etc/readdress|$SYSCONFDIR/readdress|g" "$1"
 }
 

@@ -17,7 +17,6 @@ contents:
   - {src: "${STAGE}/usr/bin/readdress", dst: /usr/bin/readdress, expand: true}
   - {src: "${STAGE}/usr/lib/systemd/system/*", dst: /usr/lib/systemd/system/, expand: true}
   - {src: "${STAGE}/usr/lib/sysusers.d/*", dst: /usr/lib/sysusers.d/, expand: true}
-  - {src: "${STAGE}/usr/share/man/man1/*", dst: /usr/share/man/man1/, expand: true}
   - {src: "${STAGE}/usr/share/bash-completion/completions/*", dst: /usr/share/bash-completion/completions/, expand: true}
   - {src: "${STAGE}/usr/share/fish/vendor_completions.d/*", dst: /usr/share/fish/vendor_completions.d/, expand: true}
 
@@ -30,6 +29,9 @@ contents:
   - {src: "${STAGE}/etc/readdress.d/readdress.hcl", dst: /etc/readdress.d/readdress.hcl, type: config|noreplace, expand: true}
 
   - {packager: rpm, src: "${STAGE}/usr/share/zsh/site-functions/*", dst: /usr/share/zsh/site-functions/, expand: true}
+  - {packager: rpm, src: "${STAGE}/usr/share/man/man1/readdress.1.gz", dst: /usr/share/man/man1/readdress.1.gz, type: doc, expand: true}
+
+  - {packager: deb, src: "${STAGE}/usr/share/man/man1/*", dst: /usr/share/man/man1/, expand: true}
   - {packager: deb, src: "${STAGE}/usr/share/zsh/site-functions/*", dst: /usr/share/zsh/vendor-completions/, expand: true}
   - {packager: deb, src: "${STAGE}/changelog.gz", dst: /usr/share/doc/readdress/changelog.Debian.gz, expand: true}
   - {packager: deb, src: packaging/lint/lintian-overrides, dst: /usr/share/lintian/overrides/readdress, file_info: {mode: 0644}}

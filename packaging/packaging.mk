@@ -1,7 +1,6 @@
 # What "make packages" builds, and where.
-ARCHES          ?= amd64 arm64
-DIST            ?= dist
-PACKAGE_VERSION ?= $(shell packaging/version.sh)
+ARCHES ?= amd64 arm64
+DIST   ?= dist
 
 NFPM_VERSION := 2.48.0
 NFPM         ?= .tools/nfpm-$(NFPM_VERSION)/nfpm
@@ -16,7 +15,7 @@ install: $(if $(shell command -v go),build,bin/readdress) ## Install the binary,
 	SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) packaging/install.sh bin/readdress
 
 packages: $(NFPM) ## Build deb and rpm packages, with checksums, into dist/
-	VERSION=$(PACKAGE_VERSION) SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) NFPM=$(NFPM) ARCHES="$(ARCHES)" DIST=$(DIST) packaging/build.sh
+	VERSION=$(VERSION) SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) NFPM=$(NFPM) ARCHES="$(ARCHES)" DIST=$(DIST) packaging/build.sh
 
 test-systemd: ## Run the deb under a real systemd, in a virtual machine (as root)
 	@test/tools.sh consul

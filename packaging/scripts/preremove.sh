@@ -8,7 +8,7 @@ remove | 0) ;;
 *) exit 0 ;;
 esac
 
-if readdress status --json 2>/dev/null | grep -Eq '"kind": *"proxied"|"topic": *"proxy"'; then
+if readdress status --json 2>/dev/null | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; then
 	cat >&2 <<-END
 		warning: readdress's Consul proxy is in use, and is about to stop.
 		Point Nomad, and whatever else calls the proxy, back at the Consul agent now:

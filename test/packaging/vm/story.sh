@@ -1,0 +1,150 @@
+#!/bin/sh
+# The life of the deb under a real systemd. boot.sh runs this in a virtual machine.
+set -eu
+
+[ "$0" = /media/story.sh ] || {
+	echo "This changes the whole machine. Run it with: make test-systemd" >&2
+	exit 2
+}
+export SYSTEMD_PAGER='' SYSTEMD_COLORS=0
+trap 'journalctl -n 60 -u "readdress*"; echo FAIL' EXIT
+
+step() { echo "--- $*"; }
+
+eventually() {
+	for _ in $(seq 180); do
+		"$@" >/dev/null 2>&1 && return
+		sleep 1
+	done
+	echo "gave up waiting for: $*"
+	return 1
+}
+
+# says PATTERN COMMAND... succeeds if the command prints a match.
+says() {
+	pattern=$1
+	shift
+	"$@" 2>&1 | grep -E "$pattern"
+}
+
+agent() { curl -fsS "127.0.0.1:8500/v1/agent/$1"; }
+unit() { systemctl show --value -p "$1" readdress.service; }
+renumber() { ip address del "$1/24" dev eth0 && ip address add "$2/24" dev eth0; }
+
+# Consul, as HashiCorp's package lays it out.
+install_consul() {
+	install /media/consul /usr/bin
+	useradd --system consul
+	install -d -o consul -g consul -m 0750 /opt/consul /etc/consul.d
+	cat >/etc/consul.d/consul.hcl <<-'END'
+		data_dir             = "/opt/consul"
+		bind_addr            = "{{ GetInterfaceIP \"eth0\" }}"
+		server               = true
+		bootstrap_expect     = 1
+		disable_update_check = true
+	END
+	cat >/etc/systemd/system/consul.service <<-END
+		[Service]
+		User=consul
+		ExecStart=/usr/bin/consul agent -config-dir /etc/consul.d
+	END
+	systemctl daemon-reload
+}
+
+systemctl --version | head -n 1
+install_consul
+
+step "The unit gets ready with no Consul and no address"
+dpkg --install /media/readdress.deb
+systemctl enable --now readdress
+eventually says eth0 unit StatusText
+unit StatusText
+
+step "A service and its check move, from inside the sandbox"
+ip link add eth0 up type dummy
+ip address add 192.0.2.10/24 dev eth0
+systemctl start consul
+busybox httpd -p 8080 -h /etc/consul.d
+eventually agent self
+curl -fsS -X PUT 127.0.0.1:8500/v1/agent/service/register \
+	-d '{"Name": "web", "Address": "192.0.2.10", "Port": 8080, "Check": {"TCP": "192.0.2.10:8080", "Interval": "1s"}}'
+eventually readdress status
+renumber 192.0.2.10 192.0.2.20
+eventually says '192.0.2.20:8080: Success' agent checks
+says "own address" readdress status
+
+step "The recipe restarts Consul when its own address goes"
+systemctl restart consul
+eventually readdress status
+cp /usr/share/readdress/restart-consul.hcl /etc/readdress.d/
+systemctl enable --now readdress-restart-consul.path
+systemctl reload readdress
+renumber 192.0.2.20 192.0.2.30
+eventually says '"Addr":"192.0.2.30"' agent members
+eventually readdress status
+readdress status
+rm /etc/readdress.d/restart-consul.hcl
+
+step "The sandbox shows a hook the token and the data_dir, and hides other secrets"
+systemctl restart readdress
+for secret in /etc/readdress/token /root/secret /home/secret /srv/secret /var/lib/secret /var/log/secret /tmp/secret; do
+	(umask 077 && echo secret >$secret)
+done
+cat >/etc/readdress.d/look.sh <<-'END'
+	for file in /etc/readdress/token /opt/consul/node-id /opt/consul/raft/raft.db /etc/shadow /*/secret /var/*/secret; do
+		if head -c 1 "$file" >/dev/null 2>&1; then printf '%s ' "$file"; fi
+	done >/run/readdress/draft
+	if touch /opt/consul/new 2>/dev/null; then echo wrote >>/run/readdress/draft; fi
+	mv /run/readdress/draft /run/readdress/seen
+END
+echo 'on_change { command = ["/bin/sh", "/etc/readdress.d/look.sh"] }' >/etc/readdress.d/look.hcl
+systemctl reload readdress
+renumber 192.0.2.30 192.0.2.40
+eventually test -e /run/readdress/seen
+says '^/etc/readdress/token /opt/consul/node-id $' cat /run/readdress/seen
+systemctl restart consul
+
+step "A reload fails on a bad config, and the daemon runs on"
+pid=$(unit MainPID)
+echo 'sync_interval = 30' >/etc/readdress.d/look.hcl
+if systemctl reload readdress; then exit 1; fi
+eventually says 'look\.hcl:1' journalctl -u readdress
+rm /etc/readdress.d/look.*
+systemctl reload readdress
+[ "$(unit ActiveState) $(unit MainPID)" = "active $pid" ]
+
+step "A crash is followed by a restart, and so is a hang"
+kill -KILL "$(unit MainPID)"
+eventually says '^1$' unit NRestarts
+eventually readdress status
+kill -STOP "$(unit MainPID)"
+eventually says 'Watchdog timeout' journalctl -u readdress
+eventually says '^2$' unit NRestarts
+eventually readdress status
+
+step "With the socket unit, an upgrade refuses no connection"
+echo 'proxy { listen = "127.0.0.1:8550" }' >/etc/readdress.d/proxy.hcl
+systemctl stop readdress
+systemctl enable --now readdress.socket
+systemctl start readdress
+pid=$(unit MainPID)
+dpkg --install /media/readdress.deb &
+upgrade=$!
+calls=0
+while kill -0 $upgrade 2>/dev/null; do
+	curl -fsS -o /dev/null 127.0.0.1:8550/v1/status/leader
+	calls=$((calls + 1))
+done
+wait $upgrade
+[ "$(unit MainPID)" != "$pid" ]
+echo "$calls calls, none refused"
+
+step "Removal warns of the proxy, stops the units and leaves the registrations"
+curl -fsS -X PUT 127.0.0.1:8550/v1/agent/service/register -d '{"Name": "api", "Address": "192.0.2.40"}'
+says 'proxy is in use' dpkg --purge readdress
+if systemctl is-active readdress.service readdress.socket readdress-restart-consul.path; then exit 1; fi
+[ -z "$(find /etc/systemd /var/lib -name 'readdress*')" ]
+[ "$(agent services | jq -r '.web.Address + " " + .api.Address')" = "192.0.2.40 192.0.2.40" ]
+
+trap - EXIT
+echo PASS
