@@ -37,8 +37,10 @@ func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
 		})
 	}
 	err := writers.Wait()
-	if err != nil {
-		r.noteAgent(ctx, nil, err)
+	if ctx.Err() == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.health.writeErr = err
 	}
 	return err
 }
@@ -192,7 +194,7 @@ func (r *Registrar) noteWrite(ctx context.Context, rd *round, p *plan, err error
 		r.opts.Log.Info("service removed", zap.String("id", p.key.id()))
 	default:
 		r.remember(e, p.outcome())
-		e.upserted, e.failure, e.denied = true, "", false
+		e.upserted, e.failure, e.denied, r.health.writeErr = true, "", false, nil
 		e.revived, e.revivedAt = p.revived, now
 		r.noteMove(rd, e, p, now)
 	}

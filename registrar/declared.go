@@ -77,7 +77,7 @@ func (p *plan) planDeclared() {
 		p.send[c.ID] = p.checkDiffers(c) || !d.upserted && !c.IsTTL()
 		p.register = p.register || p.send[c.ID]
 	}
-	p.register = p.register || !d.upserted || p.record.Unsure || before == nil || !before.Equal(p.want) || !p.isListedAs(p.want)
+	p.register = p.register || !d.upserted || p.record.Unsure || before == nil || !before.WithSidecarPort(p.live).Equal(p.want) || !p.isListedAs(p.want)
 	p.withSidecar = true
 	p.keepTags = p.exists && p.want.TagsAreExternal() && before != nil && before.Following(p.want).SameBody(p.want)
 	p.verdict.Changes = changes(p.have, p.want)

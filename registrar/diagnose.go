@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,8 +17,9 @@ import (
 // health is what the rounds have learned about the set-up.
 type health struct {
 	info agent.Info
-	// err is why the last call failed, and answered says that one has ever succeeded.
-	err      error
+	// err is why the agent could not be read last time, and writeErr why it takes no writes.
+	err, writeErr error
+	// answered says that it has been read at least once.
 	answered bool
 	// askedAt is when the last round began, and asking says that it still waits for the agent.
 	askedAt time.Time
@@ -78,10 +80,13 @@ func (h health) outage() error {
 	if waited := time.Since(h.askedAt); h.asking && h.err == nil && waited > patience {
 		return fmt.Errorf("no answer for %s", waited.Round(100*time.Millisecond))
 	}
-	return h.err
+	return cmp.Or(h.err, h.writeErr)
 }
 
 func unreachable(setup *Setup, err error) error {
+	if agent.Status(err) != 0 {
+		return fmt.Errorf("the Consul agent at %s turns requests away: %w", setup.agent.Address, err)
+	}
 	return fmt.Errorf("the Consul agent at %s does not answer: %w", setup.agent.Address, err)
 }
 
@@ -97,6 +102,11 @@ func (r *Registrar) problems() (list []Problem) {
 	switch err := r.health.outage(); {
 	case agent.IsDenied(err):
 		list = append(list, Problem{ACL, fmt.Sprintf("Consul refuses readdress's token: %v", err), "put a valid token in consul.token_file, and reload"})
+	case agent.Status(err) == http.StatusTooManyRequests:
+		list = append(list, Problem{
+			AgentUnreachable, unreachable(r.setup, err).Error(),
+			"raise the limits in Consul's configuration, or lower consul.max_writes_per_second; readdress keeps trying",
+		})
 	case err != nil:
 		list = append(list, Problem{
 			AgentUnreachable, unreachable(r.setup, err).Error(),
@@ -191,7 +201,7 @@ func (h *health) examineFiles(setup *Setup, o *observation, briefs []*brief) {
 	case needy == "":
 		h.finding("data_dir", "not readable (%v), and no service needs it now", err)
 	default:
-		h.problem(DataDir, dataDirCure, "Consul's data_dir can't be read (%v), so these services can't be moved: %s", err, needy)
+		h.problem(DataDir, o.dataDirCure(), "Consul's data_dir can't be read (%v), so these services can't be moved: %s", err, needy)
 	}
 	if dirs := setup.settings.Consul.ConfigDirs; o.files.Err != nil {
 		h.problem(ConfigDirs, "correct the file or consul.config_dirs, or give readdress read access", "Consul's own files can't all be read: %v", o.files.Err)

@@ -29,7 +29,7 @@ func (l ledger) Called(caller string, isNomad bool) {
 	defer l.mu.Unlock()
 	l.owners.called(caller, time.Now())
 	if isNomad && l.nomad.sight(time.Now()) {
-		l.version++
+		l.changed(true)
 		poke(l.now)
 	}
 }

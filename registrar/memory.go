@@ -97,13 +97,27 @@ func (r *Registrar) drop(k key) {
 func (r *Registrar) changed(is bool) {
 	if is {
 		r.version++
+		r.essential = r.version
 	}
 }
 
-// save returns once all that has changed so far is stored. Concurrent callers share one write.
-func (r *Registrar) save() error {
+// tidied is changed for housekeeping, which no write need wait for.
+func (r *Registrar) tidied(is bool) {
+	if is {
+		r.version++
+	}
+}
+
+// save returns once all that has changed so far is stored.
+func (r *Registrar) save() error { return r.saveThrough(&r.version) }
+
+// saveEssentials is save for what must be stored before a write.
+func (r *Registrar) saveEssentials() error { return r.saveThrough(&r.essential) }
+
+// saveThrough lets concurrent callers share one write.
+func (r *Registrar) saveThrough(counter *uint64) error {
 	r.mu.Lock()
-	wanted := r.version
+	wanted := *counter
 	r.mu.Unlock()
 
 	r.saving.Lock()

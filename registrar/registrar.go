@@ -73,9 +73,10 @@ type Registrar struct {
 	writing bool
 	nomad   nomadWatch
 	owners  owners
-	// version counts changes to what is stored. Saved is the one on disk, and booked the one that has the bindings.
-	version, saved, booked uint64
-	saveErr                error
+	// version counts changes to what is stored, and saved is the one on disk.
+	// Essential is the last that a write must wait for, and booked the last that changed a binding.
+	version, saved, essential, booked uint64
+	saveErr                           error
 
 	health health
 	moves  []Move
@@ -114,8 +115,7 @@ func (r *Registrar) Update(setup *Setup, host Host) {
 	oldSetup, old := r.setup, r.host
 	r.setup, r.host = setup, host
 	moved := r.book.Note(host.Bindings, old.Network, time.Now())
-	if moved {
-		r.version++
+	if r.changed(moved); moved {
 		r.booked, r.writing = r.version, true
 	}
 	if setup != oldSetup {

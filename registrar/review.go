@@ -83,7 +83,7 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 			rd.finishBy(rd.began.Add(100 * time.Millisecond))
 		}
 	}
-	r.changed(r.book.Settle())
+	r.tidied(r.book.Settle())
 	if len(hidden.services) == 0 && !hidden.node {
 		r.forgetAddresses(rd, o, briefs)
 	}
@@ -228,7 +228,7 @@ func (r *Registrar) judgeOwner(rd *round, b *brief) {
 	case isNomads(id):
 		b.viewed = true
 		for _, leg := range b.legs {
-			r.changed(r.book.UsedBy(nomadCaller, definition.ParseAddr(leg.Origin)))
+			r.tidied(r.book.UsedBy(nomadCaller, definition.ParseAddr(leg.Origin)))
 		}
 	case len(b.record.Reverts) >= maxReverts:
 		b.contest = "its owner keeps putting the old address back; " + proxyCure("the owner's Consul address", proxy)
@@ -255,7 +255,7 @@ func (r *Registrar) forgetAddresses(rd *round, o *observation, briefs []*brief) 
 			}
 		}
 	}
-	r.changed(r.book.Forget(func(addr netip.Addr, k follow.Known) bool {
+	r.tidied(r.book.Forget(func(addr netip.Addr, k follow.Known) bool {
 		link, _ := rd.host.Network.Find(addr)
 		return named[addr] || link.Index != 0 || slices.ContainsFunc(k.Callers, r.stillCalls)
 	}, rd.setup.settings.Follow.ForgetAfter, rd.began))

@@ -75,13 +75,16 @@ func (r *Registrar) begin(ctx context.Context) *round {
 func (r *Registrar) work(ctx context.Context, rd *round) error {
 	// New addresses are stored before the first write. That overlaps with reading the agent.
 	var early sync.WaitGroup
-	early.Go(func() { _ = r.save() }) // the next save meets the same failure
+	early.Go(func() { _ = r.saveEssentials() }) // the next save meets the same failure
 	due, err := r.prepare(ctx, rd)
 	early.Wait()
 	if err != nil {
 		return cmp.Or(err, r.save())
 	}
-	if err := r.save(); err != nil || len(due) == 0 {
+	if len(due) == 0 {
+		return r.save()
+	}
+	if err := r.saveEssentials(); err != nil {
 		return err
 	}
 	if err := r.apply(ctx, rd, due); err != nil {
@@ -125,6 +128,7 @@ func (r *Registrar) prepare(ctx context.Context, rd *round) (due []*plan, err er
 func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	settled := true
 	for _, p := range plans {
 		if r.owners.touched(p.key) {
 			continue
@@ -133,6 +137,7 @@ func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 		if p.ruling.Watch {
 			rd.watched = append(rd.watched, watch{p.legs, p.ruling})
 		}
+		settled = settled && !p.writes()
 		switch {
 		case !p.writes():
 			e.forgetAttempts()
@@ -155,6 +160,9 @@ func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 		e.hide(p.viewed && (p.blocked || e.denied), rd.began)
 		r.announce(e, p.verdicts())
 	}
+	if settled {
+		r.health.writeErr = nil
+	}
 	if len(due) > 0 {
 		r.changed(!r.writing)
 		r.writing = true
@@ -174,7 +182,7 @@ func (r *Registrar) finish(rd *round) {
 		return
 	}
 	pass := Pass{Host: rd.host, AgentAddressGone: r.agentAddressGone().IsValid()}
-	if r.change != nil && r.health.err == nil && r.saveErr == nil {
+	if r.change != nil && r.health.outage() == nil && r.saveErr == nil {
 		pass.Converged = max(0, r.change.lastWrite.Sub(r.change.at))
 		r.change = nil
 	}

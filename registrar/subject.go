@@ -2,7 +2,9 @@ package registrar
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -148,7 +150,7 @@ func (o *observation) whyUnreadable(id string) string {
 	_, persisted := o.persisted.Services[id]
 	switch file, hasFile := o.files.Services[id]; {
 	case o.persisted.Err != nil:
-		return fmt.Sprintf("its definition can't be read from Consul's data_dir (%v); %s", o.persisted.Err, dataDirCure)
+		return fmt.Sprintf("its definition can't be read from Consul's data_dir (%v); %s", o.persisted.Err, o.dataDirCure())
 	case hasFile:
 		return fmt.Sprintf("%s differs from what the agent has loaded; run `consul reload`", file.File.Path)
 	case persisted:
@@ -160,7 +162,12 @@ func (o *observation) whyUnreadable(id string) string {
 	}
 }
 
-const dataDirCure = "give readdress read access to it, as the packaged unit does, or set consul.data_dir to where readdress sees it"
+func (o *observation) dataDirCure() string {
+	if o.dataDir == "" || errors.As(o.persisted.Err, new(*fs.PathError)) {
+		return "give readdress read access to it, as the packaged unit does, or set consul.data_dir to where readdress sees it"
+	}
+	return "have the owner register again, which rewrites that file, or send it through the proxy; a newer Consul may need a newer readdress"
+}
 
 func (s *subject) findChecks(o *observation) {
 	var found []definition.Check

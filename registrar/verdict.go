@@ -159,7 +159,7 @@ func (o *observation) blindCure() string {
 	case o.storesNothing():
 		return "an agent in -dev mode stores none, so have the owner register them again, or through the proxy"
 	case o.persisted.Err != nil:
-		return "they are in Consul's data_dir: " + dataDirCure
+		return fmt.Sprintf("Consul's data_dir can't all be read (%v); %s", o.persisted.Err, o.dataDirCure())
 	default:
 		return "if they come from Consul's own files, name that folder in consul.config_dirs"
 	}

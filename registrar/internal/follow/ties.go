@@ -59,6 +59,7 @@ type Legs []Leg
 func (legs Legs) Ties(placed definition.Placement) Ties {
 	ties := make(Ties, len(legs))
 	for _, leg := range legs {
+		leg.At = leg.Addr
 		if host, moved := placed[leg.Path]; moved {
 			leg.At = definition.ParseAddr(host)
 		}

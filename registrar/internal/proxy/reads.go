@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"sync"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
@@ -106,9 +107,17 @@ func gunzip(zipped []byte) ([]byte, error) {
 	return io.ReadAll(reader)
 }
 
+// A new gzip.Writer costs more than a call to the agent.
+var zippers = sync.Pool{New: func() any {
+	writer, _ := gzip.NewWriterLevel(nil, gzip.HuffmanOnly) // the level is a valid one
+	return writer
+}}
+
 func gzipped(plain []byte) []byte {
 	var out bytes.Buffer
-	writer := gzip.NewWriter(&out)
+	writer := zippers.Get().(*gzip.Writer)
+	defer zippers.Put(writer)
+	writer.Reset(&out)
 	_, _ = writer.Write(plain) // a bytes.Buffer takes everything
 	_ = writer.Close()
 	return out.Bytes()
