@@ -52,6 +52,7 @@ func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserte
 		old = nil
 	}
 	b.legs = scene.Declared(d.at(b.declared.address).Fields(), d.binding, now, old)
+	b.record.Ties = b.legs.Ties(b.legs.InPlace())
 	if b.optOut = setup.optOut(d.service); b.optOut != "" {
 		for i := range b.legs {
 			b.legs[i].Goal = netip.Addr{}

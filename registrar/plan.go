@@ -44,6 +44,10 @@ func (b *brief) plan(ruling follow.Ruling) *plan {
 		p.planDeclared()
 	case b.orphaned:
 		p.dropServices = []removal{{b.live.ID, b.ownToken()}}
+		if made := b.record.Definition; made != nil && made.Sidecar != nil && b.live.Sidecar != nil {
+			// An old agent forgets, when it reloads, that the sidecar goes with its parent.
+			p.dropServices = slices.Insert(p.dropServices, 0, removal{made.Sidecar.ID, made.Sidecar.Token})
+		}
 		p.verdict.Changes = []Change{{Field: definition.AddressPath, From: b.live.Address()}}
 		p.rule(Pending, "to be removed, since it is gone from where it was defined")
 	case len(b.orphans) > 0:

@@ -77,10 +77,14 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 
 	// A map's order keeps us out of step with an owner that is working through its services.
 	for k, s := range subjects {
-		if !r.owners.touched(k) {
+		switch shortly := rd.began.Add(100 * time.Millisecond); {
+		case !r.owners.touched(k):
 			briefs = append(briefs, r.brief(rd, o, s, hidden.services[k.id()]))
-		} else if rd.change != nil {
-			rd.finishBy(rd.began.Add(100 * time.Millisecond))
+		case rd.change == nil: // the owner's write asks for a round of its own
+		case r.scene().Arrived(s.record.Ties):
+			rd.againBy(shortly)
+		default:
+			rd.finishBy(shortly)
 		}
 	}
 	r.tidied(r.book.Settle())
