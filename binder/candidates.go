@@ -84,13 +84,15 @@ func linkFault(link *netwatch.Link) string {
 	return ""
 }
 
+const noteLocal = "link-local or loopback"
+
 func (s *survey) classify(link *netwatch.Link, a netwatch.Address, m matcher) (class, string) {
 	beside, floats := s.floating[a.Prefix.Addr()]
 	switch {
 	case linkFault(link) != "":
 		return barred, linkFault(link)
 	case !a.Global:
-		return barred, "link-local or loopback"
+		return barred, noteLocal
 	case a.Duplicate:
 		return barred, "another host has this address"
 	case a.Tentative:
@@ -121,7 +123,7 @@ const maxBeside = 16
 func (s *survey) noteFloating(link *netwatch.Link) {
 	var ordinary, leases []netip.Addr
 	for _, a := range link.Addresses {
-		if _, floats := s.past.Floating[a.Prefix.Addr()]; floats || !a.Global || a.Temporary || isHostRoute(a) {
+		if _, floats := s.past.Floating[a.Prefix.Addr()]; floats && !a.Leased || !a.Global || a.Temporary || isHostRoute(a) {
 			continue
 		}
 		ordinary = append(ordinary, a.Prefix.Addr())

@@ -80,9 +80,12 @@ func (s *survey) whyNot(selectors []Selector) string {
 	var notes []string
 	for _, selector := range selectors {
 		candidates := s.candidates(selector)
-		if selector.failure != nil {
+		switch {
+		case selector.failure != nil:
 			notes = append(notes, fmt.Sprintf("%s: %v", selector, selector.failure))
-		} else if len(candidates) == 0 {
+		case selector.template && len(selector.terms) == 0:
+			notes = append(notes, fmt.Sprintf("%s: the template gives nothing", selector))
+		case len(candidates) == 0:
 			notes = append(notes, fmt.Sprintf("%s: no such interface or address", selector))
 		}
 		for _, c := range candidates {
@@ -92,6 +95,9 @@ func (s *survey) whyNot(selectors []Selector) string {
 				note = c.link + ": no IPv4 address"
 			case c.addr.IsLinkLocalUnicast() && len(candidates) > 1:
 				continue
+			case c.addr.IsLinkLocalUnicast() && c.note == noteLocal:
+				note = c.link + ": no address but a link-local one"
+			case c.addr.IsLinkLocalUnicast():
 			case c.addr.IsValid():
 				note = fmt.Sprintf("%s: %s: %s", c.link, c.addr, c.note)
 			}

@@ -1,0 +1,239 @@
+package binder
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/netwatch"
+)
+
+var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// host reads links such as "eth0 10.0.0.1/24 10.0.0.2/24 secondary; eth1 down".
+// A word applies to the address before it, or else to the link.
+func host(text string) (snap netwatch.Snapshot) {
+	for i, description := range strings.Split(text, ";") {
+		words := strings.Fields(description)
+		link := netwatch.Link{Index: i + 1, Name: words[0], Up: true, Carrier: true}
+		a := new(netwatch.Address)
+		for _, word := range words[1:] {
+			flags := map[string]*bool{
+				"secondary": &a.Secondary, "leased": &a.Leased, "temporary": &a.Temporary, "deprecated": &a.Deprecated,
+				"tentative": &a.Tentative, "duplicate": &a.Duplicate, "peer": &a.PointToPoint,
+			}
+			switch {
+			case flags[word] != nil:
+				*flags[word] = true
+			case word == "down":
+				link.Up, link.Carrier = false, false
+			case word == "unplugged":
+				link.Carrier = false
+			case word == "routed":
+				snap.DefaultRoutes = append(snap.DefaultRoutes, link.Index)
+			case strings.HasPrefix(word, "alt="):
+				link.AltNames = append(link.AltNames, word[len("alt="):])
+			case strings.HasPrefix(word, "label="):
+				a.Label = word[len("label="):]
+			default:
+				prefix := netip.MustParsePrefix(word)
+				link.Addresses = append(link.Addresses, netwatch.Address{Prefix: prefix, Global: prefix.Addr().IsGlobalUnicast()})
+				a = &link.Addresses[len(link.Addresses)-1]
+			}
+		}
+		snap.Links = append(snap.Links, link)
+	}
+	return snap
+}
+
+// spec fails over after 1 s, and back after 10.
+func spec(t testing.TB, selectors string) Spec {
+	t.Helper()
+	s := Spec{Name: Default, FailoverDelay: time.Second, FailbackDelay: 10 * time.Second}
+	for text := range strings.FieldsSeq(selectors) {
+		selector, err := ParseSelector(text)
+		require.NoError(t, err)
+		s.Selectors = append(s.Selectors, selector)
+	}
+	return s
+}
+
+func place(b Binding) string {
+	text := b.Interface
+	for _, addr := range b.Addresses() {
+		text += " " + addr.String()
+	}
+	return strings.TrimSpace(text)
+}
+
+func TestFirstChoice(t *testing.T) {
+	const usual = "lo 127.0.0.1/8; eth0 routed unplugged 10.0.0.1/24; eth1 alt=enp1s0 routed 192.0.2.1/24 10.1.0.1/24 label=eth1:1 fd00::1/64 fe80::1/64; br-lan 10.2.0.1/24"
+	for _, c := range []struct{ host, selectors, want string }{
+		{usual, "eth1", "eth1 192.0.2.1 fd00::1"},
+		{usual, "enp1s0", "eth1 192.0.2.1 fd00::1"},
+		{usual, "eth1:1", "eth1 10.1.0.1"},
+		{usual, "eth1:inet", "eth1 192.0.2.1"},
+		{usual, "eth1:inet6", "eth1 fd00::1"},
+		{usual, "eth1[1]", "eth1 10.1.0.1"},
+		{usual, "inet6", "eth1 fd00::1"},
+		{usual, "b?-*", "br-lan 10.2.0.1"},
+		{usual, "10.1.2.3/16", "eth1 10.1.0.1"},
+		{usual, "default-route", "eth1 192.0.2.1 fd00::1"},
+		{usual, "static:203.0.113.1", "203.0.113.1"},
+		{usual, "static:10.0.0.1", ""},
+		{usual, "eth0", ""},
+		{usual, "eth", ""},
+		{usual, "lo", ""},
+		{usual, "eth9 eth0 br-lan eth1", "br-lan 10.2.0.1"},
+		{"eth0 10.0.0.1/24; inet 10.1.0.1/24", "inet", "inet 10.1.0.1"},
+		{"eth0 10.0.0.1/24; eth[0] 10.1.0.1/24", "eth[0]*", "eth[0] 10.1.0.1"},
+
+		{"eth0 169.254.0.1/16 fd00::1/64 tentative fd00::2/64 duplicate", "eth0", ""},
+		{"eth0 fd00::1/64 temporary fd00::2/64 deprecated fd00::3/64", "eth0", "eth0 fd00::3"},
+		{"eth0 fd00::2/64 deprecated", "eth0", "eth0 fd00::2"},
+		{"eth0 10.0.0.2/24 secondary 10.1.0.1/24 label=eth0:1 10.0.0.1/24", "eth0", "eth0 10.0.0.1"},
+		{"eth0 10.0.0.9/32 10.0.0.1/24", "eth0", "eth0 10.0.0.1"},
+		{"eth0 10.0.0.9/32 10.0.0.1/24", "10.0.0.0/8", "eth0 10.0.0.1"},
+		{"eth0 10.0.0.9/32 10.0.0.1/24", "static:10.0.0.9", "eth0 10.0.0.9"},
+		{"eth0 10.0.0.9/32", "eth0", "eth0 10.0.0.9"},
+		{"tun0 10.8.0.2/32 peer 10.9.0.1/24", "tun0", "tun0 10.8.0.2"},
+	} {
+		b, _ := Bind(host(c.host), spec(t, c.selectors), Past{}, epoch)
+		assert.Equal(t, c.want, place(b), "%s on %s", c.selectors, c.host)
+		assert.False(t, c.want == "" && b.Reason == "", "no reason for %s on %s", c.selectors, c.host)
+	}
+}
+
+func TestChoicesOverTime(t *testing.T) {
+	type step struct {
+		second     int
+		host, want string
+		recheck    int // the second of RecheckAt, or 0
+	}
+	const both, onlyEth1 = "eth0 10.0.0.1/24; eth1 10.1.0.1/24", "eth0 unplugged 10.0.0.1/24; eth1 10.1.0.1/24"
+	for name, c := range map[string]struct {
+		selectors string
+		steps     []step
+	}{
+		"an address stays while it is usable": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24", "eth0 10.0.0.1", 0},
+			{0, "eth0 10.1.0.1/24 10.0.0.1/24", "eth0 10.0.0.1", 0},
+			{0, "eth0 10.1.0.1/24 10.0.0.1/24 deprecated", "eth0 10.1.0.1", 0},
+		}},
+		"a single name never falls back": {"eth0", []step{{0, both, "eth0 10.0.0.1", 0}, {99, onlyEth1, "", 0}}},
+		"a floating address is not taken between two leases": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 leased 10.0.0.9/24 secondary", "eth0 10.0.0.1", 0},
+			{1, "eth0 10.0.0.9/24", "", 0},
+			{2, "eth0 10.0.0.9/24 10.0.0.2/24 leased secondary", "eth0 10.0.0.2", 0},
+		}},
+		"a renumbering within the delay is no failover": {"eth0 eth1", []step{
+			{0, both, "eth0 10.0.0.1", 0},
+			{5, "eth0; eth1 10.1.0.1/24", "", 6},
+			{5, "eth0 10.0.0.2/24; eth1 10.1.0.1/24", "eth0 10.0.0.2", 0},
+		}},
+		"a flap starts the failback delay again": {"eth0 eth1", []step{
+			{0, both, "eth0 10.0.0.1", 0},
+			{5, onlyEth1, "", 6},
+			{6, onlyEth1, "eth1 10.1.0.1", 0},
+			{7, both, "eth1 10.1.0.1", 17},
+			{16, onlyEth1, "eth1 10.1.0.1", 0},
+			{17, both, "eth1 10.1.0.1", 27},
+			{27, both, "eth0 10.0.0.1", 0},
+		}},
+		"a lingering IPv6 address does not hold up a failover": {"eth0 eth1", []step{
+			{0, "eth0 10.0.0.1/24 fd00::1/64; eth1 10.1.0.1/24", "eth0 10.0.0.1 fd00::1", 0},
+			{1, "eth0 fd00::1/64; eth1 10.1.0.1/24", "", 2},
+			{2, "eth0 fd00::1/64; eth1 10.1.0.1/24", "eth1 10.1.0.1", 0},
+		}},
+		"a glob does not go back to its first link": {"eth*", []step{{0, onlyEth1, "eth1 10.1.0.1", 0}, {99, both, "eth1 10.1.0.1", 0}}},
+	} {
+		var past Past
+		for i, s := range c.steps {
+			var b Binding
+			b, past = Bind(host(s.host), spec(t, c.selectors), past, epoch.Add(time.Duration(s.second)*time.Second))
+			assert.Equal(t, s.want, place(b), "%s, step %d", name, i)
+			assert.Equal(t, s.recheck, int(max(0, b.RecheckAt.Sub(epoch)).Seconds()), "%s, step %d", name, i)
+		}
+	}
+}
+
+func TestAReloadWaitsForNoDelay(t *testing.T) {
+	both := host("eth0 10.0.0.1/24; eth1 10.1.0.1/24")
+	_, onEth1 := Bind(host("eth1 10.1.0.1/24"), spec(t, "eth0 eth1"), Past{}, epoch)
+	b, _ := Bind(both, spec(t, "eth0 eth1"), onEth1.Hurried(), epoch)
+	assert.Equal(t, "eth0", b.Interface)
+	b, _ = Bind(both, spec(t, "eth0"), onEth1, epoch)
+	assert.Equal(t, "eth0", b.Interface)
+}
+
+func TestReasons(t *testing.T) {
+	snap := host("eth0 down fe80::1/64; eth1 unplugged 10.1.0.1/24; eth2; eth3 fe80::3/64")
+	b, _ := Bind(snap, spec(t, "eth0 eth1 eth2 eth3 eth4"), Past{}, epoch)
+	assert.Equal(t, "eth0: link is down; eth1: 10.1.0.1: no carrier; eth2: no address; "+
+		"eth3: no address but a link-local one; eth4: no such interface or address", b.Reason)
+}
+
+func TestATemplateMatchesWhatItGave(t *testing.T) {
+	bind := func(output string, err error) Binding {
+		s := spec(t, "{{T}}")
+		s.Selectors[0] = s.Selectors[0].Evaluated(output, err)
+		b, _ := Bind(host("eth0 10.0.0.1/24 10.1.0.1/24; eth1 10.2.0.1/24"), s, Past{}, epoch)
+		return b
+	}
+	assert.Equal(t, "eth0 10.1.0.1", place(bind("10.9.0.1 10.1.0.1\n", nil)))
+	assert.Equal(t, "eth1 10.2.0.1", place(bind("eth1", nil)))
+	assert.Equal(t, "{{T}}: the template gives nothing", bind(" ", nil).Reason)
+	assert.Equal(t, "{{T}}: broken", bind("", errors.New("broken")).Reason)
+}
+
+func TestExplain(t *testing.T) {
+	_, verdicts := Explain(host("eth0 10.0.0.1/24 10.0.0.2/24 secondary 10.0.0.9/32; eth1 10.1.0.1/24; eth2 10.2.0.1/24"), spec(t, "eth0 eth1"), Past{})
+	ip := netip.MustParseAddr
+	assert.Equal(t, []Verdict{
+		{"eth0", ip("10.0.0.1"), true, "primary; matches eth0"},
+		{"eth0", ip("10.0.0.2"), false, "secondary; 10.0.0.1 comes first"},
+		{"eth0", ip("10.0.0.9"), false, "floating; to use it, select static:10.0.0.9"},
+		{"eth1", ip("10.1.0.1"), false, "primary; eth0 comes first"},
+		{"eth2", ip("10.2.0.1"), false, "no selector matches"},
+	}, verdicts)
+}
+
+func TestBadSelectors(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                       "1 to 127 characters",
+		strings.Repeat("x", 128): "1 to 127 characters",
+		"eth0 eth1":              "write several as a list",
+		"10.0.0.1":               `write "static:10.0.0.1"`,
+		"10.0.0.0/33":            "not a CIDR",
+		"static:127.0.0.1":       "other hosts can reach",
+		"static:fd00::1%eth0":    "other hosts can reach",
+	} {
+		_, err := ParseSelector(text)
+		assert.ErrorContains(t, err, want, text)
+	}
+}
+
+func FuzzSelector(f *testing.F) {
+	for _, seed := range []string{"eth0", "eth0:1", "e*[\\", "eth0[1]", "10.0.0.0/8", "::ffff:10.0.0.0/104", "static:10.0.0.9", "eth0:inet6", "default-route", "{{"} {
+		f.Add(seed)
+	}
+	snap := host("lo 127.0.0.1/8; eth0 routed 10.0.0.1/24 10.0.0.9/32 label=eth0:1 fd00::1/64 fe80::1/64; eth1 down 10.1.0.1/24")
+	f.Fuzz(func(t *testing.T, text string) {
+		selector, err := ParseSelector(text)
+		if err != nil {
+			return
+		}
+		require.Equal(t, text, selector.String())
+		b, _ := Explain(snap, Spec{Selectors: []Selector{selector}}, Past{})
+		require.NotEqual(t, len(b.Addresses()) > 0, b.Reason != "", "either an address or a reason")
+		for _, addr := range b.Addresses() {
+			_, usable := snap.Find(addr)
+			require.True(t, addr.IsGlobalUnicast() && (usable || strings.HasPrefix(text, "static:")), addr)
+		}
+	})
+}
