@@ -64,11 +64,11 @@ func spec(t testing.TB, selectors string) Spec {
 }
 
 func place(b Binding) string {
-	text := b.Interface
+	words := []string{b.Interface}
 	for _, addr := range b.Addresses() {
-		text += " " + addr.String()
+		words = append(words, addr.String())
 	}
-	return strings.TrimSpace(text)
+	return strings.TrimSpace(strings.Join(words, " "))
 }
 
 func TestFirstChoice(t *testing.T) {

@@ -15,14 +15,15 @@ func pick(random *rand.Rand, choices ...string) string { return choices[random.I
 
 // randomLink draws from few addresses, so that one is often still there in the next draw.
 func randomLink(random *rand.Rand, n int) string {
-	text := fmt.Sprintf("eth%d %s", n, pick(random, "", "", "", "", "down", "unplugged"))
+	var text strings.Builder
+	fmt.Fprintf(&text, "eth%d %s", n, pick(random, "", "", "", "", "down", "unplugged"))
 	for _, i := range random.Perm(3)[:random.IntN(3)] {
-		text += fmt.Sprintf(" 10.%d.0.%d%s", n, i+1, pick(random, "/24", "/24", "/24 leased", "/24 secondary", "/32"))
+		fmt.Fprintf(&text, " 10.%d.0.%d%s", n, i+1, pick(random, "/24", "/24", "/24 leased", "/24 secondary", "/32"))
 	}
 	for _, i := range random.Perm(3)[:random.IntN(3)] {
-		text += fmt.Sprintf(" %s:%d::%d/64 %s", pick(random, "fd00", "fd00", "fe80"), n, i+1, pick(random, "", "", "temporary", "deprecated", "tentative", "duplicate"))
+		fmt.Fprintf(&text, " %s:%d::%d/64 %s", pick(random, "fd00", "fd00", "fe80"), n, i+1, pick(random, "", "", "temporary", "deprecated", "tentative", "duplicate"))
 	}
-	return text
+	return text.String()
 }
 
 func TestPropertiesHoldOverRandomHistories(t *testing.T) {

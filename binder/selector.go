@@ -113,7 +113,7 @@ func (s Selector) NeedsRoutes() bool {
 // as Consul's templates give, or link names, as Nomad's do.
 func (s Selector) Evaluated(output string, err error) Selector {
 	s.terms, s.failure = nil, err
-	for _, word := range strings.Fields(output) {
+	for word := range strings.FieldsSeq(output) {
 		if addr, err := netip.ParseAddr(word); err == nil {
 			s.terms = append(s.terms, term{prefix: netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())})
 		} else if t, err := parseTerm(word); err == nil {

@@ -121,9 +121,10 @@ func (c *Config) addNetwork(given []node) (any, error) {
 		return nil, given[0].at.errorf(`network: needs a name, as in network "wan" { ... }`)
 	}
 	return merged(func(n node) (any, error) {
-		if n.key == binder.Default {
+		switch n.key {
+		case binder.Default:
 			return nil, n.errorf("this is the name of client_interface's binding; choose another")
-		} else if n.key == "" {
+		case "":
 			return nil, n.errorf("the name must not be empty")
 		}
 		spec := binder.Spec{Name: n.key}

@@ -3,6 +3,7 @@
 package control
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -35,12 +36,34 @@ const (
 // NewStatus puts the parts together. No list is nil, so none is null in JSON.
 func NewStatus(version string, bindings []binder.Binding, report registrar.Report) Status {
 	report.Services, report.Checks = orEmpty(report.Services), orEmpty(report.Checks)
-	report.Problems, report.Setup, report.RecentMoves = orEmpty(report.Problems), orEmpty(report.Setup), orEmpty(report.RecentMoves)
+	report.Problems, report.RecentMoves = orEmpty(report.Problems), orEmpty(report.RecentMoves)
 	s := Status{Version: version, Bindings: []Binding{}, Report: report}
+	var findings []registrar.Finding
+	if s.Agent.Reachable {
+		findings = append(findings, registrar.Finding{Topic: "agent", Detail: describe(s.Agent)})
+	}
 	for _, b := range bindings {
 		s.Bindings = append(s.Bindings, NewBinding(b))
+		if b.Interface != "" {
+			findings = append(findings, registrar.Finding{Topic: InterfaceTopic, Detail: b.Interface + " is up, with an address for " + b.Name})
+		}
 	}
+	s.Setup = append(orEmpty(findings), report.Setup...)
 	return s
+}
+
+// InterfaceTopic is that of the findings which repeat Bindings.
+const InterfaceTopic = "interface"
+
+func describe(agent registrar.Agent) string {
+	text := agent.Address
+	if agent.Node != "" {
+		text += fmt.Sprintf(", Consul %s, node %s", agent.Version, agent.Node)
+	}
+	if agent.NodeAddress.IsValid() {
+		text += " at " + agent.NodeAddress.String()
+	}
+	return text
 }
 
 // NewBinding converts b.

@@ -57,6 +57,7 @@ type daemon struct {
 // Run is the daemon. It returns when ctx ends, and leaves every registration as it is.
 func Run(ctx context.Context, opts Options) error {
 	d := &daemon{Options: opts, reloads: make(chan chan<- error), swaps: make(chan swap), stale: make(chan struct{}, 1)}
+	d.bindings.Store(new([]binder.Binding))
 	d.problems = problems{log: d.Log, changed: d.poke}
 	d.metrics = telemetry.New(d.Status)
 	first, err := d.firstGeneration()
@@ -108,11 +109,11 @@ func (d *daemon) Status() control.Status {
 			report.Problems = append(report.Problems, own.Problem)
 		}
 	}
-	var bindings []binder.Binding
-	if published := d.bindings.Load(); published != nil {
-		bindings = *published
+	status := control.NewStatus(d.Version, *d.bindings.Load(), report)
+	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.problems.has(proxyDown) {
+		status.Setup = append(status.Setup, registrar.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
 	}
-	return control.NewStatus(d.Version, bindings, report)
+	return status
 }
 
 // Sync implements control.Daemon.

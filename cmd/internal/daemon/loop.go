@@ -56,7 +56,7 @@ func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
 		if d.store != nil {
 			d.store.SetBindings(next)
 		}
-		before := d.bindings.Swap(&bindings)
+		before := *d.bindings.Swap(&bindings)
 		d.registrar.Update(current.setup, registrar.Host{Network: sight.Network, Bindings: bindings, Cause: cause, At: at})
 		d.announce(before, bindings, pasts, cause)
 		pasts, recheck = next, nextRecheck(bindings)
@@ -92,23 +92,20 @@ func firstDue(bindings []binder.Binding) (first binder.Binding, found bool) {
 	return first, found
 }
 
-// announce logs and counts the bindings that differ from before, which is nil at the start.
-func (d *daemon) announce(before *[]binder.Binding, bindings []binder.Binding, pasts observe.Pasts, cause string) {
+// announce logs and counts the bindings that differ from before, which is empty at the start.
+func (d *daemon) announce(before []binder.Binding, bindings []binder.Binding, pasts observe.Pasts, cause string) {
 	for _, b := range bindings {
 		past := pasts[b.Name]
-		old, known := binder.Binding{Interface: past.Interface, IPv4: past.IPv4, IPv6: past.IPv6}, false
-		if before != nil {
-			if i := slices.IndexFunc(*before, func(old binder.Binding) bool { return old.Name == b.Name }); i >= 0 {
-				if known = true; samePlace((*before)[i], b) {
-					continue
-				}
-			}
+		old := binder.Binding{Interface: past.Interface, IPv4: past.IPv4, IPv6: past.IPv6}
+		i := slices.IndexFunc(before, func(old binder.Binding) bool { return old.Name == b.Name })
+		if i >= 0 && samePlace(before[i], b) {
+			continue
 		}
 		log := d.Log.With(zap.String("binding", b.Name))
 		switch {
 		case len(b.Addresses()) == 0:
 			log.Warn("binding has no address", zap.String("reason", b.Reason))
-		case samePlace(old, b), !known && old.Interface == "":
+		case samePlace(old, b), i < 0 && len(old.Addresses()) == 0:
 			log.Info("binding resolved", zap.String("interface", b.Interface), zap.String("address", join(b.Addresses())))
 		default:
 			d.metrics.BindingChanged(b.Name)

@@ -23,20 +23,20 @@ type topic struct {
 }
 
 const (
-	cureConfig = "Correct it, check with `readdress validate`, and run `readdress reload`."
-	cureDisk   = "Make state_dir writable, or free space there. This is retried."
-	curePort   = "Free the address or correct the setting, and run `readdress reload`. This is retried."
+	cureConfig = "correct it, check with `readdress validate`, and run `readdress reload`"
+	cureDisk   = "make state_dir writable, or free space there; readdress keeps trying"
+	curePort   = "free the address, or correct the setting and run `readdress reload`; readdress keeps trying"
 )
 
 var (
-	refused       = &topic{control.ConfigProblem, "config refused", "The config from before is still in use. " + cureConfig}
-	brokenAtStart = &topic{control.ConfigProblem, "config refused", "The last good config is in use, to keep the proxy up. " + cureConfig}
-	credentials   = &topic{control.ConfigProblem, "running without Consul credentials", "Make the file readable for readdress's user. This is retried."}
+	refused       = &topic{control.ConfigProblem, "config refused", "the config from before is still in use; " + cureConfig}
+	brokenAtStart = &topic{control.ConfigProblem, "config refused", "the last good config is in use, to keep the proxy up; " + cureConfig}
+	credentials   = &topic{control.ConfigProblem, "running without Consul credentials", "make the file readable for readdress's user; readdress keeps trying"}
 
 	unusable = &topic{registrar.StateUnsaved, "state is unusable, so nothing is moved",
-		"Install the readdress that wrote it, or correct state_dir, or move state.json away. Then restart readdress."}
+		"install the readdress that wrote it, or correct state_dir, or move state.json away; then restart readdress"}
 	corrupt = &topic{registrar.StateUnsaved, "state was corrupt",
-		"If an address changed while readdress was down, add the old one to follow.from. Delete the file that was kept to clear this."}
+		"if an address changed while readdress was down, add the old one to follow.from; delete the file that was kept to clear this"}
 	unsaved         = &topic{registrar.StateUnsaved, "state not saved", cureDisk}
 	lastGoodUnsaved = &topic{registrar.StateUnsaved, "last good config not saved", cureDisk}
 
@@ -44,7 +44,7 @@ var (
 	telemetryDown = &topic{control.ListenerProblem, "telemetry is not listening", curePort}
 	controlDown   = &topic{control.ListenerProblem, "control socket is not listening", cureDisk}
 	socketUnused  = &topic{control.ListenerProblem, "a socket from systemd is not served",
-		"Make proxy.listen and readdress.socket's ListenStream the same, or disable readdress.socket."}
+		"make proxy.listen and readdress.socket's ListenStream the same, or disable readdress.socket"}
 )
 
 type problem struct {
@@ -92,6 +92,10 @@ func (p *problems) put(t *topic, err error, file string) {
 		p.log.Info("problem solved", zap.String("problem", t.headline))
 	}
 	p.changed()
+}
+
+func (p *problems) has(t *topic) bool {
+	return slices.ContainsFunc(p.list(), func(open problem) bool { return open.topic == t })
 }
 
 func (p *problems) list() []problem {

@@ -4,7 +4,9 @@ package observe
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"text/template"
 	"time"
 
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
@@ -65,6 +67,9 @@ func (n Needs) sight(network netwatch.Snapshot) Sight {
 	s := Sight{Network: network, At: time.Now(), templates: map[string]outcome{}}
 	for _, text := range n.templates {
 		output, err := sockaddr.Parse(text)
+		if cause, ok := errors.AsType[template.ExecError](err); ok {
+			err = cause // without the template's text, which the reason has already
+		}
 		s.templates[text] = outcome{output, err}
 	}
 	return s

@@ -26,14 +26,14 @@ func (p *Printer) Plan(s control.Status) {
 	}
 	show("service", s.Services)
 	show("check", s.Checks)
-	total := fmt.Sprintf("%d to change", counts[registrar.Pending])
+	totals := []string{fmt.Sprintf("%d to change", counts[registrar.Pending])}
 	for _, state := range states {
 		if state != registrar.Pending && counts[state] > 0 {
-			total += fmt.Sprintf(", %d %s", counts[state], state)
+			totals = append(totals, fmt.Sprintf("%d %s", counts[state], state))
 		}
 	}
 	p.line()
-	p.line(span{bold, "Plan: "}, span{plain, total + ". Nothing was written."})
+	p.line(span{bold, "Plan: "}, span{plain, strings.Join(totals, ", ") + ". Nothing was written."})
 }
 
 func (p *Printer) diff(noun string, s registrar.Service) {
@@ -76,7 +76,7 @@ func (p *Printer) Resolutions(resolutions []Resolution) {
 			p.line()
 		}
 		if len(r.Addresses) == 0 {
-			p.line(span{bold, r.Name + ": "}, span{red, "no address"}, span{plain, " (" + r.Reason + ")"})
+			p.line(span{bold, r.Name + ": "}, span{red, place(r.Binding)})
 		} else {
 			p.line(span{bold, r.Name + ": "}, span{green, place(r.Binding)})
 		}

@@ -73,7 +73,7 @@ func tally(s control.Status) string {
 
 func place(b control.Binding) string {
 	if len(b.Addresses) == 0 {
-		return "no address"
+		return "no address (" + b.Reason + ")"
 	}
 	return strings.TrimSpace(b.Interface + " " + addresses(b.Addresses))
 }
@@ -97,25 +97,20 @@ func (p *Printer) problems(problems []registrar.Problem) {
 		for _, more := range lines[1:] {
 			p.line(span{red, "  " + more})
 		}
-		p.line(span{plain, "  " + problem.Cure})
+		p.line(span{bold, "  cure: "}, span{plain, problem.Cure})
 		p.line()
 	}
 }
 
 func (p *Printer) setup(s control.Status) {
-	agent := span{red, s.Agent.Address + ", unreachable"}
-	if s.Agent.Reachable {
-		agent = span{plain, s.Agent.Address}
-		if s.Agent.Node != "" {
-			agent.text += fmt.Sprintf(", Consul %s, node %s", s.Agent.Version, s.Agent.Node)
-		}
-		if s.Agent.NodeAddress.IsValid() {
-			agent.text += " at " + s.Agent.NodeAddress.String()
-		}
+	rows := [][]span{{{bold, "readdress"}, {plain, s.Version}}}
+	if !s.Agent.Reachable {
+		rows = append(rows, []span{{bold, "agent"}, {red, s.Agent.Address + ", unreachable"}})
 	}
-	rows := [][]span{{{bold, "readdress"}, {plain, s.Version}}, {{bold, "agent"}, agent}}
 	for _, finding := range s.Setup {
-		rows = append(rows, []span{{bold, finding.Topic}, {plain, finding.Detail}})
+		if finding.Topic != control.InterfaceTopic {
+			rows = append(rows, []span{{bold, finding.Topic}, {plain, finding.Detail}})
+		}
 	}
 	p.table([]string{"", ""}, rows)
 }

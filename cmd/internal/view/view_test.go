@@ -1,0 +1,121 @@
+package view
+
+import (
+	"encoding/json"
+	"errors"
+	"net/netip"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/registrar"
+)
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func example() control.Status {
+	move := []registrar.Change{{Field: "Address", From: "192.0.2.1", To: "192.0.2.2"}}
+	return control.NewStatus("1.0", []binder.Binding{{Name: "default", Interface: "eth1", Selector: "eth1", IPv4: netip.MustParseAddr("192.0.2.2")}}, registrar.Report{
+		Agent: registrar.Agent{Address: "http://127.0.0.1:8500", Reachable: true, Version: "1.21.0", Node: "web-1"},
+		Services: []registrar.Service{
+			{ID: "日本", Kind: registrar.KindProxied, Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: registrar.Current},
+			{ID: "web", Kind: registrar.KindDeclared, Address: "192.0.2.1", State: registrar.Pending, Changes: append(move, registrar.Change{Field: "Port", To: "80"})},
+			{ID: "db", Kind: registrar.KindAdopted, Address: "192.0.2.1", State: registrar.Held, Reason: "make it listen", Changes: move},
+		},
+		Problems:    []registrar.Problem{{Code: registrar.ACL, Message: "no node:read", Cure: "grant it"}},
+		Setup:       []registrar.Finding{{Topic: "data_dir", Detail: "/opt/consul"}},
+		RecentMoves: []registrar.Move{{Time: now.Add(-time.Minute), ID: "日本", From: "192.0.2.1", To: "192.0.2.2", Cause: "reload", TookSeconds: 0.00512}},
+	})
+}
+
+func printed(colour bool, write func(*Printer)) string {
+	var out strings.Builder
+	write(&Printer{out: &out, colour: colour})
+	return out.String()
+}
+
+func TestStatus(t *testing.T) {
+	assert.Equal(t, `! no node:read
+  cure: grant it
+
+readdress  1.0
+agent      http://127.0.0.1:8500, Consul 1.21.0, node web-1
+data_dir   /opt/consul
+
+BINDING  INTERFACE  ADDRESS
+default  eth1       192.0.2.2
+
+SERVICE  KIND      ADDRESS    OWNER SEES  STATE    NOTE
+db       adopted   192.0.2.1              held     make it listen
+web      declared  192.0.2.1              pending
+日本     proxied   192.0.2.2  192.0.2.1   current
+
+MOVED     SERVICE  FROM       TO         CAUSE   TOOK
+1m0s ago  日本     192.0.2.1  192.0.2.2  reload  5.1ms
+
+Needs a look: 3 services (1 held, 1 pending, 1 current), 1 problem.
+`, printed(false, func(p *Printer) { p.Status(example(), now) }))
+	assert.Equal(t, "default: eth1 192.0.2.2; 3 services (1 held, 1 pending, 1 current), 1 problem; no node:read", Summary(example()))
+}
+
+func TestPlan(t *testing.T) {
+	plan := example()
+	plan.Problems = nil
+	assert.Equal(t, `BINDING  INTERFACE  ADDRESS
+default  eth1       192.0.2.2
+
+! service "db" (adopted) is held
+    # make it listen
+    ~ Address = "192.0.2.1" -> "192.0.2.2"
+
+~ service "web" (declared)
+    ~ Address = "192.0.2.1" -> "192.0.2.2"
+    + Port    = "80"
+
+Plan: 1 to change, 1 held, 1 current. Nothing was written.
+`, printed(false, func(p *Printer) { p.Plan(plan) }))
+}
+
+func TestColourChangesNoLayout(t *testing.T) {
+	status := func(p *Printer) { p.Status(example(), now) }
+	coloured := printed(true, status)
+	assert.Contains(t, coloured, "\x1b[33mheld\x1b[0m")
+	assert.Equal(t, printed(false, status), regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(coloured, ""))
+}
+
+func TestControlCharactersAreSpelledOut(t *testing.T) {
+	const odd = "a\x1b[2J\r\n\x7f\u009b\u202ez"
+	s := control.NewStatus(odd, []binder.Binding{{Name: odd, Interface: odd, Reason: odd}}, registrar.Report{
+		Agent:       registrar.Agent{Address: odd},
+		Services:    []registrar.Service{{ID: odd, Reason: odd, State: registrar.Held, Changes: []registrar.Change{{Field: odd, From: odd, To: odd}}}},
+		Problems:    []registrar.Problem{{Message: odd, Cure: odd}},
+		RecentMoves: []registrar.Move{{ID: odd}},
+	})
+	var log strings.Builder
+	NewTextLog(&log, zap.InfoLevel).With(zap.String("id", odd)).Info(odd, zap.Error(errors.New(odd)))
+	asJSON := printed(false, func(p *Printer) { require.NoError(t, p.JSON(s)) })
+	for _, text := range []string{
+		printed(false, func(p *Printer) { p.Status(s, now) }), printed(false, func(p *Printer) { p.Plan(s) }), Summary(s), log.String(), asJSON,
+	} {
+		assert.Contains(t, text, `[2J\r\n`)
+		assert.NotRegexp(t, "[\x1b\r\x7f\u009b\u202e]", text)
+	}
+	var decoded control.Status
+	require.NoError(t, json.Unmarshal([]byte(asJSON), &decoded))
+	assert.Equal(t, odd, decoded.Services[0].ID)
+}
+
+func TestTextLog(t *testing.T) {
+	var out strings.Builder
+	log := NewTextLog(&out, zap.InfoLevel)
+	log.Debug("not shown")
+	log.With(zap.String("id", "web")).Info("service moved", zap.Int("checks", 2), zap.Duration("took", 5012*time.Microsecond), zap.String("cause", "address change"))
+	assert.Regexp(t, `^[\d-]{10} [\d:.]{12} INFO  service moved  id=web checks=2 took=5ms cause="address change"\n$`, out.String())
+}
