@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -15,9 +14,6 @@ import (
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/stored"
 )
-
-// errOvertaken says that somebody has changed a service since we read it.
-var errOvertaken = errors.New("changed since it was read")
 
 // apply carries out plans. It returns an error only if the agent takes no more.
 // A write that has begun is never cancelled for a newer one, which it could then overtake.
@@ -102,51 +98,6 @@ func (p *plan) calls(ctx context.Context, rd *round) []definition.Call {
 		return live.Status
 	})
 	return want.Calls(p.withSidecar, func(c definition.Check) bool { return p.send[c.ID] })
-}
-
-// look is the last look before a write, since the agent has no compare-and-set.
-// It rewrites or removes a stored file with every change, so a stat is enough for what came from one.
-func (p *plan) look(ctx context.Context, client *agent.Client) error {
-	if p.declared != nil {
-		return nil
-	}
-	if p.unstamped && !p.record.Proxied {
-		checks, err := client.ChecksOf(ctx, p.live.ID)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(p.want.Checks, func(c definition.Check) bool { return checks[c.ID].CheckID == "" }) {
-			return errOvertaken
-		}
-	}
-	if p.source != fromDataDir {
-		for _, part := range p.live.Parts() {
-			now, exists, err := client.Service(ctx, part.ID)
-			if err != nil {
-				return err
-			}
-			if !exists || !part.Describes(now) {
-				return errOvertaken
-			}
-		}
-	}
-	for _, file := range p.stamps {
-		if !file.Holds() {
-			return errOvertaken
-		}
-	}
-	return nil
-}
-
-// stampsWritten returns the files that the write replaces. Our copies of the
-// agent's own definitions are left out: a reload removes those, and no owner.
-func (p *plan) stampsWritten() (files []stored.Stamp) {
-	for k, file := range p.stamps {
-		if k.isCheck() && p.send[k.id()] && p.record.Made[k.id()] == "" || !k.isCheck() && k == p.key && p.file == "" {
-			files = append(files, file)
-		}
-	}
-	return files
 }
 
 func (p *plan) write(ctx context.Context, client *agent.Client, calls []definition.Call) error {

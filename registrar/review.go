@@ -1,20 +1,12 @@
 package registrar
 
 import (
-	"maps"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
-)
-
-// An owner that undoes this many moves within the window is left alone.
-const (
-	maxReverts   = 3
-	revertWindow = time.Hour
 )
 
 // A brief is a subject, and all that the bindings and the past say about it. It needs no lock.
@@ -33,7 +25,9 @@ type brief struct {
 	viewed bool
 	// blindCure says how checks that have no definition could be moved.
 	blindCure string
-	wasSilent bool
+	// staleFile names a file of Consul's that has an old address.
+	staleFile           string
+	wasSilent, reverted bool
 
 	// declared is nil for a service that our configuration lacks.
 	declared *declared
@@ -153,14 +147,13 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 		}
 	}
 	legs, reverted := scene.Observed(fields, b.record.Ties, b.record.Unsure)
+	b.compareWithFiles(o, legs)
 	b.record.Ties = legs.Ties(nil)
 	// Only a write can make a remembered definition true again.
 	b.record.Unsure = b.record.Unsure && len(legs) > 0 && b.unstamped && b.record.Definition != nil
 
-	b.record.Reverts = slices.DeleteFunc(slices.Clone(b.record.Reverts), func(t time.Time) bool { return rd.began.Sub(t) > revertWindow })
-	if reverted && b.kind != KindFile {
-		b.record.Reverts = append(b.record.Reverts, rd.began)
-	}
+	b.countReverts(reverted, rd.began)
+
 	named := b.have
 	if b.key.isCheck() {
 		named.ID = b.key.id()
@@ -170,80 +163,6 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 	} else {
 		b.inheritsStale = false
 	}
-}
-
-// findOrphans finds the copies that we made from files of Consul's, which those no longer define.
-func (b *brief) findOrphans(rd *round, o *observation, e *entry) {
-	wasRead := func(file string) bool {
-		return o.files.Err == nil && slices.ContainsFunc(rd.setup.settings.Consul.ConfigDirs, func(dir string) bool {
-			return filepath.Clean(dir) == filepath.Dir(file)
-		})
-	}
-	if _, stillOurs := b.fromRecord(); !stillOurs && b.file == "" && b.source != nowhere {
-		b.record.CopyOf = "" // somebody has registered it since
-	}
-	b.record.Made = maps.Clone(b.record.Made)
-	var orphans []string
-	for id, file := range b.record.Made {
-		_, listed := b.listed(id)
-		if _, defined := o.files.Checks[id]; b.checkFiles[id] != "" || !listed && b.source == fromDataDir && !defined {
-			delete(b.record.Made, id)
-		} else if listed && !defined && wasRead(file) {
-			orphans = append(orphans, id)
-		}
-	}
-	orphaned := b.record.CopyOf != "" && b.file == "" && wasRead(b.record.CopyOf)
-	if condemned := orphaned || len(orphans) > 0; rd.lasted(&e.orphanedSince, condemned) || rd.dry {
-		b.orphaned, b.orphans = b.orphaned || orphaned, orphans
-	}
-}
-
-// revivalDelay lets an owner that removes a service in order to register it anew do so before we would remove it again.
-const revivalDelay = 250 * time.Millisecond
-
-// findRevived finds what a write of ours brought back, and nobody has registered since.
-func (b *brief) findRevived(rd *round, e *entry) {
-	for k, file := range b.stamps {
-		switch due := e.revivedAt.Add(revivalDelay); {
-		case !slices.Contains(e.revived, file):
-		case rd.began.Before(due):
-			b.optOut = "its owner has just removed it"
-			rd.finishBy(due)
-		case k.isCheck():
-			b.orphans = append(b.orphans, k.id())
-		default:
-			b.orphaned = true
-		}
-	}
-}
-
-// judgeOwner decides whether the owner would let a move stand.
-func (r *Registrar) judgeOwner(rd *round, b *brief) {
-	proxy := rd.setup.settings.ProxyAddress
-	b.viewed = proxy != "" && b.record.Proxied
-	switch id := b.key.id(); {
-	case isNomads(id) && r.nomad.usesProxy() && len(b.record.Reverts) > 0 && b.record.Reverts[len(b.record.Reverts)-1].Equal(rd.began):
-		r.changed(r.nomad.lose())
-		rd.finishBy(rd.began) // the others were judged too kindly
-		r.supersede()
-		fallthrough
-	case isNomads(id) && (!r.nomad.usesProxy() || isNomadServers(id) && !b.record.Proxied):
-		b.contest = "Nomad talks to Consul directly, and would undo a move; " + proxyCure("Nomad's consul.address", proxy)
-	case isNomads(id):
-		b.viewed = true
-		for _, leg := range b.legs {
-			r.tidied(r.book.UsedBy(nomadCaller, definition.ParseAddr(leg.Origin)))
-		}
-	case len(b.record.Reverts) >= maxReverts:
-		b.contest = "its owner keeps putting the old address back; " + proxyCure("the owner's Consul address", proxy)
-	}
-}
-
-func proxyCure(setting, proxy string) string {
-	if proxy == "" {
-		return "add a proxy block to readdress's config, and point " + setting + " at it"
-	}
-	return "set " + setting + " to readdress's proxy, " + proxy
 }
 
 // forgetAddresses lets go of the former addresses that nothing has named for a while.

@@ -121,12 +121,8 @@ func (p *plan) atRest() (State, string) {
 	if p.ruling.Silent.IsValid() {
 		notes = append(notes, fmt.Sprintf("nothing answers on %s", p.ruling.Silent))
 	}
-	if stale, displaced := p.record.Ties.Displaced(); displaced && p.kind == KindFile {
-		file := p.record.CopyOf
-		for _, checkFile := range p.record.Made {
-			file = cmp.Or(file, checkFile)
-		}
-		notes = append(notes, fmt.Sprintf("%s is stale: it has %s", cmp.Or(p.file, file), cmp.Or(stale.Origin, "no address")))
+	if p.staleFile != "" {
+		notes = append(notes, p.staleFile)
 	}
 	if p.source == nowhere && p.declared == nil {
 		notes = append(notes, "it can't be moved: "+p.unreadable)
