@@ -67,6 +67,7 @@ func (c *crossing) duringAMove(call func(context.Context) error) {
 	for range 20 { // Time enough for a call that is not held back to overtake the move.
 		c.owner.call(http.MethodGet, "/v1/status/leader", "")
 	}
+	require.False(c.h, answered.done.Load(), "the call overtook the move")
 	release()
 	answered.wait(c.h)
 	c.daemon.Sync(2)

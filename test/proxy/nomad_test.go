@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -75,6 +76,9 @@ func TestNomadKeepsASwap(t *testing.T) {
 		require.NoError(n, n.consul.API.Agent().EnableServiceMaintenance(id, "repairs"))
 		nomadsWrites := n.nomad.WritingSyncs()
 		require.Positive(n, nomadsWrites)
+		require.Equal(n, lab.Pending, n.daemon.Plan("--interface", "eth1").Service(id).State)
+		n.daemon.Stop() // On a new connection, only the rhythm of its reads shows that Nomad is there.
+		n.daemon.Start()
 
 		n.daemon.SIGHUP(n.on("eth1", plainProxy))
 		n.waitServing("web", newIP)
@@ -84,8 +88,9 @@ func TestNomadKeepsASwap(t *testing.T) {
 		services, checks := n.consul.Services(), n.consul.Checks()
 		n.front.Reset()
 
-		n.nomad.WaitSyncs(2)
+		n.nomad.WaitSyncs(3) // longer than a silent Nomad is trusted
 		n.daemon.WaitHealthy()
+		require.Empty(n, n.daemon.Logged("service contested"))
 		require.Empty(n, n.front.Writes(), "nothing reached the agent")
 		require.Equal(n, nomadsWrites, n.nomad.WritingSyncs(), "Nomad found nothing to repair")
 		require.Equal(n, services, n.consul.Services())
@@ -139,7 +144,8 @@ func TestNomadJobsComeAndGoAfterASwap(t *testing.T) {
 // This is the way that docs/nomad.md describes.
 func TestNomadGoesFromConsulToTheProxyAndBack(t *testing.T) {
 	forEachNomad(t, func(n *node, version nomadlab.Version) {
-		n.startNomad(version, n.front.Address)
+		// With no service of its own to register, Nomad must be known by its reads alone.
+		n.startNomad(version, n.front.Address, `consul { auto_advertise = false }`)
 		n.nomad.Run(nomadlab.Job{Name: "early"})
 		id, allocation := n.nomad.ServiceID("early"), n.nomad.Allocation("early")
 
@@ -178,12 +184,32 @@ func TestNomadGoesFromConsulToTheProxyAndBack(t *testing.T) {
 		n.WaitFor("no view to differ", func() bool { return len(n.differingViews()) == 0 })
 		n.nomad.Consul = n.front.Address
 		n.nomad.Restart()
-		n.daemon.Reload(n.on("eth1", `follow { exclude = ["_nomad-*"] }`))
 		n.nomad.Run(nomadlab.Job{Name: "last"})
+		n.daemon.WaitProblem("nomad_direct")
+		n.daemon.Reload(n.on("eth1", `follow { exclude = ["_nomad-*"] }`))
 		for _, job := range []string{"early", "late", "last"} {
 			n.waitServing(job, newIP)
 		}
 		n.daemon.WaitHealthy()
+	})
+}
+
+// A Nomad that has fallen silent may come back with Consul's own address.
+func TestASilentNomadIsNoLongerTrusted(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		consul, _ := twoLinks(h)
+		daemon := h.StartDaemon(on("eth0", plainProxy))
+		const id = "_nomad-task-web"
+		newOwner(h).put(registerService, `{"ID":"`+id+`","Name":"web","Address":"`+oldIP+`"}`)
+		daemon.WaitState(id, lab.Current)
+
+		h.EventuallyWithin(75*time.Second+lab.Patience, func(t require.TestingT) {
+			require.NotEmpty(t, daemon.Logged("service contested"))
+		})
+		daemon.Reload(on("eth1", plainProxy))
+		daemon.Sync(2)
+
+		require.Equal(h, oldIP, consul.Service(id).Address)
 	})
 }
 

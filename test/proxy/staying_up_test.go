@@ -113,6 +113,11 @@ func TestABadStartStillServesThePort(t *testing.T) {
 		"missing config": {
 			func(h *lab.Host, d *lab.Daemon) { require.NoError(h, os.Remove(d.ConfigPath)) }, "config", oldIP,
 		},
+		"missing token file": {
+			func(h *lab.Host, d *lab.Daemon) {
+				d.WriteConfig(on("eth1", plainProxy, block("consul", "token_file", h.Path("missing"))))
+			}, "config", oldIP,
+		},
 		"unreadable state": {
 			func(h *lab.Host, d *lab.Daemon) {
 				require.NoError(h, os.Remove(stateFile(d)))

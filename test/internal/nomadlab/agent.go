@@ -34,8 +34,8 @@ type Config struct {
 	HCL       string // further settings
 }
 
-// An Agent is a Nomad server and client in one process. A change to its Config
-// counts from its next start.
+// An Agent is a Nomad client, with a server of its own that stays up. A change
+// to its Config counts from its next start.
 type Agent struct {
 	*lab.Process
 	Config
@@ -48,6 +48,7 @@ type Agent struct {
 func Start(h *lab.Host, config Config) *Agent {
 	h.Helper()
 	a := &Agent{Config: config, host: h, http: h.HTTPClient()}
+	a.startServer()
 	a.start()
 	return a
 }
@@ -60,72 +61,32 @@ func (a *Agent) Restart() {
 	a.start()
 }
 
+// startServer waits for a leader, since a client that finds none tries again
+// only much later.
+func (a *Agent) startServer() {
+	a.host.Helper()
+	server := a.launch("nomad-server", serverConfig)
+	server.WaitReady(func() bool { return strings.Contains(server.Log(), "cluster leadership acquired") })
+}
+
 func (a *Agent) start() {
 	a.host.Helper()
-	a.writeConfig()
-	a.Process = a.host.Start("nomad", a.host.Command(a.binary(), "agent", "-config", a.host.Path("nomad.d")))
+	a.Process = a.launch("nomad", a.clientConfig(), a.HCL)
 	a.WaitReady(func() bool { return a.logged("node registration complete") > 0 && a.logged(syncBegins) > 0 })
+	require.Regexp(a.host, `skipped due to .*list.*env_aws`, a.Log(), "the fingerprint denylist is not in force")
+}
+
+// launch runs an agent with commonConfig and then configs, each as a file.
+func (a *Agent) launch(name string, configs ...string) *lab.Process {
+	a.host.Helper()
+	args := []string{"agent", "-data-dir", a.host.Dir(name, "data")}
+	for i, config := range append([]string{commonConfig}, configs...) {
+		args = append(args, "-config", a.host.WriteFile(fmt.Sprintf("%s/%d.hcl", name, i), config))
+	}
+	return a.host.Start(name, a.host.Command(a.binary(), args...))
 }
 
 func (a *Agent) binary() string { return a.host.Tool("nomad-" + string(a.Version)) }
-
-// The fingerprinters on the denylist would call cloud metadata addresses.
-const baseConfig = `
-data_dir             = %[1]q
-bind_addr            = "127.0.0.1"
-log_level            = "trace"
-disable_update_check = true
-
-advertise {
-  http = "127.0.0.1"
-  rpc  = "127.0.0.1"
-  serf = "127.0.0.1"
-}
-
-server {
-  enabled          = true
-  bootstrap_expect = 1
-}
-
-client {
-  enabled           = true
-  network_interface = %[2]q
-  cpu_total_compute = 4000
-  options = {
-    "driver.allowlist"     = "raw_exec"
-    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
-  }
-
-  template {
-    consul_retry {
-      attempts = 0
-    }
-  }
-}
-
-consul {
-  address          = %[3]q
-  client_auto_join = false
-  server_auto_join = false
-}
-
-plugin "raw_exec" {
-  config {
-    enabled = true
-    %[4]s
-  }
-}
-`
-
-func (a *Agent) writeConfig() {
-	a.host.Helper()
-	var rawExec string
-	if a.Version == V1_6 {
-		rawExec = "no_cgroups = true"
-	}
-	a.host.WriteFile("nomad.d/base.hcl", fmt.Sprintf(baseConfig, a.host.Dir("nomad-data"), a.Interface, a.Consul, rawExec))
-	a.host.WriteFile("nomad.d/story.hcl", a.HCL)
-}
 
 // cli runs a nomad command, which must succeed.
 func (a *Agent) cli(args ...string) {
@@ -147,8 +108,9 @@ func (a *Agent) get(path string, answer any) {
 // What Nomad logs about Consul. Reading it there, and not from the wire, leaves
 // nothing between Nomad and the proxy.
 const (
-	syncBegins = "consul.sync: execute sync"
-	syncWrote  = "consul.sync: sync complete" // only for a sync that wrote, or tried to
+	syncBegins         = "consul.sync: execute sync"
+	periodicSyncBegins = syncBegins + ": reason=periodic"
+	syncWrote          = "consul.sync: sync complete" // only for a sync that wrote, or tried to
 )
 
 func (a *Agent) logged(text string) int { return strings.Count(a.Log(), text) }
@@ -157,11 +119,11 @@ func (a *Agent) logged(text string) int { return strings.Count(a.Log(), text) }
 // or removed anything.
 func (a *Agent) WritingSyncs() int { return a.logged(syncWrote) }
 
-// WaitSyncs waits until Nomad has begun n further syncs with Consul.
+// WaitSyncs waits until Nomad has begun n further periodic syncs with Consul.
 func (a *Agent) WaitSyncs(n int) {
 	a.host.Helper()
-	want := a.logged(syncBegins) + n
+	want := a.logged(periodicSyncBegins) + n
 	a.host.EventuallyWithin(time.Duration(n)*syncPeriod+lab.Patience, func(t require.TestingT) {
-		require.GreaterOrEqual(t, a.logged(syncBegins), want, "Nomad's syncs with Consul")
+		require.GreaterOrEqual(t, a.logged(periodicSyncBegins), want, "Nomad's syncs with Consul")
 	})
 }

@@ -159,5 +159,5 @@ func (a *Agent) Replace(job string) {
 // Rendered returns what the template of a job with [Job.Watch] has written.
 func (a *Agent) Rendered(job string) string {
 	a.host.Helper()
-	return a.host.ReadFile(a.host.Path("nomad-data", "alloc", a.Allocation(job).ID, "server", "local", "watched"))
+	return a.host.ReadFile(a.host.Path("nomad", "data", "alloc", a.Allocation(job).ID, "server", "local", "watched"))
 }

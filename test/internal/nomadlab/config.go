@@ -1,0 +1,80 @@
+package nomadlab
+
+import "fmt"
+
+// commonConfig keeps an agent to itself. The fingerprinters on the denylist
+// would call cloud metadata addresses.
+const commonConfig = `
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+
+client {
+  options = {
+    "driver.allowlist"     = "raw_exec"
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+  }
+}
+
+consul {
+  client_auto_join = false
+  server_auto_join = false
+}
+`
+
+// serverConfig leaves the usual HTTP port, and Consul, to the client.
+const serverConfig = `
+server {
+  enabled          = true
+  bootstrap_expect = 1
+}
+
+ports {
+  http = 4656
+}
+
+consul {
+  auto_advertise = false
+}
+`
+
+const clientConfig = `
+log_level = "trace"
+
+client {
+  enabled           = true
+  servers           = ["127.0.0.1:4647"]
+  network_interface = %q
+  cpu_total_compute = 4000
+
+  template {
+    consul_retry {
+      attempts = 0
+    }
+  }
+}
+
+consul {
+  address = %q
+}
+
+plugin "raw_exec" {
+  config {
+    enabled = true
+    %s
+  }
+}
+`
+
+func (c Config) clientConfig() string {
+	var rawExec string
+	if c.Version == V1_6 {
+		rawExec = "no_cgroups = true" // Later versions refuse the setting.
+	}
+	return fmt.Sprintf(clientConfig, c.Interface, c.Consul, rawExec)
+}
