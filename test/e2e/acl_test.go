@@ -169,3 +169,18 @@ func TestAProxiedServiceKeepsItsCallersToken(t *testing.T) {
 		require.Equal(s, owners, s.stored("services")["web"].Token)
 	}, lab.WithACL())
 }
+
+func TestTheLeastPolicyCanBeNarrowedToOneNode(t *testing.T) {
+	run(t, func(s *site) {
+		sshd := s.ServeTCP(":22")
+		s.put(s.consul.RootToken, "/v1/agent/check/register", map[string]any{"Name": "ssh", "TCP": onEth0 + ":22", "Interval": "1s"})
+		narrow := strings.NewReplacer(`agent_prefix ""`, `agent "web-1"`, `node_prefix ""`, `node "web-1"`).Replace(s.leastPolicy())
+		require.NotEqual(s, s.leastPolicy(), narrow)
+		d := s.start(useEth0 + s.tokenFile(s.consul.Token(narrow)))
+
+		s.renumber()
+
+		sshd.WaitRequestOn(fresh)
+		d.WaitHealthy()
+	}, lab.WithACL())
+}

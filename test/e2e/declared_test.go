@@ -175,7 +175,7 @@ func TestADeclaredCheckGoesWithItsBlockButMaintenanceStays(t *testing.T) {
 func TestADeclaredServiceWaitsForTheAgent(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.AddLink("eth0", onEth0+"/24")
-		d := h.StartDaemon(useEth0 + declaredWeb + `sync_interval = "1h"`)
+		d := h.StartDaemon(useEth0 + declaredWeb + eventsOnly)
 		d.WaitProblem("agent_unreachable")
 
 		h.StartConsul().WaitAddress("web", onEth0)
@@ -208,7 +208,7 @@ func TestADeclaredWriteIsRetried(t *testing.T) {
 			agent.ServeHTTP(w, r)
 		})
 
-		s.daemon(useEth0 + declaredWeb + `sync_interval = "1h"`).Launch()
+		s.daemon(useEth0 + declaredWeb + eventsOnly).Launch()
 
 		s.consul.WaitAddress("web", onEth0)
 	})

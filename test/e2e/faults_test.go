@@ -50,7 +50,7 @@ func TestAChangeWhileConsulIsDownIsAppliedWhenItReturns(t *testing.T) {
 	run(t, func(s *site) {
 		workload := s.ServeHTTP(":8080")
 		s.consul.Register(service("adopted", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0 + `sync_interval = "1h"`)
+		d := s.start(useEth0 + eventsOnly)
 		s.consul.Kill()
 
 		s.renumber()

@@ -24,7 +24,7 @@ func TestAWorkloadOnTheOldAddressAloneIsHeld(t *testing.T) {
 				listen(s, onEth0)
 				d := s.start(useEth0)
 
-				d.SIGHUP(useEth1)
+				d.SIGHUP(useEth1 + eventsOnly)
 
 				require.Contains(s, d.WaitState("web", lab.Held).Reason, onEth0)
 				require.Equal(s, 2, d.Status().Exit)
@@ -93,7 +93,7 @@ func TestAServiceGoesBackToWhereItsWorkloadTurnsOutToListen(t *testing.T) {
 	run(t, func(s *site) {
 		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
 		d := s.start(useEth0)
-		d.Reload(useEth1)
+		d.Reload(useEth1 + eventsOnly)
 		s.consul.WaitAddress("web", onEth1)
 
 		workload := s.ServeHTTP(onEth0 + ":8080")

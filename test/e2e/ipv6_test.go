@@ -77,7 +77,7 @@ func TestAnAddressIsUsedOnlyOnceItIsFoundUnique(t *testing.T) {
 		s.NewHost("neighbour").AddLink("eth0", taken+"/64").Plug("lan")
 		s.Sysctl("net/ipv6/conf/eth6/dad_transmits", "2")
 		s.consul.Register(service("web", old6))
-		d := s.start(use("eth6") + `sync_interval = "1h"`)
+		d := s.start(use("eth6") + eventsOnly)
 
 		link.Remove(old6 + "/64")
 		link.Add(taken+"/64", lab.DetectDuplicates)

@@ -27,7 +27,7 @@ func TestServicesAndTheirChecksFollow(t *testing.T) {
 		to     string
 		change func(s *site, d *lab.Daemon)
 	}{
-		"swap": {onEth1, func(_ *site, d *lab.Daemon) { d.SIGHUP(useEth1 + declaredWithPOST) }},
+		"swap": {onEth1, func(_ *site, d *lab.Daemon) { d.SIGHUP(useEth1 + eventsOnly + declaredWithPOST) }},
 		"add then delete": {fresh, func(s *site, _ *lab.Daemon) {
 			s.eth0.Add(fresh + "/24")
 			s.eth0.Remove(onEth0 + "/24")
@@ -41,7 +41,7 @@ func TestServicesAndTheirChecksFollow(t *testing.T) {
 				s.consul.Register(service("adopted", onEth0, &api.AgentServiceCheck{
 					HTTP: healthURL(onEth0) + "?deep=1", Method: "POST", Header: header, Body: `{"ping": true}`, Interval: "1s",
 				}))
-				d := s.start(useEth0 + "sync_interval = \"1h\"\n" + declaredWithPOST)
+				d := s.start(useEth0 + eventsOnly + declaredWithPOST)
 				s.consul.WaitDNS("declared", onEth0)
 				s.front.Reset()
 

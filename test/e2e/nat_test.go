@@ -34,7 +34,7 @@ func TestAPortPublishedOnTheOldAddressAloneIsHeld(t *testing.T) {
 		s.consul.WaitDNS("web", onEth0)
 		d := s.start(useEth0)
 
-		d.Reload(useEth1)
+		d.Reload(useEth1 + eventsOnly)
 		d.WaitState("web", lab.Held)
 		s.requireNoWrite(d)
 

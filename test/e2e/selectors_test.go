@@ -64,7 +64,7 @@ func TestTheDefaultRouteIsFollowed(t *testing.T) {
 		require.NoError(s, s.Netlink.RouteAdd(s.eth0.DefaultRoute("192.0.2.1", 100)))
 		s.consul.Register(service("web", onEth0))
 		d := s.start(useEth0)
-		d.Reload(use("default-route") + "sync_interval = \"1h\"\nfailback_delay = \"100ms\"")
+		d.Reload(use("default-route") + eventsOnly + `failback_delay = "100ms"`)
 
 		better := s.eth1.DefaultRoute("198.51.100.1", 50)
 		require.NoError(s, s.Netlink.RouteAdd(better))

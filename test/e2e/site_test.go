@@ -23,6 +23,9 @@ const (
 
 	useEth0 = `client_interface = "eth0"` + "\n"
 	useEth1 = `client_interface = "eth1"` + "\n"
+
+	// eventsOnly keeps the periodic sync from doing what an event should.
+	eventsOnly = `sync_interval = "1h"` + "\n"
 )
 
 // A site is the usual host: two links, and an agent behind a front that records
@@ -80,10 +83,13 @@ func (s *site) written() []string {
 	return ids
 }
 
-// requireWritten gives the daemon two more chances to write, and then expects
-// exactly one write for each of ids.
+// requireWritten expects exactly one write for each of ids, and no more in two
+// further syncs.
 func (s *site) requireWritten(d *lab.Daemon, ids ...string) {
 	s.Helper()
+	d.WaitStatus(func(t require.TestingT, _ lab.Status) {
+		require.GreaterOrEqual(t, len(s.written()), len(ids), "wanted writes of %q, got %q", ids, s.written())
+	})
 	d.Sync(2)
 	require.ElementsMatch(s, ids, s.written(), "writes to the agent")
 }
