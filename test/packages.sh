@@ -13,7 +13,8 @@ need gcc             gcc # for the race detector
 need ip              iproute2
 need nft             nftables
 need systemd-analyze systemd
-need man             man-db
+need mandb           man-db
+need git             git
 need lintian         lintian
 need rpm             rpm
 need rpmlint         rpmlint
@@ -30,4 +31,4 @@ fi
 echo "Installing$missing" >&2
 apt-get update -qq
 # shellcheck disable=SC2086 # one argument for each package
-DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing >/dev/null
+DEBIAN_FRONTEND=noninteractive apt-get install -qq $missing >/dev/null
