@@ -26,6 +26,9 @@ type Settings struct {
 	Namespace, Partition                     string
 }
 
+// defaultAddress needs no name lookup, unlike the library's "localhost".
+const defaultAddress = "127.0.0.1:8500"
+
 // Connections is how many connections a Client keeps for itself. Callers of
 // the proxy count towards the same limit of the agent's, and can use it up.
 const Connections = 2
@@ -56,7 +59,7 @@ type route struct {
 // New reads the files that settings name. It takes over the connections of previous, which may be nil, if they still fit.
 func New(settings Settings, previous *Client) (*Client, error) {
 	conf := api.DefaultConfig()
-	conf.Address = cmp.Or(settings.Address, conf.Address)
+	conf.Address = cmp.Or(settings.Address, os.Getenv(api.HTTPAddrEnvName), defaultAddress)
 	conf.Namespace = cmp.Or(settings.Namespace, conf.Namespace)
 	conf.Partition = cmp.Or(settings.Partition, conf.Partition)
 	conf.TLSConfig.Address = cmp.Or(settings.TLSServerName, conf.TLSConfig.Address)

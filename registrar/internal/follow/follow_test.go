@@ -226,8 +226,8 @@ func TestRequestWithNoAddressGetsTheLastOne(t *testing.T) {
 func TestFormerAddressIsForgottenOnlyAfterItsLastUse(t *testing.T) {
 	w := newWorld("10.0.0.1")
 	w.renumber("eth0", "10.0.0.2")
-	forget := func(minutes time.Duration, used bool) bool {
-		return w.Book.Forget(func(netip.Addr, Known) bool { return used }, time.Hour, w.now.Add(minutes*time.Minute))
+	forget := func(minutes int, used bool) bool {
+		return w.Book.Forget(func(netip.Addr, Known) bool { return used }, time.Hour, w.now.Add(time.Duration(minutes)*time.Minute))
 	}
 	require.True(t, forget(0, false))
 	require.False(t, forget(59, false), "waiting changes nothing that is stored")
