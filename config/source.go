@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -89,7 +88,7 @@ func readText(path string) (string, error) {
 	if len(text) > maxFileSize {
 		return "", fmt.Errorf("%s: larger than %d MiB; split it into several files in a folder", path, maxFileSize>>20)
 	}
-	return string(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))), err
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }
 
 var stateDirSetting = regexp.MustCompile(`(?m)(?:^[ \t]*state_dir"?|"state_dir")\s*[=:]\s*("(?:[^"\\\n]|\\.)+")`)

@@ -24,7 +24,7 @@ func (n node) template() (string, error) {
 func (n node) text() (string, error) {
 	text, err := n.template()
 	if hasMark(text) {
-		return "", n.errorf("${address} and ${host} can't be used here")
+		return "", n.errorf("${address} and ${host} can't be used here, and nor can a NUL character")
 	}
 	return text, err
 }

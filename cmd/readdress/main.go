@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/readdress/readdress/cmd/internal/cli"
 )
@@ -10,4 +11,7 @@ import (
 // version is set by the linker.
 var version string
 
-func main() { os.Exit(cli.Main(version)) }
+func main() {
+	runtime.MemProfileRate = 0 // nothing reads a heap profile, and its tables would stay resident
+	os.Exit(cli.Main(version))
+}

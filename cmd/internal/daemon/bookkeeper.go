@@ -19,9 +19,11 @@ func (d *daemon) poke() {
 	}
 }
 
-// keepBooks does what can wait until after a move: it flushes the state, and updates systemd's status line.
+// keepBooks does what can wait until after a move: it flushes the state,
+// updates systemd's status line, and gives memory back.
 func (d *daemon) keepBooks(ctx context.Context) {
-	var due <-chan time.Time
+	var due, quiet <-chan time.Time
+	var memory trimmer
 	var shown string
 	for {
 		select {
@@ -31,6 +33,10 @@ func (d *daemon) keepBooks(ctx context.Context) {
 			if due == nil {
 				due = time.After(bookkeepingDelay)
 			}
+			quiet = time.After(quietSpell)
+			continue
+		case <-quiet:
+			memory.trim()
 			continue
 		case <-due:
 		}
