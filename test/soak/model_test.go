@@ -45,8 +45,8 @@ func (c *campaign) quietPoint() {
 		require.Equal(t, writes, c.watcher.writes.Load(), "promise 5 is broken: readdress writes although all is current")
 	})
 	c.watcher.requireNoViolation()
-	c.watcher.startBurst()
-	if bound.IsValid() {
+	if bound.IsValid() { // Until then, the declared service's upsert may still be to come.
+		c.watcher.startBurst()
 		c.settled, c.steady = bound, true
 	}
 }

@@ -56,6 +56,8 @@ func (c *campaign) register(via route) {
 		s.bystander, s.id = true, fmt.Sprint("excluded-", n)
 	case lot < 7 && c.steady:
 		s.home, s.anchored = c.settled, true
+	case lot < 10:
+		s.tagOverride = true
 	case lot > 15 && c.departed != nil && !c.departed.bystander && c.departed.staleWrites < maxStaleWrites:
 		s.id, s.staleWrites, c.departed = c.departed.id, c.departed.staleWrites+1, nil
 	}

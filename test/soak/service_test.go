@@ -36,6 +36,7 @@ type service struct {
 	// A bystander has opted out, or is on an address that is not a binding's.
 	bystander, optedOut bool
 
+	tagOverride   bool
 	sidecar, tied bool
 	health        string // of its TTL check
 	maintenance   string // the reason, if it is on
@@ -82,7 +83,7 @@ func (s *service) registration(address string) *api.AgentServiceRegistration {
 		Tags:              []string{fmt.Sprint("v", s.version), "web"},
 		Meta:              map[string]string{"version": strconv.Itoa(s.version)},
 		Weights:           &api.AgentWeights{Passing: 2 + s.version, Warning: 1},
-		EnableTagOverride: s.version%2 == 1,
+		EnableTagOverride: s.tagOverride,
 		TaggedAddresses: map[string]api.ServiceAddress{
 			"lan":    {Address: address, Port: s.port},
 			"public": {Address: "203.0.113.9", Port: 443},
@@ -95,6 +96,9 @@ func (s *service) registration(address string) *api.AgentServiceRegistration {
 				Interval: interval, Timeout: "3s", TLSSkipVerify: true,
 			},
 		},
+	}
+	if s.tagOverride { // The servers' tags win, so a change by the owner need not last.
+		r.Tags = []string{"external"}
 	}
 	if s.optedOut {
 		r.Meta["readdress"] = "ignore"

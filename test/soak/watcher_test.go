@@ -113,12 +113,12 @@ func (w *watcher) during(via route, r request, call func() error) error {
 func (w *watcher) write(response http.ResponseWriter, r *http.Request, agent http.Handler) {
 	body, _ := io.ReadAll(r.Body) // The front has read it into memory.
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	var target struct{ ID, ServiceID string }
+	var target struct{ ID, ServiceID, Address string }
 	_ = json.Unmarshal(body, &target) // Only registrations name their subject there.
+	subject := subjectOf(target.ID)
 	if strings.Contains(r.URL.Path, "/check/") {
-		target.ID = ""
+		subject = subjectOf(target.ServiceID)
 	}
-	subject := subjectOf(cmp.Or(target.ServiceID, target.ID))
 	arrival := w.races.arrive(subject)
 	w.writes.Add(1)
 
@@ -141,7 +141,7 @@ func (w *watcher) write(response http.ResponseWriter, r *http.Request, agent htt
 	e.after, afterErr = inspect(w.consul)
 	e.accepted = answer.Code == http.StatusOK
 
-	w.trail.note("    readdress: %s, %d: %s from %q to %q", r.URL.RequestURI(), answer.Code, subject, e.before[subject]["Address"], e.after[subject]["Address"])
+	w.trail.note("    readdress: %s %s %s: %d", r.URL.RequestURI(), target.ID, target.Address, answer.Code)
 	if err := cmp.Or(beforeErr, afterErr); !watched || w.blind.Load() {
 		w.trail.count("writes during a restart of Consul")
 	} else if err != nil {
