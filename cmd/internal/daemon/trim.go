@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -19,10 +18,7 @@ const (
 type trimmer struct{ floor uint64 }
 
 func (t *trimmer) trim() {
-	if held := heldMemory(); held > t.floor+trimSlack {
-		if held > t.floor+2*trimSlack {
-			runtime.GC() // what a burst has left in pools and stacks takes two collections to go
-		}
+	if heldMemory() > t.floor+trimSlack {
 		debug.FreeOSMemory()
 		t.floor = heldMemory()
 	}
