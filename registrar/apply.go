@@ -147,6 +147,7 @@ func (r *Registrar) noteWrite(ctx context.Context, rd *round, p *plan, err error
 		r.remember(e, p.outcome())
 		e.upserted, e.failure, e.denied, r.health.writeErr = true, "", false, nil
 		e.revived, e.revivedAt = p.revived, now
+		e.expect(startsAfterMove)
 		r.noteMove(rd, e, p, now)
 	}
 }

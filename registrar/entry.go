@@ -18,7 +18,8 @@ type entry struct {
 	// upserted is set once this process has registered a declared service.
 	upserted bool
 	// silent is set while nothing answers where the service was moved.
-	silent bool
+	silent        bool
+	expectedUntil time.Time
 	// doubted is set once a definition was not found. The first time, its owner may have been writing it.
 	doubted bool
 

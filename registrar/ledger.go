@@ -124,6 +124,7 @@ func (l ledger) noteRegistered(k key, reg proxy.Registration, legs follow.Legs, 
 	l.remember(e, rec)
 	e.missingSince = time.Time{}
 	e.forgetAttempts()
+	e.expect(startsAfterRegistration)
 	if placed.Body != nil {
 		e.reveal(len(placed.Checks) == 0)
 	}

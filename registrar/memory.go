@@ -65,6 +65,9 @@ func (r *Registrar) restore(raw []byte) error {
 		r.book[name] = lineage
 	}
 	for k, rec := range m.Records {
+		if !k.isCheck() && k != serviceKey(k.id()) || rec.Definition != nil && !rec.Definition.IsWhole() {
+			return errMemory
+		}
 		rec.Unsure = rec.Unsure || m.Writing
 		r.remember(r.entry(k), rec)
 	}

@@ -135,7 +135,7 @@ func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 		}
 		e := r.entry(p.key)
 		if p.ruling.Watch {
-			rd.watched = append(rd.watched, watch{p.legs, p.ruling})
+			rd.watched = append(rd.watched, watch{p.legs, p.ruling, e.expectedUntil})
 		}
 		settled = settled && !p.writes()
 		switch {

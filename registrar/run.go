@@ -3,15 +3,10 @@ package registrar
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"time"
-
-	"github.com/readdress/readdress/registrar/internal/follow"
 )
 
 const (
-	// watchInterval is how often the guard looks at a service that is held, or has yet to answer.
-	watchInterval = time.Second
 	// ownerDelay gathers the writes of an owner, which come in bursts, into one round.
 	ownerDelay = time.Second
 	// longestOutageDelay bounds the wait between attempts to reach the agent, or to save.
@@ -48,7 +43,7 @@ func (r *Registrar) await(ctx context.Context, last round) bool {
 	}
 	for soon := r.soon; ctx.Err() == nil; {
 		if len(last.watched) > 0 {
-			watch = time.After(watchInterval)
+			watch = time.After(watchInterval(last.watched))
 		}
 		select {
 		case <-ctx.Done():
@@ -67,23 +62,6 @@ func (r *Registrar) await(ctx context.Context, last round) bool {
 		}
 	}
 	return false
-}
-
-// A watch is a ruling of the guard that a workload could overturn.
-type watch struct {
-	legs   follow.Legs
-	ruling follow.Ruling
-}
-
-// rulingChanged asks the kernel alone, so it costs the agent nothing.
-func (r *Registrar) rulingChanged(ctx context.Context, watched []watch) bool {
-	r.mu.Lock()
-	probe := newProbe(ctx, r.host.Network)
-	r.mu.Unlock()
-	return slices.ContainsFunc(watched, func(w watch) bool {
-		now := follow.Guard(w.legs, probe, false)
-		return now.Hold != w.ruling.Hold || now.Watch != w.ruling.Watch
-	})
 }
 
 // jittered keeps the hosts of a fleet from falling into step.

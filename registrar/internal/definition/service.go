@@ -20,7 +20,7 @@ type Service struct {
 	ID    string `json:"id"`
 	Token string `json:"token,omitempty"`
 	// Body is the registration, less its checks and sidecar.
-	Body    Body     `json:"body,omitempty"`
+	Body    Body     `json:"body,omitzero"`
 	Checks  []Check  `json:"checks,omitempty"`
 	Sidecar *Service `json:"sidecar,omitempty"`
 }
@@ -42,6 +42,12 @@ type Body map[string]any
 func (b *Body) UnmarshalJSON(raw []byte) (err error) {
 	*b, err = decode(raw)
 	return err
+}
+
+// IsWhole reports whether s, read back from JSON, has every body that it must.
+func (s Service) IsWhole() bool {
+	return (s.Sidecar == nil || s.Sidecar.Body != nil && s.Sidecar.Sidecar == nil) &&
+		!slices.ContainsFunc(s.AllChecks(), func(c Check) bool { return c.Body == nil })
 }
 
 // Name returns the service's name.
