@@ -49,12 +49,6 @@ for file in "$here"/../docs/*.md; do
 	write "$root/share/doc/readdress/${file##*/}" cat "$file"
 done
 
-# The unit's sandbox hides /opt and the like, and so would hide the binary.
-case $PREFIX in
-/usr | /usr/*) ;;
-*) write "$root/lib/systemd/system/readdress.service.d/prefix.conf" printf '[Service]\nBindReadOnlyPaths=%s/bin\n' "$PREFIX" ;;
-esac
-
 # For tokens and certificates. The sandbox shows it only if it is there when the unit starts.
 mkdir -p "$DESTDIR$SYSCONFDIR/readdress"
 

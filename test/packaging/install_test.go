@@ -31,6 +31,14 @@ func web() *api.AgentServiceRegistration {
 	}
 }
 
+// proxy returns the agent's API as it is reached through readdress.
+func proxy(h *lab.Host) *api.Agent {
+	h.Helper()
+	client, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550"})
+	require.NoError(h, err)
+	return client.Agent()
+}
+
 func TestLifeOfAPackage(t *testing.T) {
 	first, next := release(t), nextRelease(t)
 	for name, steps := range map[string]struct{ install, upgrade, remove, keptConfig string }{
@@ -120,10 +128,8 @@ func TestRemovalWarnsWhileTheProxyIsInUse(t *testing.T) {
 				m.sh(dpkg + "--install " + deb)
 				m.sh(`echo 'proxy { listen = "127.0.0.1:8550" }' >>` + configFile)
 				m.start(m.installedService("/usr"))
-				proxy, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550"})
-				require.NoError(h, err)
 				h.Eventually(func(t require.TestingT) {
-					use(h, consul, proxy.Agent())
+					use(h, consul, proxy(h))
 					assert.Contains(t, m.try("readdress status").Stdout, "All is current")
 				})
 
@@ -133,7 +139,7 @@ func TestRemovalWarnsWhileTheProxyIsInUse(t *testing.T) {
 	}
 }
 
-func TestTheUnitsOneCapabilityIsNeeded(t *testing.T) {
+func TestOnlyAdoptedServicesNeedTheUnitsOneCapability(t *testing.T) {
 	deb := release(t).deb()
 	lab.Run(t, func(h *lab.Host) {
 		m := newMachine(h)
@@ -150,10 +156,17 @@ func TestTheUnitsOneCapabilityIsNeeded(t *testing.T) {
 		require.Zero(h, daemon.Stop())
 
 		delete(unit, "AmbientCapabilities")
+		m.sh(`printf 'service { name = "declared" }\nproxy { listen = "127.0.0.1:8550" }' >>` + configFile)
 		m.start(unit)
+		proxied := web()
+		proxied.Name = "proxied"
+		require.NoError(h, proxy(h).ServiceRegister(proxied))
 		link.Renumber("192.0.2.10/24", "192.0.2.20/24")
+
+		consul.WaitAddress("declared", "192.0.2.20")
+		consul.WaitAddress("proxied", "192.0.2.20")
 		h.Eventually(func(t require.TestingT) {
-			assert.Regexp(t, `(?s)web .*failed.*/opt/consul`, m.try("readdress status").Stdout)
+			assert.Regexp(t, `(?s)\nweb +adopted +192.0.2.10 +failed.*/opt/consul`, m.try("readdress status").Stdout)
 		})
 		assert.Equal(h, "192.0.2.10", consul.Service("web").Address)
 	})

@@ -23,6 +23,8 @@ if [ ! -d "$root" ]; then
 fi
 
 cp -a "$root" "$work/root"
+rm -f "$work/root/etc/resolv.conf"
+echo "127.0.0.1 localhost" >"$work/root/etc/hosts"
 cp "$here/story.sh" "$tools/bin/consul" "$work/root/media"
 cp "$deb" "$work/root/media/readdress.deb"
 cat >"$work/root/etc/systemd/system/story.service" <<-END

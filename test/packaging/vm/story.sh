@@ -6,18 +6,21 @@ set -eu
 	echo "This changes the whole machine. Run it with: make test-systemd" >&2
 	exit 2
 }
-export SYSTEMD_PAGER='' SYSTEMD_COLORS=0
-trap 'journalctl -n 60 -u "readdress*"; echo FAIL' EXIT
+export SYSTEMD_PAGER='' SYSTEMD_COLORS=0 NO_COLOR=1
+trap 'journalctl -n 20 -u consul; journalctl -n 40 -u "readdress*"; echo FAIL' EXIT
 
 step() { echo "--- $*"; }
 
 eventually() {
-	for _ in $(seq 180); do
-		"$@" >/dev/null 2>&1 && return
+	deadline=$(($(date +%s) + 180))
+	until "$@" >/dev/null 2>&1; do
+		if [ "$(date +%s)" -gt $deadline ]; then
+			echo "gave up waiting for: $*"
+			readdress status
+			exit 1
+		fi
 		sleep 1
 	done
-	echo "gave up waiting for: $*"
-	return 1
 }
 
 # says PATTERN COMMAND... succeeds if the command prints a match.
@@ -31,14 +34,14 @@ agent() { curl -fsS "127.0.0.1:8500/v1/agent/$1"; }
 unit() { systemctl show --value -p "$1" readdress.service; }
 renumber() { ip address del "$1/24" dev eth0 && ip address add "$2/24" dev eth0; }
 
-# Consul, as HashiCorp's package lays it out.
+# Consul, as HashiCorp's package lays it out. GetInterfaceIP would pass over 192.0.2.0/24.
 install_consul() {
 	install /media/consul /usr/bin
 	useradd --system consul
 	install -d -o consul -g consul -m 0750 /opt/consul /etc/consul.d
 	cat >/etc/consul.d/consul.hcl <<-'END'
 		data_dir             = "/opt/consul"
-		bind_addr            = "{{ GetInterfaceIP \"eth0\" }}"
+		bind_addr            = "{{ GetAllInterfaces | include `name` `eth0` | include `type` `IPv4` | attr `address` }}"
 		server               = true
 		bootstrap_expect     = 1
 		disable_update_check = true
@@ -55,9 +58,9 @@ systemctl --version | head -n 1
 install_consul
 
 step "The unit gets ready with no Consul and no address"
-dpkg --install /media/readdress.deb
+dpkg --install /media/readdress.deb | tail -n 1
 systemctl enable --now readdress
-eventually says eth0 unit StatusText
+eventually says 'no address' unit StatusText
 unit StatusText
 
 step "A service and its check move, from inside the sandbox"
@@ -71,7 +74,7 @@ curl -fsS -X PUT 127.0.0.1:8500/v1/agent/service/register \
 eventually readdress status
 renumber 192.0.2.10 192.0.2.20
 eventually says '192.0.2.20:8080: Success' agent checks
-says "own address" readdress status
+eventually says "own address" readdress status
 
 step "The recipe restarts Consul when its own address goes"
 systemctl restart consul
@@ -85,13 +88,16 @@ eventually readdress status
 readdress status
 rm /etc/readdress.d/restart-consul.hcl
 
-step "The sandbox shows a hook the token and the data_dir, and hides other secrets"
+step "The sandbox shows a hook the token, the data_dir and a drop-in's path, and hides other secrets"
+mkdir /srv/consul /etc/systemd/system/readdress.service.d
+printf '[Service]\nBindReadOnlyPaths=/srv/consul\n' >/etc/systemd/system/readdress.service.d/override.conf
+systemctl daemon-reload
 systemctl restart readdress
-for secret in /etc/readdress/token /root/secret /home/secret /srv/secret /var/lib/secret /var/log/secret /tmp/secret; do
+for secret in /etc/readdress/token /srv/consul/token /root/secret /home/secret /srv/secret /var/lib/secret /var/log/secret /tmp/secret; do
 	(umask 077 && echo secret >$secret)
 done
 cat >/etc/readdress.d/look.sh <<-'END'
-	for file in /etc/readdress/token /opt/consul/node-id /opt/consul/raft/raft.db /etc/shadow /*/secret /var/*/secret; do
+	for file in /etc/readdress/token /srv/*/token /opt/consul/node-id /opt/consul/raft/raft.db /etc/shadow /*/secret /var/*/secret; do
 		if head -c 1 "$file" >/dev/null 2>&1; then printf '%s ' "$file"; fi
 	done >/run/readdress/draft
 	if touch /opt/consul/new 2>/dev/null; then echo wrote >>/run/readdress/draft; fi
@@ -101,7 +107,7 @@ echo 'on_change { command = ["/bin/sh", "/etc/readdress.d/look.sh"] }' >/etc/rea
 systemctl reload readdress
 renumber 192.0.2.30 192.0.2.40
 eventually test -e /run/readdress/seen
-says '^/etc/readdress/token /opt/consul/node-id $' cat /run/readdress/seen
+says '^/etc/readdress/token /srv/consul/token /opt/consul/node-id $' cat /run/readdress/seen
 systemctl restart consul
 
 step "A reload fails on a bad config, and the daemon runs on"
@@ -128,7 +134,7 @@ systemctl stop readdress
 systemctl enable --now readdress.socket
 systemctl start readdress
 pid=$(unit MainPID)
-dpkg --install /media/readdress.deb &
+dpkg --install /media/readdress.deb >/dev/null &
 upgrade=$!
 calls=0
 while kill -0 $upgrade 2>/dev/null; do
@@ -139,11 +145,21 @@ wait $upgrade
 [ "$(unit MainPID)" != "$pid" ]
 echo "$calls calls, none refused"
 
+step "The socket unit can hold a unix socket instead"
+systemctl stop readdress.socket readdress.service
+mkdir /etc/systemd/system/readdress.socket.d
+printf '[Socket]\nListenStream=\nListenStream=/run/readdress/consul.sock\n' >/etc/systemd/system/readdress.socket.d/override.conf
+echo 'proxy { listen = "unix:///run/readdress/consul.sock" }' >/etc/readdress.d/proxy.hcl
+systemctl daemon-reload
+systemctl start readdress.socket
+curl -fsS --unix-socket /run/readdress/consul.sock -X PUT localhost/v1/agent/service/register \
+	-d '{"Name": "api", "Address": "192.0.2.40"}'
+eventually readdress status
+
 step "Removal warns of the proxy, stops the units and leaves the registrations"
-curl -fsS -X PUT 127.0.0.1:8550/v1/agent/service/register -d '{"Name": "api", "Address": "192.0.2.40"}'
 says 'proxy is in use' dpkg --purge readdress
 if systemctl is-active readdress.service readdress.socket readdress-restart-consul.path; then exit 1; fi
-[ -z "$(find /etc/systemd /var/lib -name 'readdress*')" ]
+[ -z "$(find /etc/systemd -type l -name 'readdress*'; find /var/lib -name 'readdress*')" ]
 [ "$(agent services | jq -r '.web.Address + " " + .api.Address')" = "192.0.2.40 192.0.2.40" ]
 
 trap - EXIT
