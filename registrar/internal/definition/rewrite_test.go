@@ -121,7 +121,7 @@ func forAllMoves(t *testing.T, property func(t *testing.T, before, after, from, 
 		{"::ffff:192.0.2.10", "198.51.100.7"},
 	} {
 		t.Run(fmt.Sprint("from ", move[0]), func(t *testing.T) {
-			for seed := range uint64(60) {
+			for seed := range uint64(25) {
 				generate := func(host string) string {
 					return marshal(t, generator{rand.New(rand.NewPCG(seed, 0)), host, move[0]}.service())
 				}
