@@ -30,7 +30,7 @@ func TestCampaign(t *testing.T) {
 	if os.Getenv("SOAK_SEED") == "random" {
 		require.NoError(t, os.Setenv("SOAK_SEED", fmt.Sprint(rand.Uint32()))) // for the labs to inherit
 	}
-	steps, seed := setting(t, "SOAK_STEPS", "400"), setting(t, "SOAK_SEED", "1")
+	steps, seed := setting(t, "SOAK_STEPS", "600"), setting(t, "SOAK_SEED", "1")
 	for shard := range uint64(shards) {
 		t.Run(fmt.Sprint("shard", shard), func(t *testing.T) {
 			lab.Run(t, func(h *lab.Host) {

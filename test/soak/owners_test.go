@@ -44,23 +44,41 @@ func (c *campaign) ask(via route, token string, r request, call func(*api.Agent)
 	require.NoError(c, c.watcher.during(via, r, func() error { return call(agent) }), "a %s call about %s", via, r.subject)
 }
 
-func (c *campaign) register(via route) {
+func (c *campaign) newService(via route) *service {
 	n := c.next()
-	s := &service{id: fmt.Sprint("web-", n), route: via, token: pick(c, c.ownerTokens), port: 10000 + n%20000, address: c.settled.String(), sidecar: c.oneIn(4)}
+	return &service{id: fmt.Sprint("web-", n), route: via, token: pick(c, c.ownerTokens), port: 10000 + n%20000, address: c.settled.String(), sidecar: c.oneIn(4)}
+}
+
+func (c *campaign) register(via route) {
+	s := c.newService(via)
 	switch lot := c.random.IntN(20); {
 	case lot == 0:
 		s.bystander, s.address = true, pick(c, []string{"127.0.0.1", "203.0.113.7", "::1"})
 	case lot == 1:
 		s.bystander, s.optedOut = true, true
 	case lot == 2:
-		s.bystander, s.id = true, fmt.Sprint("excluded-", n)
-	case lot < 7 && c.steady:
-		s.home, s.anchored = c.settled, true
-	case lot < 10:
+		s.bystander, s.id = true, "excluded-"+s.id
+	case lot < 6:
 		s.tagOverride = true
 	case lot > 15 && c.departed != nil && !c.departed.bystander && c.departed.staleWrites < maxStaleWrites:
 		s.id, s.staleWrites, c.departed = c.departed.id, c.departed.staleWrites+1, nil
 	}
+	c.launch(s)
+}
+
+// leaveAWorkload starts one on the settled address alone, and perhaps selects the other link.
+func (c *campaign) leaveAWorkload() {
+	s := c.newService(pick(c, []route{direct, proxied}))
+	s.home, s.anchored = c.settled, true
+	c.launch(s)
+	for _, l := range c.links {
+		if !slices.Contains(l.addresses, s.home) && !c.oneIn(3) {
+			c.reloadWith(l.Name)
+		}
+	}
+}
+
+func (c *campaign) launch(s *service) {
 	c.trail.note("  %s on %s, bystander=%t anchored=%t sidecar=%t", s.id, s.address, s.bystander, s.anchored, s.sidecar)
 	c.listen(s)
 	c.services = append(c.services, s)

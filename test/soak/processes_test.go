@@ -27,7 +27,11 @@ func (c *campaign) config() string {
 }
 
 func (c *campaign) reload() {
-	c.selection = pick(c, [][]string{{"eth0"}, {"eth1"}, {"eth0", "eth1"}, {"eth1", "eth0"}})
+	c.reloadWith(pick(c, [][]string{{"eth0"}, {"eth1"}, {"eth0", "eth1"}, {"eth1", "eth0"}})...)
+}
+
+func (c *campaign) reloadWith(selection ...string) {
+	c.selection = selection
 	c.trail.note("  client_interface = %s", c.selection)
 	c.sighup(c.config(), "config reloaded")
 }

@@ -81,7 +81,7 @@ func (s *service) registration(address string) *api.AgentServiceRegistration {
 	r := &api.AgentServiceRegistration{
 		ID: s.id, Name: "name-of-" + s.id, Address: address, Port: s.port,
 		Tags:              []string{fmt.Sprint("v", s.version), "web"},
-		Meta:              map[string]string{"version": strconv.Itoa(s.version)},
+		Meta:              map[string]string{"version": fmt.Sprint("v", s.version)},
 		Weights:           &api.AgentWeights{Passing: 2 + s.version, Warning: 1},
 		EnableTagOverride: s.tagOverride,
 		TaggedAddresses: map[string]api.ServiceAddress{
