@@ -32,10 +32,10 @@ func web() *api.AgentServiceRegistration {
 }
 
 // proxy returns the agent's API as it is reached through readdress.
-func proxy(h *lab.Host) *api.Agent {
-	h.Helper()
+func (m machine) proxy() *api.Agent {
+	m.Helper()
 	client, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550"})
-	require.NoError(h, err)
+	require.NoError(m, err)
 	return client.Agent()
 }
 
@@ -46,38 +46,37 @@ func TestLifeOfAPackage(t *testing.T) {
 		"rpm": {rpm + "--install " + first.rpm(), rpm + "--upgrade " + next.rpm(), rpm + "--erase readdress", configFile + ".rpmsave"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			lab.Run(t, func(h *lab.Host) {
-				m := newMachine(h)
-				link := h.AddLink("lan0", "192.0.2.10/24")
-				app := h.ServeHTTP(":8080")
+			onMachine(t, func(m machine) {
+				link := m.AddLink("lan0", "192.0.2.10/24")
+				app := m.ServeHTTP(":8080")
 				consul := m.startConsul()
 				consul.Register(web())
 
 				// Install, set one line, and start.
-				assert.Contains(h, m.sh(steps.install), "Set client_interface")
-				assert.Contains(h, m.sh("readdress version"), "1.0.0")
+				assert.Contains(m, m.sh(steps.install), "Set client_interface")
+				assert.Contains(m, m.sh("readdress version"), "1.0.0")
 				m.sh(`sed -i 's/^client_interface = .*/client_interface = "lan0"/' ` + configFile)
-				config := h.ReadFile(configFile)
+				config := m.ReadFile(configFile)
 				daemon := m.start(m.installedService("/usr"))
 				link.Renumber("192.0.2.10/24", "192.0.2.20/24")
 				consul.WaitAddress("web", "192.0.2.20")
 				app.WaitRequestOn("192.0.2.20") // Only Consul's data_dir has the check.
 
 				// Only the state tells the next version that 192.0.2.20 was this host's.
-				require.Zero(h, daemon.Stop())
+				require.Zero(m, daemon.Stop())
 				link.Renumber("192.0.2.20/24", "192.0.2.30/24")
-				assert.NotContains(h, m.sh(steps.upgrade), "Set client_interface")
-				assert.Contains(h, m.sh("readdress version"), "1.0.0+git")
-				assert.Equal(h, config, h.ReadFile(configFile))
+				assert.NotContains(m, m.sh(steps.upgrade), "Set client_interface")
+				assert.Contains(m, m.sh("readdress version"), "1.0.0+git")
+				assert.Equal(m, config, m.ReadFile(configFile))
 				daemon = m.start(m.installedService("/usr"))
 				consul.WaitAddress("web", "192.0.2.30")
 
-				assert.NotContains(h, m.sh(steps.remove), "proxy")
-				require.Zero(h, daemon.Stop())
-				assert.NoFileExists(h, "/usr/bin/readdress")
-				assert.FileExists(h, stateFile)
-				assert.Equal(h, config, h.ReadFile(steps.keptConfig))
-				assert.Equal(h, "192.0.2.30", consul.Service("web").Address)
+				assert.NotContains(m, m.sh(steps.remove), "proxy")
+				require.Zero(m, daemon.Stop())
+				assert.NoFileExists(m, "/usr/bin/readdress")
+				assert.FileExists(m, stateFile)
+				assert.Equal(m, config, m.ReadFile(steps.keptConfig))
+				assert.Equal(m, "192.0.2.30", consul.Service("web").Address)
 			})
 		})
 	}
@@ -85,55 +84,53 @@ func TestLifeOfAPackage(t *testing.T) {
 
 func TestPurgeRemovesConfigAndStateButNoRegistration(t *testing.T) {
 	deb := release(t).deb()
-	lab.Run(t, func(h *lab.Host) {
-		m := newMachine(h)
-		h.AddLink("eth0", "192.0.2.10/24")
+	onMachine(t, func(m machine) {
+		m.AddLink("eth0", "192.0.2.10/24")
 		consul := m.startConsul()
 		m.sh(dpkg + "--install " + deb)
 		m.sh(`echo 'service { name = "web" }' >>` + configFile)
 		daemon := m.start(m.installedService("/usr"))
 		consul.WaitAddress("web", "192.0.2.10")
-		require.Zero(h, daemon.Stop())
-		require.FileExists(h, stateFile)
+		require.Zero(m, daemon.Stop())
+		require.FileExists(m, stateFile)
 
 		m.sh(dpkg + "--purge readdress")
 
-		assert.NoDirExists(h, "/var/lib/readdress")
-		assert.NoDirExists(h, "/etc/readdress.d")
-		assert.Equal(h, "192.0.2.10", consul.Service("web").Address)
+		assert.NoDirExists(m, "/var/lib/readdress")
+		assert.NoDirExists(m, "/etc/readdress.d")
+		assert.Equal(m, "192.0.2.10", consul.Service("web").Address)
 	})
 }
 
 func TestRemovalWarnsWhileTheProxyIsInUse(t *testing.T) {
 	deb := release(t).deb()
-	for name, use := range map[string]func(h *lab.Host, consul *lab.Consul, proxy *api.Agent){
-		"by an owner": func(h *lab.Host, _ *lab.Consul, proxy *api.Agent) {
-			require.NoError(h, proxy.ServiceRegister(web()))
+	for name, use := range map[string]func(m machine, consul *lab.Consul, proxy *api.Agent){
+		"by an owner": func(m machine, _ *lab.Consul, proxy *api.Agent) {
+			require.NoError(m, proxy.ServiceRegister(web()))
 		},
-		"by a Nomad that registered before": func(h *lab.Host, consul *lab.Consul, proxy *api.Agent) {
+		"by a Nomad that registered before": func(m machine, consul *lab.Consul, proxy *api.Agent) {
 			task := web()
 			task.ID = "_nomad-task-web"
 			consul.Register(task)
 			_, self := proxy.Self()
 			_, services := proxy.Services()
 			_, checks := proxy.Checks()
-			require.NoError(h, errors.Join(self, services, checks))
+			require.NoError(m, errors.Join(self, services, checks))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			lab.Run(t, func(h *lab.Host) {
-				m := newMachine(h)
-				h.AddLink("eth0", "192.0.2.10/24")
+			onMachine(t, func(m machine) {
+				m.AddLink("eth0", "192.0.2.10/24")
 				consul := m.startConsul()
 				m.sh(dpkg + "--install " + deb)
 				m.sh(`echo 'proxy { listen = "127.0.0.1:8550" }' >>` + configFile)
 				m.start(m.installedService("/usr"))
-				h.Eventually(func(t require.TestingT) {
-					use(h, consul, proxy(h))
+				m.Eventually(func(t require.TestingT) {
+					use(m, consul, m.proxy())
 					assert.Contains(t, m.try("readdress status").Stdout, "All is current")
 				})
 
-				assert.Contains(h, m.sh(dpkg+"--remove readdress"), "proxy is in use")
+				assert.Contains(m, m.sh(dpkg+"--remove readdress"), "proxy is in use")
 			})
 		})
 	}
@@ -141,48 +138,46 @@ func TestRemovalWarnsWhileTheProxyIsInUse(t *testing.T) {
 
 func TestOnlyAdoptedServicesNeedTheUnitsOneCapability(t *testing.T) {
 	deb := release(t).deb()
-	lab.Run(t, func(h *lab.Host) {
-		m := newMachine(h)
-		link := h.AddLink("eth0", "192.0.2.10/24")
+	onMachine(t, func(m machine) {
+		link := m.AddLink("eth0", "192.0.2.10/24")
 		consul := m.startConsul()
 		consul.Register(web())
 		m.sh(dpkg + "--install " + deb)
 		unit := m.installedService("/usr")
 
 		daemon := m.start(unit)
-		process := h.ReadFile(fmt.Sprintf("/proc/%d/status", daemon.PID()))
-		assert.Contains(h, process, "CapEff:\t0000000000000004", "CAP_DAC_READ_SEARCH alone")
-		assert.NotContains(h, process, "Uid:\t0\t")
-		require.Zero(h, daemon.Stop())
+		process := m.ReadFile(fmt.Sprintf("/proc/%d/status", daemon.PID()))
+		assert.Contains(m, process, "CapEff:\t0000000000000004", "CAP_DAC_READ_SEARCH alone")
+		assert.NotContains(m, process, "Uid:\t0\t")
+		require.Zero(m, daemon.Stop())
 
 		delete(unit, "AmbientCapabilities")
 		m.sh(`printf 'service { name = "declared" }\nproxy { listen = "127.0.0.1:8550" }' >>` + configFile)
 		m.start(unit)
 		proxied := web()
 		proxied.Name = "proxied"
-		require.NoError(h, proxy(h).ServiceRegister(proxied))
+		require.NoError(m, m.proxy().ServiceRegister(proxied))
 		link.Renumber("192.0.2.10/24", "192.0.2.20/24")
 
 		consul.WaitAddress("declared", "192.0.2.20")
 		consul.WaitAddress("proxied", "192.0.2.20")
-		h.Eventually(func(t require.TestingT) {
+		m.Eventually(func(t require.TestingT) {
 			assert.Regexp(t, `(?s)\nweb +adopted +192.0.2.10 +failed.*/opt/consul`, m.try("readdress status").Stdout)
 		})
-		assert.Equal(h, "192.0.2.10", consul.Service("web").Address)
+		assert.Equal(m, "192.0.2.10", consul.Service("web").Address)
 	})
 }
 
 func TestSystemdAcceptsTheUnits(t *testing.T) {
 	deb := release(t).deb()
-	lab.Run(t, func(h *lab.Host) {
-		m := newMachine(h)
+	onMachine(t, func(m machine) {
 		m.sh(dpkg + "--path-include='/usr/share/man/*' --install " + deb)
 
 		// verify exits 0 after a warning, such as one about a misspelt setting.
-		assert.NotContains(h, m.sh("systemd-analyze verify /usr/lib/systemd/system/readdress*"), "readdress")
+		assert.NotContains(m, m.sh("systemd-analyze verify /usr/lib/systemd/system/readdress*"), "readdress")
 		report := m.sh("systemd-analyze security --offline=true --threshold=20 /usr/lib/systemd/system/readdress.service")
 		_, score, _ := strings.Cut(report, "Overall")
-		h.Logf("Overall%s", score)
+		m.Logf("Overall%s", score)
 	})
 }
 
@@ -194,14 +189,13 @@ func builtClone(t *testing.T) string {
 
 func TestCloneAndMakeInstall(t *testing.T) {
 	checkout := builtClone(t)
-	lab.Run(t, func(h *lab.Host) {
-		m := newMachine(h)
-		link := h.AddLink("eth0", "192.0.2.10/24")
-		app := h.ServeHTTP(":8080")
+	onMachine(t, func(m machine) {
+		link := m.AddLink("eth0", "192.0.2.10/24")
+		app := m.ServeHTTP(":8080")
 		consul := m.startConsul()
 		consul.Register(web())
-		assert.FileExists(h, checkout+"/staged/usr/local/bin/readdress")
-		assert.FileExists(h, checkout+"/staged"+configFile)
+		assert.FileExists(m, checkout+"/staged/usr/local/bin/readdress")
+		assert.FileExists(m, checkout+"/staged"+configFile)
 
 		// As under sudo, Go need not be on PATH.
 		m.sh("PATH=/usr/bin:/bin make -C '" + checkout + "' install && systemd-sysusers")

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"testing"
 
 	"github.com/coreos/go-systemd/v22/unit"
 	"github.com/stretchr/testify/require"
@@ -17,9 +18,19 @@ import (
 // to the system's folders stays in memory, and ends with the lab.
 type machine struct{ *lab.Host }
 
+// onMachine is [lab.Run] on a machine. That takes several users, and the lab
+// of anyone but root has only one.
+func onMachine(t *testing.T, story func(m machine)) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		require.Empty(t, os.Getenv("CI"), "CI must run this test as root")
+		t.Skip("only root can run programs as several users")
+	}
+	lab.Run(t, func(h *lab.Host) { story(newMachine(h)) })
+}
+
 func newMachine(h *lab.Host) machine {
 	h.Helper()
-	require.Contains(h, h.ReadFile("/proc/self/uid_map"), "4294967295", "this test needs root, to run programs as several users")
 	for _, dir := range []string{"/etc", "/opt", "/usr", "/var"} {
 		upper, work := h.Path("overlay", dir, "upper"), h.Path("overlay", dir, "work")
 		require.NoError(h, os.MkdirAll(upper, 0o755))
