@@ -21,7 +21,7 @@ var strokes = map[string]string{
 func (r *report) chart() string {
 	fewest, most := float64(r.heats[0].size), float64(r.heats[len(r.heats)-1].size)
 	least, longest := time.Millisecond, time.Second
-	for _, e := range r.heats[len(r.heats)-1].entries() {
+	for _, e := range r.heats[len(r.heats)-1].parts() {
 		for longest < e.moves.median(shown) {
 			longest *= 10
 		}
@@ -41,10 +41,10 @@ func (r *report) chart() string {
 	for _, h := range r.heats {
 		draw(`<path d="M%.1f %gV%g" stroke="#ddd"/><text x="%.1f" y="%g" text-anchor="middle">%d</text>`, x(h.size), top, bottom, x(h.size), bottom+20, h.size)
 	}
-	for i, e := range r.heats[0].entries() {
+	for i, e := range r.heats[0].parts() {
 		var points []string
 		for _, h := range r.heats {
-			points = append(points, fmt.Sprintf("%.1f,%.1f", x(h.size), y(h.entries()[i].moves.median(shown))))
+			points = append(points, fmt.Sprintf("%.1f,%.1f", x(h.size), y(h.parts()[i].moves.median(shown))))
 		}
 		draw(`<polyline points="%s" fill="none" stroke-width="2" %s/>`, strings.Join(points, " "), strokes[e.name])
 		line := top + 10 + 22*float64(i)

@@ -11,11 +11,12 @@ import (
 
 // A sample is one move, timed from the moment the kernel is given the address.
 type sample struct {
-	saved  time.Duration // until readdress has stored its state
-	stored time.Duration // until the agent has stored the last service
-	shown  time.Duration // until the catalog shows them all
-	cpu    time.Duration // readdress's own
-	writes int
+	saved   time.Duration // until readdress has stored its state
+	stored  time.Duration // until the agent has stored the last service
+	shown   time.Duration // until the catalog shows them all
+	cpu     time.Duration // readdress's own
+	writes  int           // to the agent
+	entries int           // in the servers' Raft log
 }
 
 // A contender moves its site's services to a new address.
@@ -38,6 +39,7 @@ func race(rounds int, contenders ...contender) []series {
 func (s *site) vacate() {
 	s.link.Remove(s.prefix())
 	s.address = s.address.Next()
+	s.logged = s.raftIndex()
 	s.settle()
 	s.services.drain()
 	s.checks.drain()
@@ -49,7 +51,7 @@ func (s *site) finish(start time.Time) sample {
 	s.awaitCatalog()
 	shown := time.Since(start)
 	s.settle()
-	return sample{stored: stored, shown: shown, writes: max(s.size+len(s.services.drain()), len(s.checks.drain()))}
+	return sample{stored: stored, shown: shown, writes: max(s.size+len(s.services.drain()), len(s.checks.drain())), entries: s.raftIndex() - s.logged}
 }
 
 // A floor is a bare client that is told of the change and has its
@@ -154,6 +156,7 @@ func (s script) move() sample {
 	start := time.Now()
 	s.link.Add(s.prefix())
 	s.awaitCatalog()
-	defer s.settle()
-	return sample{shown: time.Since(start)}
+	shown := time.Since(start)
+	s.settle()
+	return sample{shown: shown, entries: s.raftIndex() - s.logged}
 }

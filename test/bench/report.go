@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -17,20 +18,22 @@ func stored(s sample) time.Duration { return s.stored }
 func shown(s sample) time.Duration  { return s.shown }
 func cpu(s sample) time.Duration    { return s.cpu }
 
-func (s series) all(of func(sample) time.Duration) (values []time.Duration) {
+func entries(s sample) int { return s.entries }
+
+func all[V any](s series, of func(sample) V) (values []V) {
 	for _, sample := range s {
 		values = append(values, of(sample))
 	}
 	return values
 }
 
-func (s series) median(of func(sample) time.Duration) time.Duration { return median(s.all(of)) }
+func (s series) median(of func(sample) time.Duration) time.Duration { return median(all(s, of)) }
 
 func (s series) mostWrites() int {
 	return slices.MaxFunc(s, func(a, b sample) int { return a.writes - b.writes }).writes
 }
 
-func median(values []time.Duration) time.Duration {
+func median[V cmp.Ordered](values []V) V {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
 
@@ -78,14 +81,14 @@ func short(d time.Duration) string {
 	return d.Round(time.Duration(math.Pow10(int(math.Log10(float64(d))) - 2))).String()
 }
 
-// An entry is one contender's part in a heat.
-type entry struct {
+// A part is one contender's moves in a heat.
+type part struct {
 	name  string
 	moves series
 }
 
-func (h heat) entries() []entry {
-	return []entry{{"floor", h.floor}, {"adopted", h.adopted}, {"proxied", h.proxied}, {"script", h.script}}
+func (h heat) parts() []part {
+	return []part{{"floor", h.floor}, {"adopted", h.adopted}, {"proxied", h.proxied}, {"script", h.script}}
 }
 
 func (r *report) String() string {
@@ -93,17 +96,17 @@ func (r *report) String() string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintf(table, "\nWHAT\tREADDRESS\tOTHER\tRATIO\tAT MOST\t\n%s\n", strings.Join(r.lines, "\n"))
 	if len(r.heats) > 0 {
-		_, _ = fmt.Fprint(table, "\nSERVICES\tMOVED BY\tRUNS\tSTATE SAVED\tAGENT HAS ALL\tCATALOG SHOWS ALL\tFASTEST\tSLOWEST\tOWN CPU\n")
+		_, _ = fmt.Fprint(table, "\nSERVICES\tMOVED BY\tRUNS\tSTATE SAVED\tAGENT HAS ALL\tCATALOG SHOWS ALL\tFASTEST\tSLOWEST\tOWN CPU\tRAFT ENTRIES\n")
 	}
 	for _, h := range r.heats {
-		for _, e := range h.entries() {
+		for _, e := range h.parts() {
 			if e.name == "floor" {
 				e.name = fmt.Sprintf("floor, %d at once", h.atOnce)
 			}
 			m := e.moves
-			_, _ = fmt.Fprintf(table, "%d\t%s\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", h.size, e.name, len(m),
+			_, _ = fmt.Fprintf(table, "%d\t%s\t%d\t%s\t%s\t%s\t%s\t%s\t%s\t%d\n", h.size, e.name, len(m),
 				short(m.median(saved)), short(m.median(stored)), short(m.median(shown)),
-				short(slices.Min(m.all(shown))), short(slices.Max(m.all(shown))), short(m.median(cpu)))
+				short(slices.Min(all(m, shown))), short(slices.Max(all(m, shown))), short(m.median(cpu)), median(all(m, entries)))
 		}
 	}
 	_ = table.Flush() // A strings.Builder takes everything.

@@ -25,6 +25,7 @@ type site struct {
 	*lab.Host
 	size    int // how many services it has
 	address netip.Addr
+	logged  int // the Raft index before the present move
 	link    *lab.Link
 	consul  *lab.Consul
 	client  *http.Client
@@ -120,6 +121,19 @@ func (s *site) awaitCatalog() {
 		// A long listing after each write would slow down what is being timed.
 		time.Sleep(time.Duration(len(stale.Services)-1) * 200 * time.Microsecond)
 	}
+}
+
+func (s *site) raftIndex() int {
+	var self struct {
+		Stats struct {
+			Raft struct {
+				Index int `json:"last_log_index,string"`
+			}
+		}
+	}
+	_, err := s.consul.API.Raw().Query("/v1/agent/self", &self, nil)
+	require.NoError(s, err)
+	return self.Stats.Raft.Index
 }
 
 // settle waits until the site's processes have nothing left to do.

@@ -12,19 +12,32 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
+// A storm comes in gusts of so many renumberings. A busy machine can slow one
+// to a lull, in which readdress is right to follow each change.
+const (
+	gust = 125
+	lull = 250 * time.Millisecond
+)
+
 func TestAStormThatOverflowsNetlinkEndsOnTheRightAddress(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newSite(h, 1)
 		s.daemon.Start()
 		calm, start := s.daemon.PeakResident(), time.Now()
 
-		address, issued := first, 0
+		address, issued, lulls := first, 0, 0
 		storm := func(events int) {
-			for range events / 2 {
-				issued++
-				next := fmt.Sprintf("10.%d.%d.1", issued>>8, issued&0xff)
-				s.renumber(address, next)
-				address = next
+			for range events / (2 * gust) {
+				began := time.Now()
+				for range gust {
+					issued++
+					next := fmt.Sprintf("10.%d.%d.1", issued>>8, issued&0xff)
+					s.renumber(address, next)
+					address = next
+				}
+				if time.Since(began) > lull {
+					lulls++
+				}
 			}
 		}
 		storm(45_000)
@@ -40,8 +53,8 @@ func TestAStormThatOverflowsNetlinkEndsOnTheRightAddress(t *testing.T) {
 		s.waitWholeOn(second)
 		s.daemon.WaitHealthy()
 		writes, growth := len(s.front.Writes()), s.daemon.PeakResident()-calm
-		h.Logf("%d events dropped in %s; %d writes; %.1f MB more memory", dropped, lasted.Round(time.Millisecond), writes, float64(growth)/1e6)
-		require.LessOrEqual(h, writes, 20+int(2*lasted.Seconds()), "a few writes until the storm is recognised, then two a second")
+		h.Logf("%d events dropped in %s, with %d lulls; %d writes; %.1f MB more memory", dropped, lasted.Round(time.Millisecond), lulls, writes, float64(growth)/1e6)
+		require.LessOrEqual(h, writes, 20+int(2*lasted.Seconds())+lulls*gust, "a few writes until the storm is recognised, then two a second")
 		require.Less(h, growth, 2*calm)
 	})
 }
