@@ -44,7 +44,7 @@ func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
 func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, witness *stored.Witness) error {
 	calls := p.calls(ctx, rd)
 	// All waiting comes before the last look, so that the write follows it at once.
-	for range len(calls) + len(p.dropChecks) + len(p.dropServices) {
+	for range len(p.dropFirst) + len(calls) + len(p.dropChecks) + len(p.dropServices) {
 		if rd.setup.writes.Wait(stop) != nil {
 			return nil // the round was stopped, which is no failure
 		}
@@ -81,7 +81,7 @@ func (p *plan) calls(ctx context.Context, rd *round) []definition.Call {
 	if !p.register {
 		return nil
 	}
-	want := p.want
+	want := p.want.With(p.guests...)
 	if p.source == fromAPI && p.declared == nil {
 		want = want.WithToken(rd.setup.agent.Token())
 	}
@@ -101,11 +101,6 @@ func (p *plan) calls(ctx context.Context, rd *round) []definition.Call {
 }
 
 func (p *plan) write(ctx context.Context, client *agent.Client, calls []definition.Call) error {
-	for _, call := range calls {
-		if err := client.As(call.Token).Register(ctx, call); err != nil {
-			return err
-		}
-	}
 	remove := func(all []removal, deregister func(*agent.Client, context.Context, string) error) error {
 		for _, gone := range all {
 			err := deregister(client.As(gone.token), ctx, gone.id)
@@ -117,6 +112,14 @@ func (p *plan) write(ctx context.Context, client *agent.Client, calls []definiti
 			}
 		}
 		return nil
+	}
+	if err := remove(p.dropFirst, (*agent.Client).DeregisterCheck); err != nil {
+		return err
+	}
+	for _, call := range calls {
+		if err := client.As(call.Token).Register(ctx, call); err != nil {
+			return err
+		}
 	}
 	if err := remove(p.dropChecks, (*agent.Client).DeregisterCheck); err != nil {
 		return err

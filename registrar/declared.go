@@ -3,6 +3,7 @@ package registrar
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -35,29 +36,54 @@ type declared struct {
 	upserted bool
 	// concealed says that our token may not read the service.
 	concealed bool
+	// guests holds the checks that others have added to it. They stay, and move with it.
+	guests definition.Service
 }
 
 func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserted, concealed bool) {
-	b.kind, b.declared = KindDeclared, &declared{d, scene.Preferred(d.binding), upserted, concealed}
+	b.kind, b.declared = KindDeclared, &declared{declaration: d, address: scene.Preferred(d.binding), upserted: upserted, concealed: concealed}
 	if !b.declared.address.IsValid() {
 		b.waits = awaited(scene, d.binding, netip.Addr{})
 		return
 	}
-	now := map[string]netip.Addr{}
-	for _, f := range b.have.Fields() {
-		now[f.Path] = f.Addr
+	now, isSpelled := addressesOf(b.have), addressesOf(d.service)
+	whole := d.at(b.declared.address)
+	var filled, spelled []definition.Field
+	for _, f := range whole.Fields() {
+		if isSpelled[f.Path].IsValid() {
+			spelled = append(spelled, f)
+		} else if f.Addr == b.declared.address {
+			filled = append(filled, f)
+		}
 	}
+	b.declared.guests = definition.Service{ID: whole.ID, Checks: b.have.Checks}.Without(func(c definition.Check) bool {
+		_, isOurs := whole.Check(c.ID)
+		file, isMade := b.record.Made[c.ID]
+		return isOurs || isMade && file == ""
+	})
 	old := b.record.Ties
-	if !b.exists {
-		old = nil
-	}
-	b.legs = scene.Declared(d.at(b.declared.address).Fields(), d.binding, now, old)
+	guests, _ := scene.Observed(b.declared.guests.Fields(), old, b.record.Unsure)
+	b.legs = slices.Concat(scene.Filled(filled, d.binding, now, old), scene.Spelled(spelled, now, old), guests)
 	b.record.Ties = b.legs.Ties(b.legs.InPlace())
-	if b.optOut = setup.optOut(d.service); b.optOut != "" {
+	if b.optOut = setup.optOut(b.key, d.service); b.optOut != "" {
 		for i := range b.legs {
 			b.legs[i].Goal = netip.Addr{}
 		}
 	}
+}
+
+func addressesOf(s definition.Service) map[string]netip.Addr {
+	byPath := map[string]netip.Addr{}
+	for _, f := range s.Fields() {
+		byPath[f.Path] = f.Addr
+	}
+	return byPath
+}
+
+// isTakenOver reports that somebody else has registered a service that we had declared.
+func (b *brief) isTakenOver() bool {
+	_, isOurs := b.fromRecord()
+	return b.source == fromFile || b.record.Definition != nil && !b.record.Unsure && !isOurs
 }
 
 func (p *plan) planDeclared() {
@@ -75,13 +101,23 @@ func (p *plan) planDeclared() {
 	before := p.record.Definition
 	p.send = map[string]bool{}
 	for _, c := range p.want.AllChecks() {
-		p.send[c.ID] = p.checkDiffers(c) || !d.upserted && !c.IsTTL()
+		differs := p.checkDiffers(c)
+		p.send[c.ID] = differs || !d.upserted && !c.IsTTL()
 		p.register = p.register || p.send[c.ID]
+		// The agent would leave the checker of the old type running.
+		if live, _ := p.listed(c.ID); differs && live.Type != "" && live.Type != c.Type() {
+			p.dropFirst = append(p.dropFirst, removal{c.ID, c.Token})
+		}
+	}
+	for i, c := range d.guests.Moved(p.ruling.Placement).Checks {
+		if !c.Equal(d.guests.Checks[i]) {
+			p.guests, p.send[c.ID], p.register = append(p.guests, c), true, true
+		}
 	}
 	p.register = p.register || !d.upserted || p.record.Unsure || before == nil || !before.WithSidecarPort(p.live).Equal(p.want) || !p.isListedAs(p.want)
 	p.withSidecar = true
 	p.keepTags = p.exists && p.want.TagsAreExternal() && before != nil && before.Following(p.want).SameBody(p.want)
-	p.verdict.Changes = changes(p.have, p.want)
+	p.verdict.Changes = changes(p.have, p.want.With(p.guests...))
 	p.dropUndeclared()
 
 	switch {
@@ -142,8 +178,12 @@ func (p *plan) checkDiffers(c definition.Check) bool {
 // dropUndeclared removes what an earlier version of the block had. Checks that others added stay.
 func (p *plan) dropUndeclared() {
 	before := cmp.Or(p.record.Definition, &p.want)
+	made := slices.DeleteFunc(slices.Collect(maps.Keys(p.record.Made)), func(id string) bool { return p.record.Made[id] != "" })
+	if before.Sidecar != nil && len(before.Sidecar.Checks) == 0 {
+		made = append(made, definition.DefaultSidecarChecks(before.Sidecar.ID)...)
+	}
 	var surplus []string
-	for id := range p.record.Made {
+	for _, id := range made {
 		_, listed := p.listed(id)
 		// The agent's default checks for a sidecar have the IDs that its first two would.
 		isDefault := p.want.Sidecar != nil && len(p.want.Sidecar.Checks) == 0 && slices.Contains(definition.DefaultSidecarChecks(p.want.Sidecar.ID), id)
@@ -152,7 +192,7 @@ func (p *plan) dropUndeclared() {
 		}
 	}
 	slices.Sort(surplus)
-	p.drop(*before, surplus)
+	p.drop(*before, slices.Compact(surplus))
 	if before.Sidecar != nil && p.want.Sidecar == nil && p.live.Sidecar != nil {
 		p.dropServices = append(p.dropServices, removal{before.Sidecar.ID, before.Sidecar.Token})
 	}

@@ -20,6 +20,8 @@ type entry struct {
 	// silent is set while nothing answers where the service was moved.
 	silent        bool
 	expectedUntil time.Time
+	// optedOut is set while the operator wants it left alone.
+	optedOut bool
 	// doubted is set once a definition was not found. The first time, its owner may have been writing it.
 	doubted bool
 
@@ -36,6 +38,7 @@ type entry struct {
 	denied  bool
 	// Every write puts off the next, so that not even a write with no effect is repeated in a tight loop.
 	retryAt time.Time
+	delay   time.Duration
 	retries *backoff.ExponentialBackOff
 }
 
@@ -64,7 +67,8 @@ func (e *entry) attempted(now time.Time) {
 	if e.retries == nil {
 		e.retries = newBackoff(10 * time.Second)
 	}
-	e.retryAt = now.Add(e.retries.NextBackOff())
+	e.delay = e.retries.NextBackOff()
+	e.retryAt = now.Add(e.delay)
 }
 
 func newBackoff(longest time.Duration) *backoff.ExponentialBackOff {

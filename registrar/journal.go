@@ -50,7 +50,7 @@ func (r *Registrar) noteMove(rd *round, e *entry, p *plan, now time.Time) {
 		if rd.change != nil {
 			rd.change.lastWrite = now
 		}
-		checks := len(slices.DeleteFunc(slices.Clone(p.want.AllChecks()), func(c definition.Check) bool { return !p.send[c.ID] }))
+		checks := len(slices.DeleteFunc(slices.Concat(p.want.AllChecks(), p.guests), func(c definition.Check) bool { return !p.send[c.ID] }))
 		r.opts.Log.Info("service moved", id, zap.String("from", move.From), zap.String("to", move.To),
 			zap.Int("checks", checks), zap.Duration("took", now.Sub(since).Round(10*time.Microsecond)))
 		if p.ruling.Silent.IsValid() {

@@ -1,6 +1,7 @@
 package registrar
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -76,17 +77,17 @@ func (l ledger) Register(ctx context.Context, reg proxy.Registration, send func(
 // place decides where the fields of an owner's registration go.
 func (l ledger) place(ctx context.Context, k key, s definition.Service) (follow.Legs, definition.Placement) {
 	l.mu.Lock()
-	var rec record
-	if e := l.entries[k]; e != nil {
-		rec = e.record
-	} else if parent := l.entries[k.family()]; parent != nil && s.Body == nil {
-		rec = parent.record
+	e := l.entries[k]
+	if e == nil && s.Body == nil {
+		e = l.entries[k.family()]
 	}
+	e = cmp.Or(e, &entry{})
 	scene, unsaved := l.scene(), l.saved < l.booked
-	legs, network := scene.Requested(s.Fields(), rec.Ties), l.host.Network
-	optedOut := l.setup.optOut(s) != "" || s.Body == nil && rec.Definition != nil && l.setup.optOut(*rec.Definition) != ""
+	legs, network := scene.Requested(s.Fields(), e.record.Ties), l.host.Network
+	l.occupants.MarkRivals(k.id(), legs)
+	optedOut := l.setup.optOut(k, s) != "" || s.Body == nil && e.optedOut
 	// A check joins its service, and moves when that does.
-	joins := s.Body == nil && !scene.Arrived(rec.Ties)
+	joins := s.Body == nil && !scene.Arrived(e.record.Ties)
 	l.mu.Unlock()
 
 	switch {
@@ -114,12 +115,19 @@ func (l ledger) noteRegistered(k key, reg proxy.Registration, legs follow.Legs, 
 	if parent := l.entries[k.family()]; placed.Body == nil && l.entries[k] == nil && parent != nil {
 		k, legs = k.family(), nil // a sidecar's check, which the next round ties
 	}
+	if _, isDeclared := l.setup.declared[k.id()]; isDeclared && !k.isCheck() {
+		return // its block has the last word
+	}
 	e := l.entry(k)
 	rec := e.record
+	if rec.Declared && placed.Body != nil {
+		rec = record{}
+	}
 	rec.Definition = new(merged(rec.Definition, placed, k, reg.ReplacesChecks))
 	rec.Ties = mergedTies(rec.Ties, legs.Ties(placement), placed)
 	if placed.Body != nil || k.isCheck() {
 		rec.Proxied, rec.CopyOf, rec.Reverts = true, "", nil
+		e.optedOut = l.setup.optOut(k, placed) != ""
 	}
 	l.remember(e, rec)
 	e.missingSince = time.Time{}
@@ -172,7 +180,12 @@ func (l ledger) DeregisterService(ctx context.Context, id string, send func() bo
 		if send() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.drop(k)
+			if e := l.entries[k]; e != nil && e.record.Definition != nil {
+				for _, c := range e.record.Definition.AllChecks() {
+					delete(l.owners.serviceOf, c.ID)
+				}
+			}
+			l.retire(k)
 		}
 	})
 }
@@ -190,8 +203,9 @@ func (l ledger) DeregisterCheck(ctx context.Context, id string, send func() bool
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
+		delete(l.owners.serviceOf, id)
 		if e := l.entries[k]; k.isCheck() {
-			l.drop(k)
+			l.retire(k)
 		} else if e != nil && e.record.Definition != nil && !e.record.Declared {
 			rec := e.record
 			rec.Definition = new(rec.Definition.Without(func(c definition.Check) bool { return c.ID == id }))

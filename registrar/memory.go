@@ -96,6 +96,16 @@ func (r *Registrar) drop(k key) {
 	}
 }
 
+// retire forgets a service that is gone, all but its pins, which must outlast its restart. The caller holds r.mu.
+func (r *Registrar) retire(k key) {
+	if e := r.entries[k]; e != nil && len(e.record.Ties.Pins()) > 0 {
+		r.remember(e, record{Ties: e.record.Ties.Pins()})
+		e.verdicts = nil
+	} else {
+		r.drop(k)
+	}
+}
+
 // changed notes whether there is something new to save. The caller holds r.mu.
 func (r *Registrar) changed(is bool) {
 	if is {

@@ -25,8 +25,10 @@ type plan struct {
 	withSidecar bool
 	// keepTags asks for the catalog's tags in place of want's.
 	keepTags bool
-	// These are removed afterwards.
-	dropChecks, dropServices []removal
+	// guests are others' checks on a declared service, which are sent along.
+	guests []definition.Check
+	// dropFirst holds checks to remove beforehand. The others are removed afterwards.
+	dropFirst, dropChecks, dropServices []removal
 
 	// revived is filled in by the write: the files of what its owner had removed an instant before.
 	revived []stored.Stamp
@@ -136,7 +138,8 @@ func (p *plan) intent() record {
 	}
 	rec.Made = maps.Clone(rec.Made)
 	for id, sent := range p.send {
-		if file, fromFile := p.checkFiles[id]; p.declared != nil || sent && fromFile {
+		_, isWanted := p.want.Check(id)
+		if file, fromFile := p.checkFiles[id]; p.declared != nil && isWanted || sent && fromFile {
 			if rec.Made == nil {
 				rec.Made = map[string]string{}
 			}

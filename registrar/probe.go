@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -54,6 +55,10 @@ func (p probe) Serves(protocol netwatch.Protocol, at netip.AddrPort) bool {
 	}
 	// A port that NAT publishes has no socket here.
 	return protocol == netwatch.TCP && where.usable && p.connects(at)
+}
+
+func (p probe) IsBound(protocol netwatch.Protocol, at netip.AddrPort) bool {
+	return slices.ContainsFunc(p.listeners(protocol)[at.Port()], func(l netwatch.Listener) bool { return l.Addr == at })
 }
 
 func memoize[K comparable, V any](compute func(K) V) func(K) V {

@@ -21,6 +21,11 @@ var errOvertaken = errors.New("changed since it was read")
 // It rewrites or removes a stored file with every change, so a stat is enough for what came from one.
 func (p *plan) look(ctx context.Context, client *agent.Client) error {
 	if p.declared != nil {
+		for _, c := range p.guests {
+			if file, isStored := p.stamps[checkKey(c.ID)]; isStored && !file.Holds() {
+				return errOvertaken
+			}
+		}
 		return nil
 	}
 	if p.unstamped && !p.record.Proxied {

@@ -70,9 +70,11 @@ type Registrar struct {
 
 	book    follow.Book
 	entries map[key]*entry
-	writing bool
-	nomad   nomadWatch
-	owners  owners
+	// occupants is as of the last round.
+	occupants follow.Occupants
+	writing   bool
+	nomad     nomadWatch
+	owners    owners
 	// version counts changes to what is stored, and saved is the one on disk.
 	// Essential is the last that a write must wait for, and booked the last that changed a binding.
 	version, saved, essential, booked uint64

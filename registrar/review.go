@@ -23,7 +23,8 @@ type brief struct {
 	inheritsStale bool
 	// viewed says that its owner sees it through the proxy.
 	viewed bool
-	// blindCure says how checks that have no definition could be moved.
+	// stranded holds the checks that have no definition and are on a former address, and blindCure says how they could be moved.
+	stranded  []string
 	blindCure string
 	// staleFile names a file of Consul's that has an old address.
 	staleFile           string
@@ -69,8 +70,12 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 	r.noteNomad(rd, subjects)
 	r.dropMissing(rd, subjects, hidden)
 
+	seenAll := true
 	// A map's order keeps us out of step with an owner that is working through its services.
 	for k, s := range subjects {
+		if holder, _ := r.scene().Holder(definition.ParseAddr(s.live.Address())); r.owners.touched(k) && holder != "" && len(s.record.Ties) == 0 {
+			seenAll = false
+		}
 		switch shortly := rd.began.Add(100 * time.Millisecond); {
 		case !r.owners.touched(k):
 			briefs = append(briefs, r.brief(rd, o, s, hidden.services[k.id()]))
@@ -81,7 +86,8 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 			rd.finishBy(shortly)
 		}
 	}
-	r.tidied(r.book.Settle())
+	r.tidied(seenAll && r.book.Settle())
+	r.findRivals(briefs)
 	if len(hidden.services) == 0 && !hidden.node {
 		r.forgetAddresses(rd, o, briefs)
 	}
@@ -91,6 +97,16 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 	return briefs, true
 }
 
+func (r *Registrar) findRivals(briefs []*brief) {
+	r.occupants = follow.Occupants{}
+	for _, b := range briefs {
+		r.occupants.Add(b.key.id(), b.legs)
+	}
+	for _, b := range briefs {
+		r.occupants.MarkRivals(b.key.id(), b.legs)
+	}
+}
+
 func (r *Registrar) dropMissing(rd *round, subjects map[key]*subject, hidden concealed) {
 	for k, e := range r.entries {
 		missing := subjects[k] == nil && !r.owners.touched(k)
@@ -98,8 +114,11 @@ func (r *Registrar) dropMissing(rd *round, subjects map[key]*subject, hidden con
 			e.verdicts = nil
 		}
 		concealed := hidden.services[k.id()] || k.isCheck() && hidden.node
-		if missing && e.encoded == nil || rd.lasted(&e.missingSince, missing && !concealed) {
+		gone := missing && e.encoded == nil || rd.lasted(&e.missingSince, missing && !concealed)
+		if gone && rd.began.Sub(e.missingSince) > rd.setup.settings.Follow.ForgetAfter {
 			r.drop(k)
+		} else if gone {
+			r.retire(k)
 		}
 	}
 }
@@ -116,14 +135,19 @@ func (r *Registrar) brief(rd *round, o *observation, s *subject, concealed bool)
 		r.judgeOwner(rd, b)
 	}
 	b.describe(scene)
+	b.findStranded(scene)
+	e.optedOut = b.optOut != ""
 	r.remember(e, b.record)
 	return b
 }
 
 // tie works out the legs of a service that somebody else registered.
 func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
-	if b.source == fromFile && o.persisted.Err == nil { // the agent has put the file's version back
-		b.record.CopyOf, b.record.Definition = "", nil
+	if _, hasCopy := o.persisted.Services[b.live.ID]; b.source == fromFile && o.persisted.Err == nil && !hasCopy {
+		b.record.CopyOf, b.record.Definition = "", nil // the agent has put the file's version back
+	}
+	if b.record.Declared && b.isTakenOver() {
+		b.record = record{}
 	}
 	switch {
 	case b.record.Declared:
@@ -143,7 +167,12 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 		holder, isCurrent := scene.Holder(b.inherits)
 		b.inheritsStale = holder != "" && !isCurrent
 		if b.inheritsStale && rd.setup.settings.Follow.Inherited {
-			fields[0].Addr, b.inheritsStale = b.inherits, false
+			b.inheritsStale = false
+			for i, f := range fields {
+				if f.IsAddress() && f.Host == "" {
+					fields[i].Addr = b.inherits
+				}
+			}
 		}
 	}
 	legs, reverted := scene.Observed(fields, b.record.Ties, b.record.Unsure)
@@ -154,11 +183,7 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 
 	b.countReverts(reverted, rd.began)
 
-	named := b.have
-	if b.key.isCheck() {
-		named.ID = b.key.id()
-	}
-	if b.optOut = rd.setup.optOut(named); b.optOut == "" {
+	if b.optOut = rd.setup.optOut(b.key, b.have); b.optOut == "" {
 		b.legs = legs
 	} else {
 		b.inheritsStale = false
@@ -171,6 +196,11 @@ func (r *Registrar) forgetAddresses(rd *round, o *observation, briefs []*brief) 
 	for _, b := range briefs {
 		for _, f := range b.have.Fields() {
 			named[f.Addr] = true
+		}
+		if b.declared != nil {
+			for _, f := range b.declared.service.Fields() {
+				named[f.Addr] = true
+			}
 		}
 		for _, t := range b.record.Ties {
 			if b.viewed || b.kind == KindProxied || b.kind == KindFile {

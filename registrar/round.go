@@ -147,8 +147,8 @@ func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 		case e.failure == "" && time.Until(e.retryAt) < time.Second:
 			rd.finishBy(e.retryAt)
 		default:
-			// Retries that are due at about the same time share a round.
-			rd.againBy(e.retryAt.Add(100 * time.Millisecond))
+			// Waiting a little longer lets the retries of many services share a round.
+			rd.againBy(e.retryAt.Add(e.delay / 2))
 		}
 		if e.failure != "" {
 			p.verdict.State, p.verdict.Reason = Failed, e.failure

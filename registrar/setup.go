@@ -112,13 +112,13 @@ func (s *Setup) NeedsClientCertificates() bool { return s.agent.HasCertificate }
 // plainGlob leaves path.Match only * and ?, and lets those match a slash.
 var plainGlob = strings.NewReplacer(`\`, `\\`, `[`, `\[`, "/", "\x00")
 
-// optOut says why the operator wants s left alone, if that is so.
-func (s *Setup) optOut(service definition.Service) string {
+// optOut says why the operator wants service left alone, if that is so.
+func (s *Setup) optOut(k key, service definition.Service) string {
 	if strings.EqualFold(service.Meta("readdress"), "ignore") {
 		return `its meta has readdress = "ignore"`
 	}
 	for _, pattern := range s.settings.Follow.Exclude {
-		if slices.ContainsFunc([]string{service.ID, service.Name()}, func(name string) bool {
+		if slices.ContainsFunc([]string{k.id(), service.Name()}, func(name string) bool {
 			matches, _ := path.Match(plainGlob.Replace(pattern), strings.ReplaceAll(name, "/", "\x00"))
 			return matches && name != ""
 		}) {

@@ -188,6 +188,8 @@ func (s *subject) findChecks(o *observation) {
 				s.checkFiles = map[string]string{}
 			}
 			s.checkFiles[live.CheckID] = inFile.File.Path
+		case s.isRemadeSidecarCheck(o, live):
+			found = append(found, definition.DefaultListeningCheck(*s.have.Sidecar))
 		case hasTarget(live) && !s.isDefaultSidecarCheck(live.CheckID):
 			s.blind = append(s.blind, live)
 		}
@@ -209,6 +211,15 @@ func hasTarget(c agent.Check) bool {
 // isDefaultSidecarCheck reports a check that the agent makes anew whenever the sidecar is registered.
 func (s *subject) isDefaultSidecarCheck(id string) bool {
 	return s.source != fromDataDir && s.live.Sidecar != nil && slices.Contains(definition.DefaultSidecarChecks(s.live.Sidecar.ID), id)
+}
+
+// isRemadeSidecarCheck reports the check that a current agent adds to a stored sidecar when it loads that, and does not store.
+func (s *subject) isRemadeSidecarCheck(o *observation, live agent.Check) bool {
+	if s.source != fromDataDir || o.persisted.Err != nil || s.have.Sidecar == nil || s.have.Sidecar.InheritsAddress() {
+		return false
+	}
+	remade := definition.DefaultListeningCheck(*s.have.Sidecar)
+	return live.CheckID == remade.ID && live.Name == remade.Body["Name"]
 }
 
 // listed returns a check as the API shows it.

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar/internal/agent"
-	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
 
@@ -68,7 +66,7 @@ func (b *brief) identity() Service {
 
 // verdicts returns what a Report lists for p.
 func (p *plan) verdicts() []Service {
-	if p.key.isCheck() && len(p.record.Ties) == 0 && !p.writes() {
+	if p.key.isCheck() && len(p.record.Ties) == 0 && p.verdict.State == Ignored {
 		return nil
 	}
 	if p.live.Sidecar == nil {
@@ -82,10 +80,13 @@ func (p *plan) verdicts() []Service {
 
 const inheritedCure = "restart Consul on the new address, or set follow.inherited = true"
 
+// withoutLegs judges what no move can mend.
 func (b *brief) withoutLegs() (State, string) {
 	switch {
 	case b.inheritsStale:
 		return Failed, fmt.Sprintf("it has no address, and inherits %s, a former one, from the node; %s", b.inherits, inheritedCure)
+	case len(b.stranded) > 0:
+		return Failed, fmt.Sprintf("these checks have no definition to be read, and stay on the old address: %s; %s", strings.Join(b.stranded, ", "), b.blindCure)
 	case b.inherits.IsValid():
 		return Ignored, "it has no address, and inherits the node's"
 	default:
@@ -102,20 +103,17 @@ func (p *plan) whyMove() string {
 
 // atRest judges a service that follows, and that is not to be written.
 func (p *plan) atRest() (State, string) {
-	stranded := p.strandedChecks()
 	switch hold := p.ruling.Hold; {
+	case hold.Rival != "":
+		return Held, fmt.Sprintf("it answers on %s/%s, and on %s that port belongs to the service %s; give one of them another port, or add this one to follow.exclude",
+			hold.Answers, hold.Protocol, hold.Goal, hold.Rival)
 	case p.ruling.Held():
 		return Held, fmt.Sprintf("it answers on %s/%s, but not on %s; make it listen there or on all addresses, and it moves by itself",
 			hold.Answers, hold.Protocol, hold.Goal)
 	case p.waits != "":
 		return Pending, p.waits
-	case len(stranded) > 0:
-		return Failed, fmt.Sprintf("it is moved, but these checks have no definition to be read, and stay on the old address: %s; %s",
-			strings.Join(stranded, ", "), p.blindCure)
-	case p.inheritsStale:
+	case len(p.stranded) > 0 || p.inheritsStale || p.follows == "":
 		return p.withoutLegs()
-	case p.follows == "":
-		return Ignored, "it names no present or former address of a binding"
 	}
 	notes := []string{p.follows}
 	if p.ruling.Silent.IsValid() {
@@ -128,35 +126,4 @@ func (p *plan) atRest() (State, string) {
 		notes = append(notes, "it can't be moved: "+p.unreadable)
 	}
 	return Current, strings.Join(notes, "; ")
-}
-
-// strandedChecks returns the checks that a move had to leave behind. With no
-// definition to go by, a check's last output is the only word on its target.
-func (p *plan) strandedChecks() (ids []string) {
-	stale, displaced := p.record.Ties.Displaced()
-	if !displaced || p.declared != nil {
-		return nil
-	}
-	for _, c := range p.blind {
-		if c.Output == "" || mentions(c, definition.ParseAddr(stale.Origin)) {
-			ids = append(ids, c.CheckID)
-		}
-	}
-	return ids
-}
-
-func mentions(c agent.Check, addr netip.Addr) bool {
-	words := strings.FieldsFunc(c.Output, func(r rune) bool { return strings.ContainsRune(" \t\n/[]\"@", r) || addr.Is4() && r == ':' })
-	return slices.ContainsFunc(words, func(word string) bool { return definition.ParseAddr(word) == addr && addr.IsValid() })
-}
-
-func (o *observation) blindCure() string {
-	switch {
-	case o.storesNothing():
-		return "an agent in -dev mode stores none, so have the owner register them again, or through the proxy"
-	case o.persisted.Err != nil:
-		return fmt.Sprintf("Consul's data_dir can't all be read (%v); %s", o.persisted.Err, o.dataDirCure())
-	default:
-		return "if they come from Consul's own files, name that folder in consul.config_dirs"
-	}
 }

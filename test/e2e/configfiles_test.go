@@ -179,3 +179,36 @@ func TestASidecarAndANodeCheckInConsulsFilesMoveAndGo(t *testing.T) {
 		s.waitEmpty()
 	}, withConnect)
 }
+
+func TestOurCopyGoesThoughItsSidecarWasNeverCopied(t *testing.T) {
+	run(t, func(s *site) {
+		path := s.WriteFile(filepath.Join(s.consul.ConfigDir, "web.hcl"),
+			webBlock(`check { tcp = "192.0.2.10:8080", interval = "1s" }, connect { sidecar_service {} }`))
+		s.consul.Reload()
+		d := s.start(s.withConfigDirs())
+		s.renumber()
+		s.requireWritten(d, "web")
+
+		require.NoError(s, os.Remove(path))
+		s.consul.Reload()
+
+		s.waitEmpty()
+	})
+}
+
+func TestAStaleCheckThatCannotBeReadIsReported(t *testing.T) {
+	run(t, func(s *site) {
+		s.WriteFile(filepath.Join(s.consul.ConfigDir, "checks.hcl"),
+			webBlock(`check { http = "http://192.0.2.10:8080/", interval = "1s" }`)+
+				`check { id = "node", name = "node", tcp = "192.0.2.10:22", interval = "1s" }`)
+		s.consul.Reload()
+		d := s.start(useEth0)
+		d.WaitHealthy()
+
+		d.Reload(useEth1)
+
+		require.Contains(s, d.WaitState("web", lab.Failed).Reason, "config_dirs")
+		d.WaitStatus(func(t require.TestingT, status lab.Status) { require.Equal(t, lab.Failed, status.Check("node").State) })
+		s.requireNoWrite(d)
+	})
+}

@@ -162,3 +162,17 @@ func TestASidecarInMaintenanceMovesAfterAnAgentRestart(t *testing.T) {
 		require.Equal(s, "upgrade", s.consul.Checks()[api.ServiceMaintPrefix+sidecarID].Notes)
 	}, withConnect)
 }
+
+func TestASidecarThatInheritsTheNodesAddressGetsOneWithItsParent(t *testing.T) {
+	run(t, func(s *site) {
+		web := service("web", "")
+		web.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{}}
+		s.consul.Register(web)
+		d := s.start(useEth0)
+
+		d.Reload(useEth1 + `follow { inherited = true }`)
+
+		s.requireWritten(d, "web")
+		require.Equal(s, onEth1, s.consul.Service(sidecarID).Address)
+	}, lab.WithBind(onEth0))
+}

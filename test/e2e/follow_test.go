@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -120,5 +121,39 @@ func TestAServicePutOnAnInterfaceOnPurposeStaysWithIt(t *testing.T) {
 		d.Sync(2)
 		require.Equal(s, renumbered, s.consul.Service("backup").Address)
 		require.Equal(s, "eth1", d.WaitHealthy().Service("backup").PinnedTo)
+	})
+}
+
+func TestAPinOutlastsItsServicesRestart(t *testing.T) {
+	run(t, func(s *site) {
+		s.consul.Register(service("admin", onEth1), service("passing", onEth0))
+		d := s.start(useEth0)
+		d.Reload(useEth1)
+		d.Reload(useEth0)
+
+		require.NoError(s, s.consul.API.Agent().ServiceDeregister("admin"))
+		require.NoError(s, s.consul.API.Agent().ServiceDeregister("passing"))
+		d.Sync(1)
+		s.Eventually(func(t require.TestingT) {
+			require.NotContains(t, s.ReadFile(filepath.Join(d.StateDir, "state.json")), "service:passing")
+		})
+		s.consul.Register(service("admin", onEth1))
+
+		require.Equal(s, "eth1", d.WaitState("admin", lab.Current).PinnedTo)
+		require.Equal(s, onEth1, s.consul.Service("admin").Address)
+	})
+}
+
+func TestRemovingANetworkLeavesItsServicesWhereTheyAre(t *testing.T) {
+	run(t, func(s *site) {
+		const wan = `network "wan" { interface = "eth1" }`
+		s.consul.Register(service("public", onEth1))
+		d := s.start(useEth0 + wan)
+		d.Reload(useEth1 + wan)
+		d.Reload(useEth0 + wan)
+
+		d.Reload(useEth0)
+
+		s.requireNoWrite(d)
 	})
 }

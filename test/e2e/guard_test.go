@@ -125,3 +125,17 @@ func TestADeclaredServiceIsHeldToo(t *testing.T) {
 		s.consul.WaitDNS("web", onEth1)
 	})
 }
+
+func TestAServiceIsNotMovedOntoAnotherServicesSocket(t *testing.T) {
+	run(t, func(s *site) {
+		s.ServeHTTP(onEth0 + ":8080")
+		s.ServeHTTP(onEth1 + ":8080")
+		s.consul.Register(service("web", onEth0), service("admin", onEth1))
+		d := s.start(useEth0)
+
+		d.Reload(useEth1)
+
+		require.Contains(s, d.WaitState("web", lab.Held).Reason, "admin")
+		s.requireNoWrite(d)
+	})
+}

@@ -242,3 +242,36 @@ func TestOnlyRegistrationsHaveASizeLimit(t *testing.T) {
 		require.Len(h, owner.call(http.MethodGet, "/v1/kv/big?raw", "").Body, 2*limit)
 	})
 }
+
+func TestAnyIDCanBeRegisteredAndMoved(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		consul, _ := twoLinks(h)
+		d, o := h.StartDaemon(on("eth0", plainProxy)), newOwner(h)
+		ids := []string{`a"b`, `a\"b`, `a\`, "a b", "a/b", "a?b", "a#b", "a%2Fb", "é", "register", "check:a"}
+		for _, id := range ids {
+			service := &api.AgentServiceRegistration{ID: id, Name: "web", Address: oldIP}
+			require.NoError(h, o.ServiceRegisterOpts(service, api.ServiceRegisterOpts{ReplaceExistingChecks: true}), id)
+		}
+		consul.HideDataDir()
+
+		d.Reload(on("eth1", plainProxy))
+
+		for _, id := range ids {
+			require.Equal(h, newIP, consul.Services()[id].Address, id)
+		}
+	})
+}
+
+func TestAnExcludedCheckOfTheNodeIsPassedOnAsItIs(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		twoLinks(h)
+		const exclude = `follow { exclude = ["legacy-*"] }`
+		workload, d := h.ServeTCP(":22"), h.StartDaemon(on("eth0", plainProxy, exclude))
+		d.Reload(on("eth1", plainProxy, exclude))
+
+		check := api.AgentServiceCheck{TCP: oldIP + ":22", Interval: "1s"}
+		require.NoError(h, newOwner(h).CheckRegister(&api.AgentCheckRegistration{Name: "legacy-ssh", AgentServiceCheck: check}))
+
+		workload.WaitRequestOn(oldIP)
+	})
+}

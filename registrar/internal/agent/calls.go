@@ -104,7 +104,7 @@ func (c *Client) services(ctx context.Context, filter string) (map[string]defini
 func (c *Client) Service(ctx context.Context, id string) (s definition.Service, exists bool, err error) {
 	if strings.Contains(id, "/") || id == "register" || strings.Trim(id, ".") == "" {
 		// As part of a path, this ID would reach another route.
-		services, err := c.services(ctx, "ID == "+strconv.Quote(id))
+		services, err := c.services(ctx, "ID == "+quote(id))
 		s, exists = services[id]
 		return s, exists, err
 	}
@@ -125,14 +125,14 @@ func (c *Client) Checks(ctx context.Context) (checks map[string]Check, err error
 
 // ChecksOf is Checks for one service, or for the node if serviceID is empty.
 func (c *Client) ChecksOf(ctx context.Context, serviceID string) (checks map[string]Check, err error) {
-	err = c.read(ctx, "/v1/agent/checks", "ServiceID == "+strconv.Quote(serviceID), &checks)
+	err = c.read(ctx, "/v1/agent/checks", "ServiceID == "+quote(serviceID), &checks)
 	return checks, err
 }
 
 // CatalogTags returns a service's tags as the servers have them.
 func (c *Client) CatalogTags(ctx context.Context, node string, s definition.Service) (tags []string, found bool) {
 	var instances []api.CatalogService
-	filter := "Node == " + strconv.Quote(node) + " and ServiceID == " + strconv.Quote(s.ID)
+	filter := "Node == " + quote(node) + " and ServiceID == " + quote(s.ID)
 	if err := c.read(ctx, "/v1/catalog/service/"+s.Name(), filter, &instances); err != nil || len(instances) != 1 {
 		return nil, false
 	}
@@ -165,4 +165,10 @@ func (c *Client) DeregisterCheck(ctx context.Context, id string) error {
 		}
 	}
 	return err
+}
+
+// quote makes a string of the filter language, which knows Go's escapes but for \".
+func quote(text string) string {
+	quoted := strconv.Quote(text)
+	return `"` + strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `\x22`) + `"`
 }

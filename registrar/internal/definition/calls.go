@@ -3,7 +3,9 @@ package definition
 import (
 	"cmp"
 	"maps"
+	"net"
 	"slices"
+	"strconv"
 )
 
 // A Call is one write to the agent.
@@ -116,4 +118,13 @@ func (s Service) asSidecar(send func(Check) bool) (body object, separate []Check
 // DefaultSidecarChecks returns the IDs of the checks that the agent gives a sidecar that is sent with none.
 func DefaultSidecarChecks(sidecarID string) []string {
 	return []string{"service:" + sidecarID + ":1", "service:" + sidecarID + ":2"}
+}
+
+// DefaultListeningCheck returns the first of a sidecar's default checks, as Consul 1.21 makes it.
+func DefaultListeningCheck(sidecar Service) Check {
+	target := net.JoinHostPort(sidecar.Address(), strconv.FormatInt(integer(sidecar.Body, "Port"), 10))
+	return Check{
+		ID: DefaultSidecarChecks(sidecar.ID)[0], ServiceID: sidecar.ID, Token: sidecar.Token,
+		Body: Body{"Name": "Connect Sidecar Listening", "TCP": target, "Interval": "10s"},
+	}
 }

@@ -56,7 +56,7 @@ func decodeConfig(raw []byte) (object, error) {
 }
 
 // listKeys hold lists of objects. Under any other key, a list is HCL's way to write one object.
-var listKeys = []string{"checks", "upstreams", "paths", "envoyextensions"}
+var listKeys = []string{"checks", "upstreams", "paths", "ports", "envoyextensions"}
 
 // respell turns snake_case keys into those of the API, which ignores case but
 // takes underscores in only some of them.

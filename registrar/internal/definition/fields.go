@@ -24,12 +24,22 @@ type Field struct {
 	// Addr is Host parsed. It is zero for a host name, and for an empty Address.
 	Addr netip.Addr
 	// Port is 0 where there is none.
-	Port      uint16
+	Port uint16
+	// MorePorts holds the rest, for a service that has several.
+	MorePorts []uint16
 	Protocols []netwatch.Protocol
 }
 
 // InSidecar reports a field of the sidecar or of one of its checks.
 func (f Field) InSidecar() bool { return strings.HasPrefix(f.Path, sidecarPrefix) }
+
+// Ports returns every port that the field's host is to serve.
+func (f Field) Ports() []uint16 {
+	return slices.DeleteFunc(append([]uint16{f.Port}, f.MorePorts...), func(port uint16) bool { return port == 0 })
+}
+
+// IsAddress reports the address of the service or of its sidecar.
+func (f Field) IsAddress() bool { return strings.TrimPrefix(f.Path, sidecarPrefix) == AddressPath }
 
 // Shown returns the field without what may be a secret: a URL's user, password and query.
 func (f Field) Shown() string {
@@ -115,13 +125,16 @@ func (s Service) ownSites(prefix, inherited string) []site {
 	var sites []site
 	add := func(path string, in object, key, value string, host span, protocols []netwatch.Protocol) {
 		text := value[host.start:host.end]
-		sites = append(sites, site{Field{prefix + path, value, text, ParseAddr(text), host.port, protocols}, in, key, host})
+		sites = append(sites, site{Field{prefix + path, value, text, ParseAddr(text), host.port, nil, protocols}, in, key, host})
 	}
 	addBare := func(path string, in object, key, value, portKey string) {
 		add(path, in, key, value, bareHost(value, uint16(integer(in, portKey))), tcpOrUDP)
 	}
 	if s.Body != nil {
 		addBare(AddressPath, s.Body, "Address", cmp.Or(s.Address(), inherited), "Port")
+		for _, named := range objects(get[any](s.Body, "Ports")) {
+			sites[0].MorePorts = append(sites[0].MorePorts, uint16(integer(named, "Port")))
+		}
 	}
 	tagged := get[object](s.Body, "TaggedAddresses")
 	for _, tag := range slices.Sorted(maps.Keys(tagged)) {

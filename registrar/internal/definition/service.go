@@ -198,6 +198,27 @@ func (c Check) IsScript() bool {
 	return len(get[[]any](c.Body, "ScriptArgs"))+len(get[[]any](c.Body, "Args")) > 0
 }
 
+// Type returns the kind of check, as the agent lists it.
+func (c Check) Type() string {
+	for _, target := range checkTargets {
+		if get[string](c.Body, target.key) != "" {
+			return strings.ToLower(target.key)
+		}
+	}
+	switch {
+	case c.IsTTL():
+		return "ttl"
+	case get[string](c.Body, "DockerContainerID") != "":
+		return "docker"
+	case c.IsScript():
+		return "script"
+	case get[string](c.Body, "OSService") != "":
+		return "os_service"
+	default:
+		return "alias"
+	}
+}
+
 // WithStatus returns c with another initial status.
 func (c Check) WithStatus(status string) Check {
 	c.Body = maps.Clone(c.Body)

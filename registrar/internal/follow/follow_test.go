@@ -70,6 +70,10 @@ func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) bool {
 	return protocol == netwatch.TCP && (slices.Contains(w.listening, at.String()) || slices.Contains(w.listening, fmt.Sprint("*:", at.Port())))
 }
 
+func (w *world) IsBound(protocol netwatch.Protocol, at netip.AddrPort) bool {
+	return protocol == netwatch.TCP && slices.Contains(w.listening, at.String())
+}
+
 // A tenant is a registered service, and its ties.
 type tenant struct {
 	definition.Service
@@ -247,4 +251,27 @@ func TestStormOfAddressesKeepsTheOneInUse(t *testing.T) {
 	}
 	require.Len(t, w.Book[binder.Default].Known, MaxKnown)
 	require.True(t, w.Book.Knows(addr("10.0.0.1")))
+}
+
+func TestServiceJoinsItsCheckOnTheAddressWhereItAnswers(t *testing.T) {
+	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")
+	w.bind(binder.Default, "eth1")
+	legs, _ := w.Observed(s.Fields(), nil, false)
+	split := definition.Placement{definition.AddressPath: "10.0.1.1"}
+	s.Service, s.ties = s.Moved(split), legs.Ties(split)
+
+	w.listening = []string{"10.0.0.1:80", "10.0.0.1:81"}
+	w.sync(s)
+	s.requireOn(t, "10.0.0.1")
+}
+
+func TestGuardLooksAtEachPortOfAServiceThatHasSeveral(t *testing.T) {
+	service, err := definition.FromConfig([]byte(`{"name": "web", "address": "10.0.0.1",
+		"ports": [{"name": "http", "port": 80, "default": true}, {"name": "admin", "port": 81}]}`))
+	require.NoError(t, err)
+	w, s := newWorld("10.0.0.1", "10.0.1.1"), &tenant{Service: service}
+	w.listening = []string{"10.0.0.1:80", "*:81"}
+	w.bind(binder.Default, "eth1")
+	w.sync(s)
+	require.True(t, s.ruling.Held())
 }

@@ -50,6 +50,8 @@ type Leg struct {
 	Tie
 	// Goal is zero while the field has no address to go to.
 	Goal netip.Addr
+	// Rival is the ID of another service that is registered on Goal, with the same port.
+	Rival string
 }
 
 // Legs are the legs of one service.
@@ -93,11 +95,13 @@ func (s Scene) Observed(fields []definition.Field, old Ties, unsure bool) (legs 
 			}
 		}
 		if tied {
-			legs = append(legs, Leg{f, t, s.goal(t)})
+			legs = append(legs, s.leg(f, t))
 		}
 	}
 	return legs, reverted
 }
+
+func (s Scene) leg(f definition.Field, t Tie) Leg { return Leg{Field: f, Tie: t, Goal: s.goal(t)} }
 
 func (s Scene) tie(f definition.Field) (Tie, bool) {
 	binding, _ := s.Holder(f.Addr)
@@ -123,9 +127,14 @@ func (s Scene) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, hol
 	case s.knows(t.Binding, f.Addr):
 		return t, true
 	}
-	// Its binding is gone or renamed. The owner must still be shown what it registered.
-	t.Binding, _ = s.Holder(f.Addr)
-	return t, !changed && (t.Binding != "" || t.Displaced())
+	// Its binding is gone or renamed. One that merely was on the address once must not carry it off.
+	var isCurrent bool
+	t.Binding, isCurrent = s.Holder(f.Addr)
+	if link, _ := s.Network.Find(f.Addr); t.Binding != "" && !isCurrent && link.Index != 0 {
+		t.Binding, t.Pin = "", link.Name
+	}
+	// Following nothing, it must still be shown to its owner as it was registered.
+	return t, !changed && (t.Binding != "" || t.Pin != "" || t.Displaced())
 }
 
 // Requested ties the fields of a registration that its owner is sending. A
@@ -143,32 +152,52 @@ func (s Scene) Requested(fields []definition.Field, old Ties) (legs Legs) {
 			}
 		}
 		if t.Origin = f.Host; tied {
-			legs = append(legs, Leg{f, t, s.goal(t)})
+			legs = append(legs, s.leg(f, t))
 		}
 	}
 	return legs
 }
 
-// Declared ties the fields of a definition that was filled in with a binding's
-// address. Now says where the agent has each field, as far as that is known.
-func (s Scene) Declared(fields []definition.Field, binding string, now map[string]netip.Addr, old Ties) (legs Legs) {
+// Filled ties the fields of a declaration that stand for a binding's address.
+// Now says where the agent has each field, as far as that is known.
+func (s Scene) Filled(fields []definition.Field, binding string, now map[string]netip.Addr, old Ties) (legs Legs) {
+	goal := s.Preferred(binding)
+	company := goal // where a field that is new joins the others
 	for _, f := range fields {
-		t, tied := s.tie(f)
-		if f.Addr == s.Preferred(binding) {
-			t.Binding = binding
+		at := cmp.Or(now[f.Path], old[f.Path].At, company)
+		if f.Path == definition.AddressPath {
+			company = at
 		}
-		if !tied {
-			continue
-		}
-		goal := s.goal(t)
-		// Having no other owner, it may go back to where it last answered.
-		t.At = cmp.Or(now[f.Path], old[f.Path].At, now[definition.AddressPath], goal, t.At)
-		if t.Origin = t.At.String(); t.At == goal {
+		// Having no other owner, it may go back to where it last was.
+		t := Tie{Binding: binding, At: at, Origin: at.String()}
+		if at == goal {
 			t.Origin = cmp.Or(old[f.Path].Origin, t.Origin)
 		}
-		legs = append(legs, Leg{f, t, goal})
+		legs = append(legs, Leg{Field: f, Tie: t, Goal: goal})
 	}
 	return legs
+}
+
+// Spelled ties the fields of a declaration that spell an address out. Now is as for Filled.
+func (s Scene) Spelled(fields []definition.Field, now map[string]netip.Addr, old Ties) Legs {
+	legs := s.Requested(fields, old)
+	for i, leg := range legs {
+		if tied, had := old[leg.Path]; had && tied.origin() == leg.Addr {
+			leg.Tie, _ = s.retie(tied, definition.Field{Addr: tied.At}, false, false)
+			leg.At = cmp.Or(now[leg.Path], leg.At)
+		} else if now[leg.Path] == leg.Addr {
+			leg.Tie = s.pinIfEarly(leg.Tie)
+		}
+		legs[i] = s.leg(leg.Field, leg.Tie)
+	}
+	return legs
+}
+
+// Pins returns those of ties that are pins.
+func (ties Ties) Pins() Ties {
+	pins := maps.Clone(ties)
+	maps.DeleteFunc(pins, func(_ string, t Tie) bool { return t.Pin == "" })
+	return pins
 }
 
 // Shown returns the function that gives each field of a listed service, in

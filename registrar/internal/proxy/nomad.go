@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -12,7 +13,14 @@ import (
 // connection. The first comes right after agent/self, and the rest 30 s apart.
 type nomadSpotter struct {
 	mu     sync.Mutex
-	trails map[string]trail // by connection
+	trails map[connection]trail
+}
+
+// A connection is told by its two addresses. All callers of a unix socket have
+// the same remote one, but each connection has a local one of its own, by pointer.
+type connection struct {
+	local  net.Addr
+	remote string
 }
 
 // A trail is when a connection last made each call of a sync.
@@ -37,9 +45,11 @@ func (s *nomadSpotter) spotsAt(req *http.Request, now time.Time) bool {
 	if call != "self" && call != "services" && call != "checks" || !strings.HasPrefix(req.UserAgent(), "Go-http-client/") {
 		return false
 	}
+	local, _ := req.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	from := connection{local, req.RemoteAddr}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, known := s.trails[req.RemoteAddr]
+	t, known := s.trails[from]
 	if !known {
 		s.makeRoom(now)
 	}
@@ -58,17 +68,17 @@ func (s *nomadSpotter) spotsAt(req *http.Request, now time.Time) bool {
 			t.sync = now
 		}
 	}
-	s.trails[req.RemoteAddr] = t
+	s.trails[from] = t
 	return t.isNomad
 }
 
 func (s *nomadSpotter) makeRoom(now time.Time) {
 	if s.trails == nil {
-		s.trails = map[string]trail{}
+		s.trails = map[connection]trail{}
 	}
-	for connection, t := range s.trails {
+	for from, t := range s.trails {
 		if len(s.trails) >= maxTrails && (t.sync.IsZero() || now.Sub(t.sync) > syncPeriod+slack) {
-			delete(s.trails, connection)
+			delete(s.trails, from)
 		}
 	}
 	if len(s.trails) >= maxTrails {

@@ -1,0 +1,138 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// webBlock declares the service web on port 8080, with more settings.
+func webBlock(more string) string {
+	return fmt.Sprintf("service {\n name = \"web\"\n port = 8080\n %s\n}\n", more)
+}
+
+func TestADeclaredCheckThatChangesItsTypeLeavesNoCheckerBehind(t *testing.T) {
+	run(t, func(s *site) {
+		old, next := s.ServeHTTP(":8080"), s.ServeTCP(":8081")
+		d := s.start(useEth0 + webBlock(`check { http = "http://${host}:8080", interval = "1s" }`))
+		old.WaitRequestOn(onEth0)
+
+		d.Reload(useEth0 + webBlock(`check { tcp = "${host}:8081", interval = "1s" }`))
+
+		next.WaitRequestOn(onEth0)
+		old.Reset()
+		for range 3 {
+			next.WaitRequestOn(onEth0)
+		}
+		require.Empty(s, old.Requests())
+	})
+}
+
+func TestADeclaredSidecarsOwnCheckReplacesTheDefaultOnes(t *testing.T) {
+	run(t, func(s *site) {
+		config := useEth0 + webBlock(`connect { sidecar_service {} }`)
+		d := s.start(config)
+		d.WaitHealthy()
+		d.Stop()
+		d.Start()
+		d.WaitHealthy()
+		require.Len(s, s.consul.Checks(), 2)
+
+		d.Reload(useEth0 + webBlock(`connect { sidecar_service { check { id = "own", ttl = "1h" } } }`))
+
+		require.Equal(s, []string{"own"}, slices.Collect(maps.Keys(s.consul.Checks())))
+	})
+}
+
+func TestACheckThatSomebodyAddsToADeclaredServiceMovesWithIt(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + webBlock(""))
+		d.WaitHealthy()
+		guest := &api.AgentCheckRegistration{ID: "guest", Name: "guest", ServiceID: "web", AgentServiceCheck: *httpCheck(onEth0)}
+		require.NoError(s, s.consul.API.Agent().CheckRegister(guest))
+		s.front.Reset()
+
+		s.renumber()
+
+		s.requireWritten(d, "web")
+		require.Equal(s, healthURL(fresh), s.stored("checks")["guest"].ChkType["HTTP"])
+		d.Reload(useEth0 + webBlock(`tags = ["edited"]`))
+		require.Contains(s, s.consul.Checks(), "guest")
+	})
+}
+
+func TestANewDeclaredCheckKeepsTheAddressThatItSpellsOut(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth0.Add("2001:db8::10/64")
+		s.ServeHTTP("0.0.0.0:8080")
+		d := s.start(useEth0 + webBlock(""))
+		d.WaitHealthy()
+
+		d.Reload(useEth0 + webBlock(`check { id = "v6", tcp = "[2001:db8::10]:8080", interval = "1s" }`))
+
+		d.WaitHealthy()
+		require.Equal(s, "[2001:db8::10]:8080", s.stored("checks")["v6"].ChkType["TCP"])
+	})
+}
+
+func TestAnAddressThatABlockSpellsOutIsNotForgotten(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + `follow { forget_after = "1ms" }` + "\n" + webBlock(`address = "192.0.2.10"`))
+		d.WaitHealthy()
+		s.front.Reset()
+
+		s.renumber()
+
+		s.requireWritten(d, "web")
+		d.Sync(3)
+		require.Equal(s, fresh, s.consul.Service("web").Address)
+	})
+}
+
+func TestABlockThatSpellsOutAnotherLinksAddressStaysThere(t *testing.T) {
+	run(t, func(s *site) {
+		block := webBlock(`address = "198.51.100.10"`)
+		d := s.start(useEth0 + block)
+		d.WaitHealthy()
+
+		d.Reload(useEth1 + block)
+		d.Reload(useEth0 + block)
+
+		require.Equal(s, "eth1", d.WaitHealthy().Service("web").PinnedTo)
+		require.Equal(s, onEth1, s.consul.Service("web").Address)
+	})
+}
+
+func TestAHeldDeclaredServiceComesBackWhereItAnswers(t *testing.T) {
+	run(t, func(s *site) {
+		s.ServeHTTP(onEth0 + ":8080")
+		d := s.start(useEth0 + webBlock(""))
+		d.WaitHealthy()
+		d.Reload(useEth1 + webBlock(""))
+
+		require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+
+		d.WaitState("web", lab.Held)
+		require.Equal(s, onEth0, s.consul.Service("web").Address)
+	})
+}
+
+func TestRemovingABlockSparesAServiceThatSomebodyHasTakenOver(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + webBlock(""))
+		d.WaitHealthy()
+		d.Stop()
+		d.WriteConfig(useEth0)
+		s.consul.Register(&api.AgentServiceRegistration{Name: "web", Address: onEth0, Port: 9090})
+
+		d.Start()
+
+		require.Equal(s, "adopted", d.WaitHealthy().Service("web").Kind)
+	})
+}
