@@ -3,6 +3,7 @@ package faults
 import (
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
@@ -136,6 +137,27 @@ func TestAWriteWhoseAnswerIsLostIsNotTakenForARevert(t *testing.T) {
 			s.waitWholeOn(addresses[i])
 		}
 		s.daemon.WaitHealthy()
+	})
+}
+
+// An agent that is killed while it stores a check leaves a draft beside the file.
+func TestACheckWhoseFileConsulLosesInACrashIsReported(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		s := newSite(h, 1)
+		s.daemon.Start()
+		files, err := filepath.Glob(filepath.Join(s.consul.DataDir, "checks", "*"))
+		require.NoError(h, err)
+		h.WriteFile(files[0]+"-draft.tmp", h.ReadFile(files[0]))
+		s.consul.Restart()
+		require.NoFileExists(h, files[0], "Consul takes the draft for a duplicate, and deletes the original")
+
+		s.renumber(first, second)
+		s.consul.WaitAddress("web-0", second)
+		require.Contains(h, s.daemon.WaitState("web-0", lab.Failed).Reason, "service:web-0")
+
+		s.consul.Register(web("web-0"))
+		s.daemon.Sync(1)
+		s.waitWholeOn(second)
 	})
 }
 
