@@ -32,7 +32,7 @@ var (
 	meshGateway = block(schema{"mode": once(oneOf("none", "local", "remote"))})
 )
 
-// These schemas are those of Consul's configuration files, as of Consul 1.21.
+// These schemas are those of Consul's configuration files, as of Consul 1.21, and the named ports of 1.22.
 var (
 	checkSchema = schema{
 		"id": plain, "name": plain, "notes": marked, "status": once(oneOf("passing", "warning", "critical")),
@@ -77,6 +77,7 @@ var (
 	}
 	serviceSchema = sidecarSchema.with(schema{
 		"id": plain, "network": ignored(once(node.nonEmpty)), // network is ours
+		"ports":   repeated(schema{"name": plain, "port": port, "default": flag}.read),
 		"connect": block(schema{"native": flag, "sidecar_service": block(sidecarSchema)}),
 	})
 )

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/readdress/readdress/registrar/internal/agent"
 	"github.com/readdress/readdress/registrar/internal/definition"
@@ -18,21 +16,11 @@ import (
 // apply carries out plans. It returns an error only if the agent takes no more.
 // A write that has begun is never cancelled for a newer one, which it could then overtake.
 func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
-	witness := stored.Watch(rd.dataDir)
-	defer witness.Close()
-	writers, stop := errgroup.WithContext(rd.superseded)
-	var taken atomic.Int64
-	for range min(agent.Connections, len(plans)) {
-		writers.Go(func() error {
-			for i := taken.Add(1); int(i) <= len(plans); i = taken.Add(1) {
-				if err := r.applyOne(ctx, stop, rd, plans[i-1], witness); err != nil || stop.Err() != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	err := writers.Wait()
+	lookout := &lookout{Witness: stored.Watch(rd.dataDir)}
+	defer lookout.Close()
+	err := inParallel(rd.superseded, len(plans), agent.Connections, func(stop context.Context, i int) error {
+		return r.applyOne(ctx, stop, rd, plans[i], lookout)
+	})
 	if ctx.Err() == nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -41,7 +29,7 @@ func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
 	return err
 }
 
-func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, witness *stored.Witness) error {
+func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, lookout *lookout) error {
 	calls := p.calls(ctx, rd)
 	// All waiting comes before the last look, so that the write follows it at once.
 	for range len(p.dropFirst) + len(calls) + len(p.dropChecks) + len(p.dropServices) {
@@ -49,6 +37,7 @@ func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, witn
 			return nil // the round was stopped, which is no failure
 		}
 	}
+	defer lookout.admit(p)()
 	release, ok := r.turns.take(stop, p.key)
 	if !ok {
 		return nil
@@ -57,12 +46,12 @@ func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, witn
 	if r.ownerCameFirst(p.key) {
 		return nil
 	}
-	err := p.look(ctx, rd.setup.agent)
+	err := p.look(ctx, rd.setup.agent, lookout)
 	if err == nil {
 		err = p.write(ctx, rd.setup.agent, calls)
 	}
 	if err == nil && p.register && p.declared == nil {
-		p.revived = witness.Revived(p.stampsWritten())
+		p.revived = lookout.Revived(p.stampsWritten())
 	}
 	r.noteWrite(ctx, rd, p, err)
 	if !errors.Is(err, errOvertaken) && agent.IsUnavailable(err) {

@@ -46,7 +46,7 @@ func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserte
 		b.waits = awaited(scene, d.binding, netip.Addr{})
 		return
 	}
-	now, isSpelled := addressesOf(b.have), addressesOf(d.service)
+	now, isSpelled := addressesOf(b.fields), addressesOf(d.service.Fields())
 	whole := d.at(b.declared.address)
 	var filled, spelled []definition.Field
 	for _, f := range whole.Fields() {
@@ -72,9 +72,9 @@ func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserte
 	}
 }
 
-func addressesOf(s definition.Service) map[string]netip.Addr {
+func addressesOf(fields []definition.Field) map[string]netip.Addr {
 	byPath := map[string]netip.Addr{}
-	for _, f := range s.Fields() {
+	for _, f := range fields {
 		byPath[f.Path] = f.Addr
 	}
 	return byPath
@@ -117,14 +117,16 @@ func (p *plan) planDeclared() {
 	p.register = p.register || !d.upserted || p.record.Unsure || before == nil || !before.WithSidecarPort(p.live).Equal(p.want) || !p.isListedAs(p.want)
 	p.withSidecar = true
 	p.keepTags = p.exists && p.want.TagsAreExternal() && before != nil && before.Following(p.want).SameBody(p.want)
-	p.verdict.Changes = changes(p.have, p.want.With(p.guests...))
+	p.verdict.Changes = changes(p.fields, p.want.With(p.guests...))
 	p.dropUndeclared()
 
 	switch {
 	case !p.writes() && p.optOut != "":
 		p.rule(Ignored, p.optOut)
 	case !p.writes():
-		p.verdict.Changes = changes(p.want, p.placed(p.legs.ToGoals()))
+		if p.verdict.Changes = nil; p.ruling.Held() {
+			p.verdict.Changes = changes(p.want.Fields(), p.placed(p.legs.ToGoals()))
+		}
 		p.rule(p.atRest())
 	case !p.exists:
 		p.rule(Pending, "to be registered")

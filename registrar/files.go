@@ -13,6 +13,9 @@ import (
 
 // compareWithFiles takes the agent's own files as their owner's word: what they say is where a field came from.
 func (b *brief) compareWithFiles(o *observation, legs follow.Legs) {
+	if len(o.files.Services)+len(o.files.Checks) == 0 {
+		return
+	}
 	type place struct{ file, host string }
 	written := map[string]place{}
 	note := func(file string, s definition.Service) {

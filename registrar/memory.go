@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +41,12 @@ type record struct {
 	// Unsure says that a write of ours may have been carried out without our knowing.
 	Unsure  bool        `json:"unsure,omitempty"`
 	Reverts []time.Time `json:"reverts,omitempty"`
+}
+
+// same is a quick test, which may take two equal records for different.
+func (a record) same(b record) bool {
+	return a.Declared == b.Declared && a.Proxied == b.Proxied && a.CopyOf == b.CopyOf && a.Unsure == b.Unsure &&
+		a.Definition == b.Definition && maps.Equal(a.Ties, b.Ties) && maps.Equal(a.Made, b.Made) && slices.Equal(a.Reverts, b.Reverts)
 }
 
 // memory is the stored form of a Registrar, with R for a record.
@@ -80,6 +88,9 @@ func (r *Registrar) restore(raw []byte) error {
 
 // remember replaces e's record. The caller holds r.mu.
 func (r *Registrar) remember(e *entry, rec record) {
+	if rec.same(e.record) {
+		return
+	}
 	encoded, _ := json.Marshal(rec) // it holds nothing but what JSON gave
 	if string(encoded) == "{}" {
 		encoded = nil

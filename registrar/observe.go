@@ -29,8 +29,9 @@ type observation struct {
 // storesNothing reports an agent that runs with -dev.
 func (o *observation) storesNothing() bool { return o.dataDir == "" && o.infoErr == nil }
 
-// An observer reads the agent and its files. It parses a file again only when that has changed.
+// An observer reads the agent and its files. It parses again only what has changed.
 type observer struct {
+	services   agent.Listing
 	dataDir    stored.DataDir
 	configDirs stored.ConfigDirs
 }
@@ -47,7 +48,7 @@ func (ob *observer) observe(ctx context.Context, setup *Setup, known agent.Info)
 	var checks map[string]agent.Check
 	var servicesErr, checksErr error
 	var lists sync.WaitGroup
-	lists.Go(func() { o.services, servicesErr = client.Services(ctx) })
+	lists.Go(func() { servicesErr = client.Services(ctx, &ob.services) })
 	lists.Go(func() { checks, checksErr = client.Checks(ctx) })
 	if o.dataDir = cmp.Or(setup.settings.Consul.DataDir, o.info.DataDir); o.dataDir != "" {
 		o.persisted = ob.dataDir.Read(o.dataDir, client.Namespace)
@@ -57,6 +58,7 @@ func (ob *observer) observe(ctx context.Context, setup *Setup, known agent.Info)
 	o.files = ob.configDirs.Read(setup.settings.Consul.ConfigDirs)
 	lists.Wait()
 
+	o.services = ob.services.ByID
 	for _, c := range checks {
 		if !definition.IsMaintenance(c.CheckID) {
 			o.checks[c.ServiceID] = append(o.checks[c.ServiceID], c)

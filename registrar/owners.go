@@ -78,28 +78,3 @@ func (r *Registrar) stillCalls(caller string) bool {
 	lately := max(nomadSilence, 2*r.setup.settings.SyncInterval)
 	return r.setup.settings.ProxyAddress != "" && (time.Since(r.owners.lastCall[caller]) < lately || time.Since(r.owners.started) < lately)
 }
-
-// hideFor is longer than Nomad's sync period. A service is shown again for as long, in case its owner is not the kind that repairs it.
-const hideFor = 45 * time.Second
-
-// hide starts or stops leaving e out of its owner's view, so that the owner registers it again.
-func (e *entry) hide(hidden bool, now time.Time) {
-	if !hidden {
-		e.hiddenSince = time.Time{}
-	} else if e.hiddenSince.IsZero() {
-		e.hiddenSince = now
-	}
-}
-
-// reveal shows e again, now that its owner has registered it. An owner that
-// sends checks on their own looks for them next, and must miss them too.
-func (e *entry) reveal(checksFollow bool) {
-	if e.isHidden() && checksFollow {
-		e.checksHiddenUntil = time.Now().Add(grace)
-	}
-	e.hiddenSince = time.Time{}
-}
-
-func (e *entry) isHidden() bool {
-	return !e.hiddenSince.IsZero() && time.Since(e.hiddenSince)%(2*hideFor) < hideFor
-}

@@ -69,10 +69,11 @@ func (p *plan) rule(state State, reason string) { p.verdict.State, p.verdict.Rea
 
 func (p *plan) planMove() {
 	p.want = p.have.Moved(p.ruling.Placement)
-	p.verdict.Changes = changes(p.have, p.want)
 	moves := len(p.ruling.Placement) > 0
-	if !moves && p.ruling.Held() {
-		p.verdict.Changes = changes(p.have, p.have.Moved(p.legs.ToGoals()))
+	if moves {
+		p.verdict.Changes = changes(p.fields, p.want)
+	} else if p.ruling.Held() {
+		p.verdict.Changes = changes(p.fields, p.have.Moved(p.legs.ToGoals()))
 	}
 	switch {
 	case p.contest != "" && (len(p.verdict.Changes) > 0 || isNomads(p.key.id())):
@@ -147,7 +148,7 @@ func (p *plan) intent() record {
 		}
 	}
 	if rec.Declared = p.declared != nil; p.source == fromFile && !rec.Declared {
-		rec.CopyOf, rec.Definition = p.file, &p.have
+		rec.CopyOf, rec.Definition = p.file, new(p.have)
 	}
 	return rec
 }
@@ -162,16 +163,16 @@ func (p *plan) outcome() record {
 	if p.register {
 		rec.Ties, rec.Unsure = p.legs.Ties(p.ruling.Placement), false
 		if rec.Declared || rec.Definition != nil || len(rec.Made) > 0 {
-			rec.Definition = &p.want
+			rec.Definition = new(p.want) // a copy, or else it would keep the whole plan alive
 		}
 	}
 	return rec
 }
 
 // changes lists the address fields in which from and to differ.
-func changes(from, to definition.Service) (list []Change) {
+func changes(from []definition.Field, to definition.Service) (list []Change) {
 	was := map[string]string{}
-	for _, f := range from.Fields() {
+	for _, f := range from {
 		was[f.Path] = f.Shown()
 	}
 	for _, f := range to.Fields() {

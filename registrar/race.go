@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/agent"
@@ -17,12 +19,41 @@ import (
 // errOvertaken says that somebody has changed a service since we read it.
 var errOvertaken = errors.New("changed since it was read")
 
+// A lookout watches the agent's data_dir during the writes of one round.
+type lookout struct {
+	*stored.Witness
+	// ours is at least the number of changes to services that we have caused.
+	ours    atomic.Int64
+	crowded atomic.Bool
+	alone   sync.Mutex
+}
+
+// admit lets writes overlap, which is quicker, until somebody else is seen to
+// write. From then on each waits here, and not in the agent after its last look.
+func (l *lookout) admit(p *plan) (done func()) {
+	if int64(l.Changes()) > l.ours.Load() {
+		l.crowded.Store(true)
+	}
+	l.ours.Add(int64(len(p.dropServices)))
+	if p.register && p.want.Body != nil {
+		l.ours.Add(1)
+	}
+	if p.register && p.withSidecar && p.want.Sidecar != nil {
+		l.ours.Add(1)
+	}
+	if !l.crowded.Load() {
+		return func() {}
+	}
+	l.alone.Lock()
+	return l.alone.Unlock
+}
+
 // look is the last look before a write, since the agent has no compare-and-set.
 // It rewrites or removes a stored file with every change, so a stat is enough for what came from one.
-func (p *plan) look(ctx context.Context, client *agent.Client) error {
+func (p *plan) look(ctx context.Context, client *agent.Client, lookout *lookout) error {
 	if p.declared != nil {
 		for _, c := range p.guests {
-			if file, isStored := p.stamps[checkKey(c.ID)]; isStored && !file.Holds() {
+			if file, isStored := p.stamps[checkKey(c.ID)]; isStored && !lookout.Holds(file) {
 				return errOvertaken
 			}
 		}
@@ -49,7 +80,7 @@ func (p *plan) look(ctx context.Context, client *agent.Client) error {
 		}
 	}
 	for _, file := range p.stamps {
-		if !file.Holds() {
+		if !lookout.Holds(file) {
 			return errOvertaken
 		}
 	}

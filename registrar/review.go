@@ -161,13 +161,13 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 		b.kind = KindAdopted
 	}
 
-	fields := b.have.Fields()
+	fields := b.fields
 	if b.have.InheritsAddress() {
 		b.inherits = o.info.Address
 		holder, isCurrent := scene.Holder(b.inherits)
 		b.inheritsStale = holder != "" && !isCurrent
 		if b.inheritsStale && rd.setup.settings.Follow.Inherited {
-			b.inheritsStale = false
+			fields, b.inheritsStale = slices.Clone(fields), false
 			for i, f := range fields {
 				if f.IsAddress() && f.Host == "" {
 					fields[i].Addr = b.inherits
@@ -194,7 +194,7 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 func (r *Registrar) forgetAddresses(rd *round, o *observation, briefs []*brief) {
 	named := map[netip.Addr]bool{o.info.Address: true, o.info.Bind: true}
 	for _, b := range briefs {
-		for _, f := range b.have.Fields() {
+		for _, f := range b.fields {
 			named[f.Addr] = true
 		}
 		if b.declared != nil {

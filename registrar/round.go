@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/readdress/readdress/registrar/internal/agent"
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
@@ -95,7 +93,7 @@ func (r *Registrar) work(ctx context.Context, rd *round) error {
 }
 
 // guardsAtOnce bounds the connections that the guard has open. A firewall can make each wait for its timeout.
-const guardsAtOnce = 64
+const guardsAtOnce = 32
 
 // prepare looks at the agent, and returns the plans that are to be written now.
 func (r *Registrar) prepare(ctx context.Context, rd *round) (due []*plan, err error) {
@@ -112,15 +110,13 @@ func (r *Registrar) prepare(ctx context.Context, rd *round) (due []*plan, err er
 	}
 
 	plans, probe := make([]*plan, len(briefs)), newProbe(ctx, rd.host.Network)
-	var guards errgroup.Group
-	guards.SetLimit(guardsAtOnce)
-	for i, b := range briefs {
-		guards.Go(func() error {
-			plans[i] = b.plan(follow.Guard(b.legs, probe, b.wasSilent))
-			return nil
-		})
+	_ = inParallel(ctx, len(briefs), guardsAtOnce, func(_ context.Context, i int) error {
+		plans[i] = briefs[i].plan(follow.Guard(briefs[i].legs, probe, briefs[i].wasSilent))
+		return nil
+	})
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
-	_ = guards.Wait() // no guard fails
 	return r.publish(rd, plans), nil
 }
 

@@ -38,6 +38,8 @@ type subject struct {
 	// have is live in full. With no source, it is only live.
 	have   definition.Service
 	source source
+	// fields are have's, and must not be changed.
+	fields []definition.Field
 	// unreadable says why there is no source, and what to do.
 	unreadable string
 	// blind holds the checks that have a target, and no definition to be found.
@@ -72,6 +74,7 @@ func (o *observation) subjects(records func(key) record) map[key]*subject {
 		s.record, s.stamps = records(k), map[key]stored.Stamp{}
 		s.findService(o)
 		s.findChecks(o)
+		s.fields = s.have.Fields()
 	}
 	return all
 }

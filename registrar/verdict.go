@@ -51,7 +51,7 @@ func (b *brief) identity() Service {
 	v := Service{ID: b.key.id(), Name: b.live.Name(), Kind: b.kind, Address: b.live.Address()}
 	if b.key.isCheck() {
 		v.Name = b.checks[0].Name
-		for _, f := range b.have.Fields() {
+		for _, f := range b.fields {
 			v.Address = f.Host
 		}
 	}

@@ -121,7 +121,7 @@ func TestAStreamArrivesAsItIsWritten(t *testing.T) {
 
 		line := inBackground(func() (string, error) {
 			for log := bufio.NewReader(response.Body); ; {
-				if line, err := log.ReadString('\n'); err != nil || strings.Contains(line, "maintenance") {
+				if line, err := log.ReadString('\n'); err != nil || strings.Contains(line, "maintenance mode") {
 					return line, err
 				}
 			}

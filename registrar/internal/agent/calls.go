@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -83,29 +85,42 @@ func (c *Client) Self(ctx context.Context) (Info, error) {
 	}, err
 }
 
-// Services lists the services by ID. It silently lacks those that the token may not read.
-func (c *Client) Services(ctx context.Context) (map[string]definition.Service, error) {
-	return c.services(ctx, "")
+// A Listing is the agent's services. It silently lacks those that the token may not read.
+type Listing struct {
+	// ByID is replaced, never changed.
+	ByID map[string]definition.Service
+	sum  [sha256.Size]byte
 }
 
-func (c *Client) services(ctx context.Context, filter string) (map[string]definition.Service, error) {
+// UnmarshalJSON keeps what l has if the answer is the same as last time, which it nearly always is.
+func (l *Listing) UnmarshalJSON(raw []byte) error {
+	sum := sha256.Sum256(raw)
+	if sum == l.sum {
+		return nil
+	}
 	var listed map[string]definition.Body
-	if err := c.read(ctx, "/v1/agent/services", filter, &listed); err != nil {
-		return nil, err
+	if err := json.Unmarshal(raw, &listed); err != nil {
+		return err
 	}
-	services := make(map[string]definition.Service, len(listed))
+	*l = Listing{make(map[string]definition.Service, len(listed)), sum}
 	for id, body := range listed {
-		services[id] = definition.FromAgent(body, "")
+		l.ByID[id] = definition.FromAgent(body, "")
 	}
-	return services, nil
+	return nil
+}
+
+// Services brings a Listing up to date.
+func (c *Client) Services(ctx context.Context, into *Listing) error {
+	return c.read(ctx, "/v1/agent/services", "", into)
 }
 
 // Service looks one service up. Unlike Services, it fails for one that the token may not read.
 func (c *Client) Service(ctx context.Context, id string) (s definition.Service, exists bool, err error) {
 	if strings.Contains(id, "/") || id == "register" || strings.Trim(id, ".") == "" {
 		// As part of a path, this ID would reach another route.
-		services, err := c.services(ctx, "ID == "+quote(id))
-		s, exists = services[id]
+		var listing Listing
+		err := c.read(ctx, "/v1/agent/services", "ID == "+quote(id), &listing)
+		s, exists = listing.ByID[id]
 		return s, exists, err
 	}
 	var body definition.Body

@@ -122,7 +122,7 @@ func (s Service) sites() []site {
 }
 
 func (s Service) ownSites(prefix, inherited string) []site {
-	var sites []site
+	sites := make([]site, 0, 3+len(s.Checks)) // Address and its two automatic tags
 	add := func(path string, in object, key, value string, host span, protocols []netwatch.Protocol) {
 		text := value[host.start:host.end]
 		sites = append(sites, site{Field{prefix + path, value, text, ParseAddr(text), host.port, nil, protocols}, in, key, host})

@@ -74,7 +74,8 @@ func (legs Legs) Ties(placed definition.Placement) Ties {
 // from last time. Unsure says that a write of ours may have gone unrecorded.
 // Reverted reports that the owner has undone a move.
 func (s Scene) Observed(fields []definition.Field, old Ties, unsure bool) (legs Legs, reverted bool) {
-	kept := Ties{}
+	kept := make(Ties, len(old))
+	legs = make(Legs, 0, len(fields))
 	for _, f := range fields {
 		if t, tied := old[f.Path]; tied && f.Addr.IsValid() {
 			undone := !unsure && f.Addr != t.At && (f.Host == t.Origin || f.Addr == t.origin())

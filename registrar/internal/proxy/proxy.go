@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -33,6 +34,8 @@ type Ledger interface {
 	DeregisterService(ctx context.Context, id string, send func() bool) error
 	DeregisterCheck(ctx context.Context, id string, send func() bool) error
 
+	// Edition changes whenever Show's answers may. AnyHidden says that a Treatment is more than Translated.
+	Edition() (edition uint64, anyHidden bool)
 	Treatment(serviceID string) Treatment
 	// Show changes a service as the agent lists it into what its owner registered.
 	Show(serviceID string, listed definition.Body) (changed bool)
@@ -63,6 +66,8 @@ type handler struct {
 	via    string
 	nomad  *nomadSpotter
 	shared httputil.ReverseProxy
+	// lastView spares an owner that polls the work of translating the same answer again.
+	lastView atomic.Pointer[translation]
 }
 
 // New returns the proxy.
@@ -153,7 +158,9 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 	case "GET services":
 		return x.view(x.showServices)
 	case "GET checks":
-		return x.view(x.showChecks)
+		if _, anyHidden := x.ledger.Edition(); anyHidden {
+			return x.view(x.showChecks)
+		}
 	}
 	return x.agent.Shared
 }

@@ -12,37 +12,68 @@ import (
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
-// view passes a read on, and lets edit change the answer. An answer that edit leaves alone stays byte for byte.
-func (x exchange) view(edit func(body []byte) (edited []byte, changed bool)) roundTrip {
+// An edit changes an answer of the agent's.
+type edit func(body []byte) (edited []byte, changed bool)
+
+// A translation is an answer as the agent sent it, and as it was passed on.
+type translation struct {
+	path          string
+	edition       uint64
+	answer, shown []byte
+}
+
+// view passes a read on, and edits the answer.
+func (x exchange) view(edit edit) roundTrip {
 	return func(req *http.Request) (*http.Response, error) {
 		resp, err := x.agent.Shared.RoundTrip(req)
 		if !taken(resp) {
 			return resp, err
 		}
-		body, err := buffered(resp)
-		zipped := resp.Header.Get("Content-Encoding") == "gzip"
-		if err == nil && zipped {
-			body, err = gunzip(body)
-		}
+		answer, err := buffered(resp)
 		if err != nil {
 			return nil, err
 		}
-		edited, changed := edit(body)
-		if !changed {
-			return resp, nil
+		edition, anyHidden := x.ledger.Edition()
+		t := x.lastView.Load()
+		if t == nil || anyHidden || t.path != req.URL.Path || t.edition != edition || !bytes.Equal(t.answer, answer) {
+			t = &translation{path: req.URL.Path, edition: edition, answer: answer}
+			if t.shown, err = translate(answer, resp.Header.Get("Content-Encoding") == "gzip", edit); err != nil {
+				return nil, err
+			}
+			if !anyHidden { // hiding ends by the clock
+				x.lastView.Store(t)
+			}
 		}
-		if bytes.HasPrefix(body, []byte("{\n")) { // as with ?pretty
-			var indented bytes.Buffer
-			_ = json.Indent(&indented, edited, "", "    ") // it is JSON of our own making
-			edited = append(indented.Bytes(), '\n')
+		resp.Body = io.NopCloser(bytes.NewReader(t.shown))
+		if len(t.shown) != len(answer) {
+			resp.ContentLength = int64(len(t.shown))
+			resp.Header.Set("Content-Length", strconv.Itoa(len(t.shown)))
 		}
-		if zipped {
-			edited = gzipped(edited)
-		}
-		resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(edited)), int64(len(edited))
-		resp.Header.Set("Content-Length", strconv.Itoa(len(edited)))
 		return resp, nil
 	}
+}
+
+// translate keeps an answer's encoding. One that edit leaves alone stays byte for byte.
+func translate(answer []byte, zipped bool, edit edit) (shown []byte, err error) {
+	body := answer
+	if zipped {
+		if body, err = gunzip(answer); err != nil {
+			return nil, err
+		}
+	}
+	shown, changed := edit(body)
+	if !changed {
+		return answer, nil
+	}
+	if bytes.HasPrefix(body, []byte("{\n")) { // as with ?pretty
+		var indented bytes.Buffer
+		_ = json.Indent(&indented, shown, "", "    ") // it is JSON of our own making
+		shown = append(indented.Bytes(), '\n')
+	}
+	if zipped {
+		shown = gzipped(shown)
+	}
+	return shown, nil
 }
 
 func (x exchange) showService(id string, body []byte) ([]byte, bool) {

@@ -33,3 +33,22 @@ func TestWitnessTellsARevivalFromOtherOrders(t *testing.T) {
 		require.Equal(t, revived, len(found) == 1 && found[0].Holds(), order)
 	}
 }
+
+func TestWitnessSeesAWriteBeforeItIsFinished(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "services", "web")
+	require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	file, _, err := stampOf(path)
+	require.NoError(t, err)
+	witness := Watch(dir)
+	defer witness.Close()
+	require.True(t, witness.Holds(file))
+
+	require.NoError(t, os.WriteFile(path+"-1a2b.tmp", nil, 0o600))
+	require.False(t, witness.Holds(file))
+	require.Zero(t, witness.Changes())
+
+	require.NoError(t, os.Rename(path+"-1a2b.tmp", path))
+	require.Equal(t, 1, witness.Changes())
+}
