@@ -62,7 +62,7 @@ func (b *bench) one() {
 func (b *bench) many() {
 	b.heat(10, 9, 1, 4, 10)
 	hundred := b.heat(100, 9, 1, 2, 4, 16)
-	thousand := b.heat(1000, 3, 2, 4, 16)
+	thousand := b.heat(1000, 5, 2, 4, 16)
 	for _, h := range []heat{hundred, thousand} {
 		for kind, moves := range h.followers {
 			what := fmt.Sprintf("%d services, %s: ", h.size, kind)

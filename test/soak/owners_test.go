@@ -82,7 +82,7 @@ func (c *campaign) launch(s *service) {
 	c.trail.note("  %s on %s, bystander=%t anchored=%t sidecar=%t", s.id, s.address, s.bystander, s.anchored, s.sidecar)
 	c.listen(s)
 	c.services = append(c.services, s)
-	c.watcher.bind(s.id, rule{untouchable: s.bystander, anchor: s.home})
+	c.watcher.bind(s.id, rule{untouchable: s.bystander, sidecar: s.sidecar, anchor: s.home})
 	c.send(s, false)
 }
 
@@ -232,5 +232,5 @@ func (c *campaign) listenEverywhere(s *service) {
 
 func (c *campaign) release(s *service) {
 	s.anchored = false
-	c.watcher.bind(s.id, rule{})
+	c.watcher.bind(s.id, rule{sidecar: s.sidecar})
 }

@@ -48,7 +48,13 @@ type watcher struct {
 type rule struct {
 	untouchable bool
 	removed     bool // by its owner
+	sidecar     bool
 	anchor      netip.Addr
+}
+
+// unwanted reports a fact about something that the owner does not have.
+func (r rule) unwanted(path string) bool {
+	return r.removed || !r.sidecar && strings.HasPrefix(path, sidecarPath)
 }
 
 // A request is an owner's or operator's call.
@@ -178,9 +184,6 @@ func (w *watcher) judge(e effect) {
 		if subject == declaredID && before == nil {
 			continue // readdress is its owner.
 		}
-		if w.rules[subject].removed && after["ID"] == "" {
-			continue // readdress takes back what it revived in the open race.
-		}
 		asked := w.asked
 		if asked.subject != subject {
 			asked = request{}
@@ -190,11 +193,12 @@ func (w *watcher) judge(e effect) {
 			w.violations = append(w.violations, fmt.Sprintf("promise %d is broken: %s: ", promise, subject)+fmt.Sprintf(format, args...))
 		}
 
-		undone := false
+		rule, undone := w.rules[subject], false
 		maskedBefore, maskedAfter := before.masked(), after.masked()
 		for _, path := range keysOfBoth(before, after) {
 			switch {
 			case maskedBefore[path] == maskedAfter[path]:
+			case after[path] == "" && rule.unwanted(path): // readdress takes back what it revived in the open race.
 			case strings.Contains(path, "_maintenance"):
 				if !asked.maintains && !allowedWithMaintenance(path, asked, after, raced) {
 					violate(3, "%s went from %q to %q", path, before[path], after[path])
@@ -212,7 +216,6 @@ func (w *watcher) judge(e effect) {
 			w.trail.note("    that was the open race")
 		}
 
-		rule := w.rules[subject]
 		if rule.untouchable && asked.subject == "" {
 			violate(5, "it follows no binding, but was written")
 		}
