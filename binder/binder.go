@@ -81,6 +81,7 @@ func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 	}
 
 	s := survey{snap: snap, past: past, floating: map[netip.Addr][]netip.Addr{}}
+	s.keepFloating()
 	choices := s.allChoices(spec, next.NeedsIPv4)
 	next.Floating, next.healthySince = s.floating, map[string]time.Time{}
 	for _, c := range choices {

@@ -237,3 +237,35 @@ func FuzzSelector(f *testing.F) {
 		}
 	})
 }
+
+func TestAFloatingAddressIsNotTakenInTheGapBetweenLeases(t *testing.T) {
+	const (
+		leased = "eth0 routed 10.0.0.1/24 leased 10.0.0.99/32"
+		gap    = "eth0 10.0.0.99/32"
+	)
+	t.Run("by default-route", func(t *testing.T) {
+		var past Past
+		var b Binding
+		for _, network := range []string{leased, gap, "eth0 routed 10.0.0.99/32"} {
+			b, past = Bind(host(network), spec(t, "default-route"), past, epoch)
+		}
+		assert.Empty(t, b.Addresses())
+	})
+	t.Run("by a template", func(t *testing.T) {
+		giving := func(output string) Spec {
+			s := spec(t, "{{GetPrivateIP}}")
+			s.Selectors[0] = s.Selectors[0].Evaluated(output, nil)
+			return s
+		}
+		_, past := Bind(host(leased), giving("10.0.0.1"), Past{}, epoch)
+		b, _ := Bind(host(gap), giving("10.0.0.99"), past, epoch)
+		assert.Empty(t, b.Addresses())
+		b, _ = Bind(host(leased), giving("10.0.0.99"), past, epoch)
+		assert.Equal(t, "eth0 10.0.0.99", place(b), "a template may name it on purpose")
+	})
+}
+
+func TestAnAddressDoesNotFloatBesideItself(t *testing.T) {
+	b, _ := Bind(host("eth0 10.0.0.1/24 10.0.0.1/32"), spec(t, "eth0"), Past{}, epoch)
+	assert.Equal(t, "eth0 10.0.0.1", place(b))
+}

@@ -97,7 +97,7 @@ func (s *survey) classify(link *netwatch.Link, a netwatch.Address, m matcher) (c
 		return barred, "another host has this address"
 	case a.Tentative:
 		return barred, "duplicate address detection is running"
-	case floats && !m.names(beside):
+	case floats && (!m.names(beside) || m.computed && s.isAllThatIsLeft(link, a.Prefix.Addr())):
 		return barred, "floating; to use it, select static:" + a.Prefix.Addr().String()
 	case floats:
 		return namedFloating, "floating, and named by the selector"
@@ -114,8 +114,25 @@ func (s *survey) classify(link *netwatch.Link, a netwatch.Address, m matcher) (c
 	}
 }
 
+// isAllThatIsLeft reports a floating address that a template may have given only for want of another.
+func (s *survey) isAllThatIsLeft(link *netwatch.Link, addr netip.Addr) bool {
+	return addr != s.past.IPv4 && addr != s.past.IPv6 && !slices.ContainsFunc(link.Addresses, func(a netwatch.Address) bool {
+		_, floats := s.floating[a.Prefix.Addr()]
+		return !floats && a.Global && a.Prefix.Addr().Is4() == addr.Is4()
+	})
+}
+
 // maxBeside bounds what is remembered of a floating address's neighbours.
 const maxBeside = 16
+
+// keepFloating carries the floating addresses over, even on a link that no selector matches just now.
+func (s *survey) keepFloating() {
+	for addr := range s.past.Floating {
+		if link, _ := s.snap.Find(addr); link.Index != 0 {
+			s.noteFloating(&link)
+		}
+	}
+}
 
 // noteFloating finds the addresses that something like keepalived put on a link.
 // One stays floating for as long as it is there, so that it is not taken in the
@@ -135,7 +152,7 @@ func (s *survey) noteFloating(link *netwatch.Link) {
 		addr := a.Prefix.Addr()
 		beside := s.past.Floating[addr]
 		switch {
-		case a.Leased || !a.Global:
+		case a.Leased || !a.Global || isHostRoute(a) && slices.Contains(ordinary, addr):
 			continue
 		case beside == nil && isHostRoute(a):
 			beside = sameFamily(ordinary, addr)

@@ -37,6 +37,7 @@ type term struct {
 	static       bool // prefix is one address, which need not be on this host
 	position     int  // among the link's addresses, counted from 1; 0 for any
 	defaultRoute bool
+	computed     bool // prefix is an address that a template gave
 }
 
 var indexed = regexp.MustCompile(`^(.+)\[(\d{1,4})\]$`)
@@ -115,7 +116,7 @@ func (s Selector) Evaluated(output string, err error) Selector {
 	s.terms, s.failure = nil, err
 	for word := range strings.FieldsSeq(output) {
 		if addr, err := netip.ParseAddr(word); err == nil {
-			s.terms = append(s.terms, term{prefix: netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())})
+			s.terms = append(s.terms, term{prefix: netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()), computed: true})
 		} else if t, err := parseTerm(word); err == nil {
 			s.terms = append(s.terms, t)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -30,9 +31,9 @@ func (r *Registrar) apply(ctx context.Context, rd *round, plans []*plan) error {
 }
 
 func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, lookout *lookout) error {
-	calls := p.calls(ctx, rd)
+	steps := p.steps(p.calls(ctx, rd))
 	// All waiting comes before the last look, so that the write follows it at once.
-	for range len(p.dropFirst) + len(calls) + len(p.dropChecks) + len(p.dropServices) {
+	for range steps {
 		if rd.setup.writes.Wait(stop) != nil {
 			return nil // the round was stopped, which is no failure
 		}
@@ -47,8 +48,8 @@ func (r *Registrar) applyOne(ctx, stop context.Context, rd *round, p *plan, look
 		return nil
 	}
 	err := p.look(ctx, rd.setup.agent, lookout)
-	if err == nil {
-		err = p.write(ctx, rd.setup.agent, calls)
+	for i := 0; err == nil && i < len(steps); i++ {
+		err = steps[i](ctx, rd.setup.agent)
 	}
 	if err == nil && p.register && p.declared == nil {
 		p.revived = lookout.Revived(p.stampsWritten())
@@ -89,31 +90,33 @@ func (p *plan) calls(ctx context.Context, rd *round) []definition.Call {
 	return want.Calls(p.withSidecar, func(c definition.Check) bool { return p.send[c.ID] })
 }
 
-func (p *plan) write(ctx context.Context, client *agent.Client, calls []definition.Call) error {
-	remove := func(all []removal, deregister func(*agent.Client, context.Context, string) error) error {
-		for _, gone := range all {
+// A step is one write to the agent.
+type step func(context.Context, *agent.Client) error
+
+func (p *plan) steps(calls []definition.Call) (steps []step) {
+	for _, call := range calls {
+		steps = append(steps, func(ctx context.Context, client *agent.Client) error {
+			return client.As(call.Token).Register(ctx, call)
+		})
+	}
+	if len(p.retyped) > 0 {
+		// Registering first shows that the agent takes the new check, before the old one goes.
+		steps = slices.Concat(steps, removals(p.retyped, (*agent.Client).DeregisterCheck), steps)
+	}
+	return slices.Concat(steps, removals(p.dropChecks, (*agent.Client).DeregisterCheck), removals(p.dropServices, (*agent.Client).DeregisterService))
+}
+
+func removals(all []removal, deregister func(*agent.Client, context.Context, string) error) (steps []step) {
+	for _, gone := range all {
+		steps = append(steps, func(ctx context.Context, client *agent.Client) error {
 			err := deregister(client.As(gone.token), ctx, gone.id)
 			if agent.IsDenied(err) { // its token may have been deleted along with its definition
 				err = deregister(client, ctx, gone.id)
 			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if err := remove(p.dropFirst, (*agent.Client).DeregisterCheck); err != nil {
-		return err
-	}
-	for _, call := range calls {
-		if err := client.As(call.Token).Register(ctx, call); err != nil {
 			return err
-		}
+		})
 	}
-	if err := remove(p.dropChecks, (*agent.Client).DeregisterCheck); err != nil {
-		return err
-	}
-	return remove(p.dropServices, (*agent.Client).DeregisterService)
+	return steps
 }
 
 func (r *Registrar) noteWrite(ctx context.Context, rd *round, p *plan, err error) {

@@ -46,6 +46,6 @@ func (o *observation) blindCure() string {
 	case o.persisted.Err != nil:
 		return fmt.Sprintf("Consul's data_dir can't all be read (%v); %s", o.persisted.Err, o.dataDirCure())
 	default:
-		return "if they come from Consul's own files, name that folder in consul.config_dirs"
+		return "if they come from Consul's own files, name that folder in consul.config_dirs, or else have the owner register them again"
 	}
 }

@@ -27,11 +27,15 @@ func (d declaration) at(addr netip.Addr) definition.Service {
 	return d.service.Expanded(strings.NewReplacer(AddressMark, addr.String(), HostMark, host)).WithDefaultAddress(addr.String())
 }
 
+// needsAddress reports a definition that has a mark, or no address of its own.
+func (d declaration) needsAddress() bool { return !d.service.Equal(d.at(netip.IPv6Loopback())) }
+
 // declared is the part of a brief that is about a service of our own.
 type declared struct {
 	declaration
-	// address is the binding's. It is zero while there is none.
+	// address is the binding's. It is zero while there is none, and stalled says that the service needs one.
 	address netip.Addr
+	stalled bool
 	// upserted is set once this process has registered the service.
 	upserted bool
 	// concealed says that our token may not read the service.
@@ -42,7 +46,7 @@ type declared struct {
 
 func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserted, concealed bool) {
 	b.kind, b.declared = KindDeclared, &declared{declaration: d, address: scene.Preferred(d.binding), upserted: upserted, concealed: concealed}
-	if !b.declared.address.IsValid() {
+	if b.declared.stalled = !b.declared.address.IsValid() && d.needsAddress(); b.declared.stalled {
 		b.waits = awaited(scene, d.binding, netip.Addr{})
 		return
 	}
@@ -52,7 +56,7 @@ func (b *brief) declare(scene follow.Scene, setup *Setup, d declaration, upserte
 	for _, f := range whole.Fields() {
 		if isSpelled[f.Path].IsValid() {
 			spelled = append(spelled, f)
-		} else if f.Addr == b.declared.address {
+		} else if f.Addr.IsValid() && f.Addr == b.declared.address {
 			filled = append(filled, f)
 		}
 	}
@@ -90,7 +94,7 @@ func (p *plan) planDeclared() {
 	d := p.declared
 	p.verdict.ID, p.verdict.Name = d.service.ID, d.service.Name()
 	switch {
-	case !d.address.IsValid():
+	case d.stalled:
 		p.rule(Pending, p.waits)
 		return
 	case d.concealed && d.upserted:
@@ -104,9 +108,8 @@ func (p *plan) planDeclared() {
 		differs := p.checkDiffers(c)
 		p.send[c.ID] = differs || !d.upserted && !c.IsTTL()
 		p.register = p.register || p.send[c.ID]
-		// The agent would leave the checker of the old type running.
 		if live, _ := p.listed(c.ID); differs && live.Type != "" && live.Type != c.Type() {
-			p.dropFirst = append(p.dropFirst, removal{c.ID, c.Token})
+			p.retyped = append(p.retyped, removal{c.ID, c.Token})
 		}
 	}
 	for i, c := range d.guests.Moved(p.ruling.Placement).Checks {

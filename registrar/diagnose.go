@@ -181,6 +181,9 @@ func (h *health) examineACLs(setup *Setup, o *observation, hidden concealed) {
 		h.problem(ACL, fmt.Sprintf(grant, `service_prefix "" { policy = "read" }`),
 			"the token lacks service:read, so these services can't be seen or moved: %s", some(slices.Sorted(maps.Keys(hidden.services))))
 	}
+	if hidden.all {
+		h.problem(ACL, fmt.Sprintf(grant, `service_prefix "" { policy = "read" }`), "the token lacks service:read, so the agent may have services that it does not list")
+	}
 	if hidden.node {
 		h.problem(ACL, fmt.Sprintf(grant, `node_prefix "" { policy = "read" }`), "the token lacks node:read, so the node's checks can't be seen or moved")
 	}

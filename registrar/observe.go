@@ -70,22 +70,25 @@ func (ob *observer) observe(ctx context.Context, setup *Setup, known agent.Info)
 // concealed is what ACLs keep out of the agent's lists.
 type concealed struct {
 	services map[string]bool
-	node     bool
+	// all says that no service is listed, and that the token may not read just any.
+	all, node bool
 }
 
 // maxLookups bounds the questions that one round asks about unlisted services.
 const maxLookups = 32
 
 // findConcealed tells what the token may not read from what is gone. Suspects
-// are services that the lists lack, though we or the data_dir know of them.
+// are services that the lists lack, though we know of them.
 func findConcealed(ctx context.Context, client *agent.Client, o *observation, suspects []string) concealed {
 	found := concealed{services: map[string]bool{}}
 	if !o.info.ACLs && o.infoErr == nil {
 		return found
 	}
-	for id := range o.persisted.Services {
-		if _, listed := o.services[id]; !listed {
-			suspects = append(suspects, id)
+	for _, known := range []stored.Definitions{o.persisted, o.files} {
+		for id := range known.Services {
+			if _, listed := o.services[id]; !listed {
+				suspects = append(suspects, id)
+			}
 		}
 	}
 	for _, id := range suspects {
@@ -95,6 +98,8 @@ func findConcealed(ctx context.Context, client *agent.Client, o *observation, su
 			found.services[id] = true
 		}
 	}
+	// With nothing listed and nothing else to go by, ask about a service that does not exist.
+	found.all = len(o.services)+len(found.services) == 0 && client.DeniesServices(ctx)
 	for id, c := range o.persisted.Checks {
 		if c.ServiceID == "" && len(o.checks[""]) == 0 {
 			checks, err := client.ChecksOf(ctx, "")

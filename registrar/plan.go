@@ -27,8 +27,10 @@ type plan struct {
 	keepTags bool
 	// guests are others' checks on a declared service, which are sent along.
 	guests []definition.Check
-	// dropFirst holds checks to remove beforehand. The others are removed afterwards.
-	dropFirst, dropChecks, dropServices []removal
+	// retyped holds the checks that must be made anew, or the agent would leave the checker of their old type running.
+	retyped []removal
+	// These are removed afterwards.
+	dropChecks, dropServices []removal
 
 	// revived is filled in by the write: the files of what its owner had removed an instant before.
 	revived []stored.Stamp
@@ -52,6 +54,9 @@ func (b *brief) plan(ruling follow.Ruling) *plan {
 		}
 		p.verdict.Changes = []Change{{Field: definition.AddressPath, From: b.live.Address()}}
 		p.rule(Pending, "to be removed, since it is gone from where it was defined")
+	case b.sidecarOrphaned:
+		p.dropServices = []removal{{b.have.Sidecar.ID, b.have.Sidecar.Token}}
+		p.rule(Pending, "its sidecar is to be removed, since its owner has removed it")
 	case len(b.orphans) > 0:
 		p.drop(b.have, b.orphans)
 		p.rule(Pending, "a check is to be removed, since it is gone from where it was defined")

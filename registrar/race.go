@@ -91,7 +91,7 @@ func (p *plan) look(ctx context.Context, client *agent.Client, lookout *lookout)
 // agent's own definitions are left out: a reload removes those, and no owner.
 func (p *plan) stampsWritten() (files []stored.Stamp) {
 	for k, file := range p.stamps {
-		if k.isCheck() && p.send[k.id()] && p.record.Made[k.id()] == "" || !k.isCheck() && k == p.key && p.file == "" {
+		if k.isCheck() && p.send[k.id()] && p.record.Made[k.id()] == "" || !k.isCheck() && (k == p.key || p.withSidecar) && p.file == "" {
 			files = append(files, file)
 		}
 	}
@@ -111,8 +111,10 @@ func (b *brief) findRevived(rd *round, e *entry) {
 			rd.finishBy(due)
 		case k.isCheck():
 			b.orphans = append(b.orphans, k.id())
-		default:
+		case k == b.key:
 			b.orphaned = true
+		default:
+			b.sidecarOrphaned = true
 		}
 	}
 }

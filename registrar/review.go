@@ -33,8 +33,8 @@ type brief struct {
 	// declared is nil for a service that our configuration lacks.
 	declared *declared
 	// orphaned is set for a service of our making whose block or file is gone, and orphans holds such checks.
-	orphaned bool
-	orphans  []string
+	orphaned, sidecarOrphaned bool
+	orphans                   []string
 }
 
 // unlisted returns the services that we have a record of and the agent does not list.
@@ -88,7 +88,7 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 	}
 	r.tidied(seenAll && r.book.Settle())
 	r.findRivals(briefs)
-	if len(hidden.services) == 0 && !hidden.node {
+	if len(hidden.services) == 0 && !hidden.all && !hidden.node {
 		r.forgetAddresses(rd, o, briefs)
 	}
 	r.owners.index(o)

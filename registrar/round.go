@@ -149,7 +149,8 @@ func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 		if e.failure != "" {
 			p.verdict.State, p.verdict.Reason = Failed, e.failure
 		}
-		if p.blocked && !e.doubted {
+		if p.blocked && !e.doubted && !rd.dry {
+			p.rule(Pending, "its definition is to be read again")
 			rd.finishBy(rd.began)
 		}
 		e.doubted, e.silent = p.blocked, p.ruling.Silent.IsValid()

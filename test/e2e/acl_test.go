@@ -184,3 +184,20 @@ func TestTheLeastPolicyCanBeNarrowedToOneNode(t *testing.T) {
 		d.WaitHealthy()
 	}, lab.WithACL())
 }
+
+func TestAnEmptyListIsNotTakenForNoServicesEvenWithoutTheDataDir(t *testing.T) {
+	run(t, func(s *site) {
+		s.registerAsOwner(service("web", onEth0))
+		s.consul.HideDataDir()
+
+		d := s.start(useEth0 + s.tokenFile(s.consul.Token(`agent_prefix "" { policy = "read" }`)))
+
+		require.Contains(s, d.WaitProblem("acl").Message, "service:read")
+	}, lab.WithACL())
+}
+
+func TestAnAgentWithNoServicesIsNoProblemOnTheLeastPolicy(t *testing.T) {
+	run(t, func(s *site) {
+		s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy()))).WaitHealthy()
+	}, lab.WithACL())
+}

@@ -136,3 +136,35 @@ func TestRemovingABlockSparesAServiceThatSomebodyHasTakenOver(t *testing.T) {
 		require.Equal(s, "adopted", d.WaitHealthy().Service("web").Kind)
 	})
 }
+
+func TestACheckStaysWhenTheAgentRefusesItsSuccessor(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + webBlock(`check { ttl = "1h" }`))
+		d.WaitHealthy()
+
+		d.Reload(useEth0 + webBlock(`check { args = ["true"], interval = "1s" }`)) // scripts are off
+
+		d.WaitState("web", lab.Failed)
+		require.Contains(s, s.consul.Checks(), "service:web")
+	})
+}
+
+func TestACheckThatIsEditedAwayFromLoopbackLeavesIt(t *testing.T) {
+	run(t, func(s *site) {
+		s.ServeTCP("127.0.0.1:9000")
+		d := s.start(useEth0 + webBlock(`check { tcp = "127.0.0.1:9000", interval = "1s" }`))
+		d.WaitHealthy()
+
+		d.Reload(useEth0 + webBlock(`check { tcp = "${host}:9000", interval = "1s" }`))
+
+		require.Equal(s, onEth0+":9000", s.stored("checks")["service:web"].ChkType["TCP"])
+	})
+}
+
+func TestABlockThatNeedsNoAddressDoesNotWaitForOne(t *testing.T) {
+	run(t, func(s *site) {
+		s.start(`client_interface = "absent0"` + "\n" + webBlock(`address = "web.example"`))
+
+		s.consul.WaitAddress("web", "web.example")
+	})
+}

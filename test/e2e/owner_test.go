@@ -3,10 +3,12 @@ package e2e
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -109,5 +111,42 @@ func TestTagsSetInTheCatalogSurviveAMove(t *testing.T) {
 
 		s.consul.WaitDNS("db", onEth1)
 		s.consul.WaitDNS("primary.db", onEth1)
+	})
+}
+
+// loseTheRace has the owner remove web after readdress's last look, and calls then once readdress's write has undone that.
+func (s *site) loseTheRace(then func()) *lab.Daemon {
+	s.Helper()
+	web := service("web", onEth0, httpCheck(onEth0))
+	web.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{}}
+	s.consul.Register(web)
+	d := s.start(useEth0)
+	s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		if r.Method == http.MethodPut {
+			s.front.Intercept(nil)
+			assert.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+			defer then()
+		}
+		agent.ServeHTTP(w, r)
+	})
+	s.renumber()
+	d.WaitLogged("service moved", 1)
+	return d
+}
+
+func TestAServiceThatAMoveRevivesIsRemovedAgain(t *testing.T) {
+	run(t, func(s *site) {
+		s.loseTheRace(func() {})
+
+		s.waitEmpty()
+	})
+}
+
+func TestOnlyWhatItsOwnerDoesNotRegisterAgainIsRemoved(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.loseTheRace(func() { s.consul.Register(service("web", fresh)) })
+
+		d.WaitHealthy()
+		require.Equal(s, []string{"web"}, slices.Collect(maps.Keys(s.consul.Services())))
 	})
 }

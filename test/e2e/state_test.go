@@ -131,3 +131,19 @@ func TestNothingMovesWhileTheStateCannotBeSaved(t *testing.T) {
 		s.consul.WaitAddress("web", fresh)
 	})
 }
+
+func TestADeletedStateDirIsMadeAgain(t *testing.T) {
+	run(t, func(s *site) {
+		s.consul.Register(service("web", onEth0))
+		d := s.daemon(useEth0)
+		d.StateDir = filepath.Join(d.StateDir, "inner")
+		d.Start()
+		require.NoError(s, os.RemoveAll(d.StateDir))
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		require.Contains(s, s.ReadFile(filepath.Join(d.StateDir, "state.json")), onEth0)
+		require.Contains(s, d.CLI("run").Stderr, "locked")
+	})
+}

@@ -179,3 +179,21 @@ func TestRecipeAsksForARestartOnlyOnceTheAgentsAddressIsGone(t *testing.T) {
 		assert.FileExists(h, h.Path("restart-consul"))
 	})
 }
+
+func TestHookRunsForAMoveThatACrashCutShort(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		link := h.AddLink("eth0", "192.0.2.10/24")
+		consul := h.StartConsul()
+		consul.Register(service("web", "192.0.2.10"), service("api", "192.0.2.10"))
+		tell := hook(h, "tell", tellChange)
+		d := h.StartDaemon(onEth0 + "consul { max_writes_per_second = 0.001 }\n" + tell)
+		link.Renumber("192.0.2.10/24", "192.0.2.20/24")
+		d.WaitLogged("service moved", 1)
+		d.Kill()
+
+		d.WriteConfig(onEth0 + tell)
+		d.Start()
+
+		waitDiary(h, "default eth0 192.0.2.10 192.0.2.20 false")
+	})
+}

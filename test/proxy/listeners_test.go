@@ -137,6 +137,7 @@ func TestAListenerThatChecksNoCertificateDoesNotLendOurs(t *testing.T) {
 
 		require.Equal(h, http.StatusForbidden, got.Status)
 		require.Contains(h, got.Body, "certificate")
+		require.Contains(h, daemon.WaitProblem("listener").Cure, "ca_file")
 	})
 }
 

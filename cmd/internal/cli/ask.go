@@ -44,7 +44,12 @@ Exits 1 when the configuration is refused, and 2 when it is taken but a binding
 resolves to nothing.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := a.findDaemon(cmd.Context()).Reload(cmd.Context(), a.stdout.Progress)
+			daemon := a.findDaemon(cmd.Context())
+			ours, _ := filepath.Abs(a.flags.Location())
+			if theirs, err := daemon.ConfigPath(cmd.Context()); err == nil && theirs != ours && a.flags.Path != "" {
+				a.stderr.Linef("The daemon runs on %s, so it reloads that and not %s.", theirs, ours)
+			}
+			status, err := daemon.Reload(cmd.Context(), a.stdout.Progress)
 			if err != nil {
 				return err
 			}

@@ -64,21 +64,24 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	pasts, err := d.restore(first.config)
+	stored, err := d.restore(first.config)
 	if d.store != nil {
 		defer d.store.Close()
 	}
 	if err != nil {
 		return err
 	}
-	d.hooks = hooks.New(d.Log, pasts, func() { d.metrics.Failed(telemetry.HookError) })
+	d.hooks = hooks.New(hooks.Options{
+		Log: d.Log, Told: stored.Hooks, Stored: stored.Bindings,
+		Record: d.hooksRan, Failed: func() { d.metrics.Failed(telemetry.HookError) },
+	})
 	d.systemd = systemd.NewNotifier(d.Log)
 	defer d.systemd.Close()
 
 	// The workers outlast ctx by a moment, for the proxy's last requests.
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
-	workers.Go(func() { d.loop(work, pasts) })
+	workers.Go(func() { d.loop(work, stored.Bindings) })
 	workers.Go(func() { d.registrar.Run(work) })
 	workers.Go(func() { d.hooks.Run(work) })
 	workers.Go(func() { d.keepBooks(work) })
@@ -97,6 +100,13 @@ func (d *daemon) passed(pass registrar.Pass) {
 	}
 	d.hooks.Passed(pass, d.config.Load().Hooks)
 	d.poke()
+}
+
+func (d *daemon) hooksRan(told hooks.Told) {
+	if d.store != nil {
+		d.store.SetHooks(told)
+		d.poke()
+	}
 }
 
 // Status implements control.Daemon.

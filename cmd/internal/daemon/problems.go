@@ -43,7 +43,9 @@ var (
 	proxyDown     = &topic{control.ListenerProblem, "proxy is not listening", curePort}
 	telemetryDown = &topic{control.ListenerProblem, "telemetry is not listening", curePort}
 	controlDown   = &topic{control.ListenerProblem, "control socket is not listening", cureDisk}
-	socketUnused  = &topic{control.ListenerProblem, "a socket from systemd is not served",
+	proxyClosed   = &topic{control.ListenerProblem, "the proxy refuses every caller",
+		"Set proxy.cert_file, key_file and ca_file, so that callers can show a certificate, or listen on a unix socket."}
+	socketUnused = &topic{control.ListenerProblem, "a socket from systemd is not served",
 		"make proxy.listen and readdress.socket's ListenStream the same, or disable readdress.socket"}
 )
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/cmd/internal/telemetry"
 	"github.com/readdress/readdress/config"
@@ -13,18 +12,18 @@ import (
 
 // restore locks state_dir, and makes the registrar from what is there. State
 // that can't be used ends the start, unless that would leave a proxy's port dead.
-func (d *daemon) restore(cfg *config.Config) (observe.Pasts, error) {
+func (d *daemon) restore(cfg *config.Config) (state.Contents, error) {
 	stored, err := d.openState(cfg.StateDir)
 	if err == nil {
-		return stored.Bindings, nil
+		return stored, nil
 	}
 	if cfg.Proxy.Address == "" || errors.Is(err, state.ErrLocked) {
-		return nil, err
+		return state.Contents{}, err
 	}
 	d.unusable = err
 	d.metrics.Failed(telemetry.StateError)
 	d.problems.set(unusable, err)
-	return nil, d.newRegistrar(nil)
+	return state.Contents{}, d.newRegistrar(nil)
 }
 
 func (d *daemon) openState(dir string) (stored state.Contents, err error) {

@@ -182,6 +182,11 @@ func (s *supervisor) repair(ctx context.Context) <-chan time.Time {
 	if s.store != nil {
 		note(controlDown, listen(s.control, control.Listener(s.store.Dir())))
 	}
+	var closed error
+	if p := cfg.Proxy; s.current.setup.NeedsClientCertificates() && p.Address != "" && p.CAFile == "" && !strings.HasPrefix(p.Address, "unix://") {
+		closed = errors.New("readdress has a client certificate for Consul, and the proxy asks callers for none")
+	}
+	s.problems.set(proxyClosed, closed)
 	var unserved error
 	if addresses := s.proxy.Unused(); len(addresses) > 0 {
 		unserved = errors.New(strings.Join(addresses, ", "))

@@ -2,6 +2,7 @@ package hooks
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -29,25 +30,28 @@ func (e event) environment() []string {
 	}
 }
 
+// Told holds each binding's last IPv4 and IPv6 address. Losing one is no change.
+type Told = map[string][2]netip.Addr
+
 // A history is what the hooks have been told.
 type history struct {
-	// addresses holds each binding's last IPv4 and IPv6 address. Losing one is no change.
-	addresses map[string][2]netip.Addr
+	addresses Told
 	last      event
 	toldGone  bool
 }
 
-func newHistory(stored map[string]binder.Past) history {
-	h := history{addresses: map[string][2]netip.Addr{}}
+func newHistory(stored map[string]binder.Past, told Told) history {
+	h := history{addresses: Told{}}
 	for name, past := range stored {
 		h.addresses[name] = [2]netip.Addr{past.IPv4, past.IPv6}
 	}
+	maps.Copy(h.addresses, told)
 	return h
 }
 
 // advance returns what pass has changed. A binding that is seen for the first time has not changed.
 func (h *history) advance(pass registrar.Pass) (events []event) {
-	addresses := map[string][2]netip.Addr{}
+	addresses := Told{}
 	for _, b := range pass.Host.Bindings {
 		known, seen := h.addresses[b.Name]
 		for family, now := range []netip.Addr{b.IPv4, b.IPv6} {

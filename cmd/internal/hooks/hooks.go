@@ -30,10 +30,12 @@ const (
 type Runner struct {
 	log    *zap.Logger
 	failed func()
+	record func(Told)
 	queue  chan job
 
-	mu      sync.Mutex // guards history, and makes Passed the queue's only sender
+	mu      sync.Mutex // guards the rest, and makes Passed the queue's only sender
 	history history
+	owed    int // jobs that have not begun
 }
 
 type job struct {
@@ -41,9 +43,21 @@ type job struct {
 	hooks []config.Hook
 }
 
-// New returns a Runner that takes stored as the addresses so far. It calls failed for each hook that fails or is skipped.
-func New(log *zap.Logger, stored map[string]binder.Past, failed func()) *Runner {
-	return &Runner{log: log, failed: failed, queue: make(chan job, queueLength), history: newHistory(stored)}
+// Options connects a Runner to the daemon.
+type Options struct {
+	Log *zap.Logger
+	// Told is what Record was last given. Bindings that it lacks start from Stored.
+	Told   Told
+	Stored map[string]binder.Past
+	// Record is called when no hook is owed. If that is stored, a stop in the middle of a move loses no hook.
+	Record func(Told)
+	// Failed is called for each hook that fails or is skipped.
+	Failed func()
+}
+
+// New returns a Runner.
+func New(opts Options) *Runner {
+	return &Runner{log: opts.Log, failed: opts.Failed, record: opts.Record, queue: make(chan job, queueLength), history: newHistory(opts.Stored, opts.Told)}
 }
 
 // Passed queues hooks for each address that pass has changed. It does not block.
@@ -54,12 +68,35 @@ func (r *Runner) Passed(pass registrar.Pass, hooks []config.Hook) {
 		if len(r.queue) == cap(r.queue) {
 			select {
 			case oldest := <-r.queue:
+				r.owed--
 				r.failed()
 				r.log.Warn("hooks skipped, since too many changes are waiting", zap.String("binding", oldest.event.binding), zap.Stringer("to", oldest.event.to))
 			default:
 			}
 		}
+		r.owed++
 		r.queue <- job{e, hooks}
+	}
+	if r.owed == 0 {
+		r.settle(hooks)
+	}
+}
+
+// settle stores nothing while there are no hooks, so that those who have none pay for no write. The caller holds r.mu.
+func (r *Runner) settle(hooks []config.Hook) {
+	if len(hooks) == 0 {
+		r.record(nil)
+	} else {
+		r.record(r.history.addresses)
+	}
+}
+
+// begin counts a job as done. Run again, a hook that makes readdress restart would never end.
+func (r *Runner) begin(j job) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.owed--; r.owed == 0 {
+		r.settle(j.hooks)
 	}
 }
 
@@ -70,6 +107,7 @@ func (r *Runner) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case next := <-r.queue:
+			r.begin(next)
 			for _, hook := range next.hooks {
 				began := time.Now()
 				output, err := run(ctx, hook, next.event)

@@ -51,7 +51,7 @@ func TestWhichPassesRunHooks(t *testing.T) {
 		"add, then delete":          {stored, []string{"10.0.0.2", "10.0.0.2 gone", "10.0.0.2 gone"}, []string{"10.0.0.1>10.0.0.2 false", "10.0.0.1>10.0.0.2 true"}},
 		"only the agent's, twice":   {stored, []string{"10.0.0.1 gone", "10.0.0.1", "10.0.0.1 gone"}, []string{"10.0.0.1>10.0.0.1 true", "10.0.0.1>10.0.0.1 true"}},
 	} {
-		h := newHistory(c.stored)
+		h := newHistory(c.stored, nil)
 		var got []string
 		for _, text := range c.passes {
 			for _, e := range h.advance(pass(text)) {
@@ -93,7 +93,7 @@ func TestATimeoutKillsTheChildrenToo(t *testing.T) {
 
 func TestAFullQueueKeepsTheNewestChangesInOrder(t *testing.T) {
 	record, failures := filepath.Join(t.TempDir(), "record"), 0
-	r := New(zap.NewNop(), nil, func() { failures++ })
+	r := New(Options{Log: zap.NewNop(), Record: func(Told) {}, Failed: func() { failures++ }})
 	var want []string
 	for i := range queueLength + 3 { // the first is no change, and the next two are dropped
 		address := fmt.Sprint("10.0.0.", i+1)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -29,8 +30,10 @@ var errTooLarge = fmt.Errorf("larger than %d MiB", maxSize>>20)
 // Contents is what state.json holds. The zero value is a first start.
 type Contents struct {
 	Bindings map[string]binder.Past `json:"bindings"`
+	// Hooks holds the addresses that the hooks have run for, by binding. It is empty where there are no hooks.
+	Hooks map[string][2]netip.Addr `json:"hooks,omitempty"`
 	// Registrar is the registrar's memory, which only it understands.
-	Registrar json.RawMessage `json:"registrar"`
+	Registrar json.RawMessage `json:"registrar,omitempty"`
 }
 
 // Read returns the state in dir. It needs no lock, since the file is only ever replaced whole.
@@ -88,11 +91,22 @@ func decode[T any](data []byte) (T, error) {
 	return contents, nil
 }
 
-// encode returns state.json in pieces. memory can be megabytes, so it is neither parsed nor copied.
-func encode(bindings, memory []byte) [][]byte {
-	head := fmt.Appendf(nil, `{"version":%d,"bindings":%s`, version, bindings)
-	if len(memory) > 0 {
-		head = append(head, `,"registrar":`...)
+// encodeHead returns state.json without the registrar's memory, and without its closing brace.
+func encodeHead(bindings map[string]binder.Past, hooks map[string][2]netip.Addr) []byte {
+	if bindings == nil {
+		bindings = map[string]binder.Past{}
 	}
-	return [][]byte{head, memory, []byte("}\n")}
+	head, _ := json.Marshal(struct { // it holds only text and addresses
+		Version int `json:"version"`
+		Contents
+	}{version, Contents{Bindings: bindings, Hooks: hooks}})
+	return head[:len(head)-1]
+}
+
+// encode returns state.json in pieces. memory can be megabytes, so it is neither parsed nor copied.
+func encode(head, memory []byte) [][]byte {
+	if len(memory) == 0 {
+		return [][]byte{head, []byte("}\n")}
+	}
+	return [][]byte{head, []byte(`,"registrar":`), memory, []byte("}\n")}
 }

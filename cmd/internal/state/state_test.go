@@ -58,7 +58,7 @@ func TestBindingsRideAlongWithASave(t *testing.T) {
 
 	stored, err := Read(dir)
 	require.NoError(t, err)
-	assert.Equal(t, Contents{pasts, []byte(`{"a": 1}`)}, stored)
+	assert.Equal(t, Contents{Bindings: pasts, Registrar: []byte(`{"a": 1}`)}, stored)
 	assert.Equal(t, os.FileMode(0o600), stat(t, s.path(stateFile)).Mode())
 	assert.Equal(t, os.FileMode(0o700), stat(t, dir).Mode().Perm())
 }
@@ -93,7 +93,7 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 	require.NoError(t, s.Flush())
 	stored, err := Read(dir)
 	require.NoError(t, err)
-	assert.Equal(t, Contents{map[string]binder.Past{}, []byte(`{}`)}, stored)
+	assert.Equal(t, Contents{Bindings: map[string]binder.Past{}, Registrar: []byte(`{}`)}, stored)
 }
 
 func TestAFailedSaveIsMadeUpFor(t *testing.T) {
@@ -169,7 +169,8 @@ func FuzzDecode(f *testing.F) {
 		rewrite := func(c Contents) []byte {
 			var s Store
 			s.SetBindings(c.Bindings)
-			return bytes.Join(encode(*s.bindings.Load(), c.Registrar), nil)
+			s.SetHooks(c.Hooks)
+			return bytes.Join(encode(s.head(), c.Registrar), nil)
 		}
 		again, err := decode[Contents](rewrite(stored))
 		require.NoError(t, err)

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,13 +28,14 @@ var ErrLocked = errors.New("another readdress is running on it")
 // A Store is a locked state_dir. Its methods are safe for concurrent use.
 type Store struct {
 	dir *os.File
-	// bindings is what the next write will hold. Setting it never waits for the disk.
-	bindings atomic.Pointer[[]byte]
+	// These are what the next write will hold. Setting them never waits for the disk.
+	bindings atomic.Pointer[map[string]binder.Past]
+	hooks    atomic.Pointer[map[string][2]netip.Addr]
 
-	mu            sync.Mutex // guards the files, and the fields below
-	savedBindings []byte
-	savedMemory   []byte
-	unsynced      bool // a file was replaced since the folder was last synced
+	mu          sync.Mutex // guards the files, and the fields below
+	savedHead   []byte
+	savedMemory []byte
+	unsynced    bool // a file was replaced since the folder was last synced
 }
 
 // Open makes the folder if need be, and locks it.
@@ -53,6 +56,7 @@ func Open(path string) (*Store, error) {
 	}
 	s := &Store{dir: dir}
 	s.SetBindings(nil)
+	s.SetHooks(nil)
 	s.removeLeftovers()
 	return s, nil
 }
@@ -81,7 +85,8 @@ func (s *Store) Load() (Contents, error) {
 	defer s.mu.Unlock()
 	contents, err := Read(s.dir.Name())
 	s.SetBindings(contents.Bindings)
-	s.savedBindings, s.savedMemory = *s.bindings.Load(), contents.Registrar
+	s.SetHooks(contents.Hooks)
+	s.savedHead, s.savedMemory = s.head(), contents.Registrar
 	return contents, err
 }
 
@@ -90,18 +95,17 @@ func (s *Store) SetAside(now time.Time) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	aside := s.path(stateFile + ".corrupt-" + now.UTC().Format("20060102T150405.000Z"))
-	s.savedBindings, s.savedMemory = nil, nil
+	s.savedHead, s.savedMemory = nil, nil
 	return aside, os.Rename(s.path(stateFile), aside)
 }
 
 // SetBindings notes the bindings for the next Save or Flush, so that a move pays for one write.
-func (s *Store) SetBindings(pasts map[string]binder.Past) {
-	data := []byte("{}")
-	if len(pasts) > 0 {
-		data, _ = json.Marshal(pasts) // a Past holds only text and addresses
-	}
-	s.bindings.Store(&data)
-}
+func (s *Store) SetBindings(pasts map[string]binder.Past) { s.bindings.Store(&pasts) }
+
+// SetHooks is SetBindings for Contents.Hooks.
+func (s *Store) SetHooks(told map[string][2]netip.Addr) { s.hooks.Store(&told) }
+
+func (s *Store) head() []byte { return encodeHead(*s.bindings.Load(), *s.hooks.Load()) }
 
 // Save writes the registrar's memory, which must be JSON, unless the file would stay the same.
 func (s *Store) Save(memory []byte) error {
@@ -111,14 +115,14 @@ func (s *Store) Save(memory []byte) error {
 }
 
 func (s *Store) save(memory []byte) error {
-	bindings, sameMemory := *s.bindings.Load(), bytes.Equal(memory, s.savedMemory)
-	if sameMemory && bytes.Equal(bindings, s.savedBindings) {
+	head, sameMemory := s.head(), bytes.Equal(memory, s.savedMemory)
+	if sameMemory && bytes.Equal(head, s.savedHead) {
 		return nil
 	}
-	if err := s.replace(stateFile, encode(bindings, memory)...); err != nil {
+	if err := s.replace(stateFile, encode(head, memory)...); err != nil {
 		return err
 	}
-	s.savedBindings = bindings
+	s.savedHead = head
 	if !sameMemory {
 		s.savedMemory = bytes.Clone(memory)
 	}
@@ -153,6 +157,19 @@ func (s *Store) SaveLastGood(sources []config.Source) error {
 	return s.replace(lastGoodFile, data)
 }
 
+// remake makes and locks the folder again if somebody has deleted it, so that moves go on.
+func (s *Store) remake() error {
+	if _, err := os.Stat(s.dir.Name()); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	fresh, err := Open(s.dir.Name())
+	if err != nil {
+		return err
+	}
+	defer fresh.Close()
+	return unix.Dup3(int(fresh.dir.Fd()), int(s.dir.Fd()), unix.O_CLOEXEC)
+}
+
 // replace writes a file atomically, for its owner alone: both files can hold tokens.
 func (s *Store) replace(name string, pieces ...[]byte) (err error) {
 	defer func() {
@@ -164,6 +181,9 @@ func (s *Store) replace(name string, pieces ...[]byte) (err error) {
 			err = fmt.Errorf("writing %s: %w", s.path(name), err)
 		}
 	}()
+	if err := s.remake(); err != nil {
+		return err
+	}
 	file, err := renameio.NewPendingFile(s.path(name), renameio.WithTempDir(s.dir.Name()), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return err

@@ -132,6 +132,11 @@ func (c *Client) Service(ctx context.Context, id string) (s definition.Service, 
 	return definition.FromAgent(body, ""), true, nil
 }
 
+// DeniesServices reports that the token lacks service:read on all names. Unlike a list, this call is refused aloud.
+func (c *Client) DeniesServices(ctx context.Context) bool {
+	return IsDenied(c.read(ctx, "/v1/config/service-defaults/readdress-permission-probe", "", new(json.RawMessage)))
+}
+
 // Checks lists the checks by ID. It silently lacks those that the token may not read.
 func (c *Client) Checks(ctx context.Context) (checks map[string]Check, err error) {
 	err = c.read(ctx, "/v1/agent/checks", "", &checks)

@@ -275,3 +275,12 @@ func TestGuardLooksAtEachPortOfAServiceThatHasSeveral(t *testing.T) {
 	w.sync(s)
 	require.True(t, s.ruling.Held())
 }
+
+func TestPinOnAPrivateAddressNeverGoesToTheBindingsPublicOne(t *testing.T) {
+	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.1.1")
+	w.bind(binder.Default, "eth1")
+	w.sync(s)
+	w.renumber("eth1", "203.0.113.1")
+	w.sync(s)
+	s.requireOn(t, "10.0.1.1")
+}

@@ -90,8 +90,9 @@ func (s Scene) pinnedGoal(t Tie) netip.Addr {
 		return t.At
 	}
 	for _, b := range s.Bindings {
-		if b.Interface == t.Pin && s.knows(b.Name, t.At) {
-			return ofFamily(t.At, b.IPv4, b.IPv6)
+		now := ofFamily(t.At, b.IPv4, b.IPv6)
+		if b.Interface == t.Pin && s.knows(b.Name, t.At) && (!now.IsValid() || now.IsPrivate() == t.At.IsPrivate()) {
+			return now
 		}
 	}
 	// No selector speaks for this link, so only a plain address of the same kind will do.

@@ -165,7 +165,10 @@ func (s Scene) Filled(fields []definition.Field, binding string, now map[string]
 	goal := s.Preferred(binding)
 	company := goal // where a field that is new joins the others
 	for _, f := range fields {
-		at := cmp.Or(now[f.Path], old[f.Path].At, company)
+		at := cmp.Or(old[f.Path].At, company)
+		if holder, _ := s.Holder(now[f.Path]); holder != "" { // any other address is what the block had before an edit
+			at = now[f.Path]
+		}
 		if f.Path == definition.AddressPath {
 			company = at
 		}
