@@ -79,6 +79,8 @@ func TestHCLErrorsNameLineAndCause(t *testing.T) {
 		`service { name = "a", check { tcp = "a:1" } }`: `2: service.check: tcp needs an interval`,
 		`service { name = "a", check { ttl = "0s" } }`:  `2: service.check.ttl: must be more than 0`,
 
+		`service { name = "a", check { id = "_node_maintenance", ttl = "1s" } }`:                             `2: service.check.id: this is the ID of Consul's maintenance check`,
+		"consul { address = \"http://[::1]:1\" }\nproxy { listen = \"[::1]:1\" }":                            `3: proxy.listen: needs an address of its own`,
 		`service { name = "a", port = 1, socket_path = "/a" }`:                                               `2: service.socket_path: can't be set together with port`,
 		`service { name = "a", check { ttl = "1s", interval = "1s" } }`:                                      `2: service.check.interval: can't be set together with ttl`,
 		`service { name = "a", check { tcp = "a:1", http = "http://a" } }`:                                   `2: service.check: has both http and tcp`,

@@ -114,7 +114,9 @@ func (n node) check() (map[string]any, error) {
 	if isSet("alias_service") || isSet("alias_node") {
 		kinds = append(kinds, "an alias")
 	}
-	switch {
+	switch id, _ := check["id"].(string); {
+	case id == "_node_maintenance" || strings.HasPrefix(id, "_service_maintenance:"):
+		return nil, n.child("id").errorf("this is the ID of Consul's maintenance check; choose another")
 	case len(kinds) == 0:
 		return nil, n.errorf("needs one of %s, ttl or alias_service", strings.Join(probes, ", "))
 	case len(kinds) > 1:

@@ -30,6 +30,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 	failover, failback := 500*time.Millisecond, 10*time.Second
 	var preferred []binder.Selector
 	var declared declarations
+	var proxy node
 
 	_, err := block(schema{
 		"client_interface": into(&preferred, node.selectors),
@@ -60,8 +61,11 @@ func decode(files []node, flags Flags) (*Config, error) {
 			"forget_after": into(&follow.ForgetAfter, atLeast(0)),
 			"inherited":    into(&follow.Inherited, node.boolean),
 		}),
-		"network":   mapOf(c.addNetwork),
-		"proxy":     merged(c.setProxy),
+		"network": mapOf(c.addNetwork),
+		"proxy": merged(func(n node) (any, error) {
+			proxy = n
+			return c.setProxy(n)
+		}),
 		"telemetry": merged(c.setTelemetry),
 		"on_change": repeated(c.addHook),
 		"service":   declared.add,
@@ -71,6 +75,10 @@ func decode(files []node, flags Flags) (*Config, error) {
 		return nil, err
 	}
 
+	agent := strings.TrimPrefix(strings.TrimPrefix(consul.Address, "http://"), "https://")
+	if listen := c.Proxy.Address; listen != "" && (listen == agent || listen == c.Telemetry.Address) {
+		return nil, proxy.child("listen").errorf("needs an address of its own, apart from consul.address and telemetry.listen")
+	}
 	if len(flags.Interface) > 0 {
 		if preferred, err = ParseSelectors(flags.Interface); err != nil {
 			return nil, fmt.Errorf("--interface: %w", err)

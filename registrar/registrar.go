@@ -59,7 +59,7 @@ type Registrar struct {
 	saving    sync.Mutex // held across Options.Save
 	observer  observer   // used by Run alone
 
-	mu    sync.Mutex // guards the rest, and is never held across I/O
+	mu    sync.Mutex // guards the rest, and is held across no I/O but logging
 	setup *Setup
 	host  Host
 	// change is the update that has yet to be carried out in full, if any.

@@ -168,3 +168,15 @@ func TestABlockThatNeedsNoAddressDoesNotWaitForOne(t *testing.T) {
 		s.consul.WaitAddress("web", "web.example")
 	})
 }
+
+func TestADeclaredServiceStaysHeldWhenTheStateIsLost(t *testing.T) {
+	run(t, func(s *site) {
+		s.ServeHTTP(onEth0 + ":8080")
+		s.consul.Register(service("web", onEth0))
+
+		d := s.start(useEth1 + webBlock(""))
+
+		d.WaitState("web", lab.Held)
+		require.Equal(s, onEth0, s.consul.Service("web").Address)
+	})
+}

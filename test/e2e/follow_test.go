@@ -157,3 +157,22 @@ func TestRemovingANetworkLeavesItsServicesWhereTheyAre(t *testing.T) {
 		s.requireNoWrite(d)
 	})
 }
+
+func TestAServiceOnAnAliasStaysThereThroughAnIfdownAndIfup(t *testing.T) {
+	run(t, func(s *site) {
+		const alias = "172.16.0.5"
+		s.eth0.Add(alias+"/24", lab.Label("eth0:1"))
+		s.consul.Register(service("db", alias))
+		d := s.start(useEth0)
+
+		s.eth0.Remove(onEth0 + "/24")
+		waitBinding(d, "eth0", alias)
+		s.eth0.Remove(alias + "/24")
+		s.eth0.Add("10.0.0.10/24")
+		waitBinding(d, "eth0", "10.0.0.10")
+		s.eth0.Add(alias+"/24", lab.Label("eth0:1"))
+
+		d.WaitHealthy()
+		s.requireNoWrite(d)
+	})
+}

@@ -103,3 +103,15 @@ func TestTheInterfaceFlagIsAWholeConfig(t *testing.T) {
 		s.consul.WaitAddress("web", fresh)
 	})
 }
+
+func TestReloadNamesTheErrorInAConfigThatNoLongerLeadsToTheDaemon(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + `state_dir = "` + s.Dir("elsewhere") + `"`)
+		d.WriteConfig("{{{")
+
+		result := d.CLI("reload")
+
+		require.Equal(s, 1, result.Exit)
+		require.Contains(s, result.Stderr, "readdress.hcl:1")
+	})
+}

@@ -145,5 +145,6 @@ func TestADeletedStateDirIsMadeAgain(t *testing.T) {
 		s.consul.WaitAddress("web", fresh)
 		require.Contains(s, s.ReadFile(filepath.Join(d.StateDir, "state.json")), onEth0)
 		require.Contains(s, d.CLI("run").Stderr, "locked")
+		s.WaitFor("status to answer", func() bool { return d.CLI("status").Exit == 0 })
 	})
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -29,7 +30,7 @@ such as the daemon not running.`,
 			if err == nil && status.NeedsLook() {
 				return errNeedsLook
 			}
-			return err
+			return a.withConfigError(err)
 		},
 	}, a.configFlags, a.jsonFlag)
 }
@@ -47,11 +48,14 @@ resolves to nothing.`,
 			daemon := a.findDaemon(cmd.Context())
 			ours, _ := filepath.Abs(a.flags.Location())
 			if theirs, err := daemon.ConfigPath(cmd.Context()); err == nil && theirs != ours && a.flags.Path != "" {
+				if _, err := config.Load(a.flags); err != nil {
+					return err
+				}
 				a.stderr.Linef("The daemon runs on %s, so it reloads that and not %s.", theirs, ours)
 			}
 			status, err := daemon.Reload(cmd.Context(), a.stdout.Progress)
 			if err != nil {
-				return err
+				return a.withConfigError(err)
 			}
 			a.stdout.Reloaded(status)
 			if len(status.Unbound()) > 0 {
@@ -60,6 +64,17 @@ resolves to nothing.`,
 			return nil
 		},
 	}, a.configFlags)
+}
+
+// withConfigError adds why the daemon may have been looked for in the wrong place.
+func (a *app) withConfigError(err error) error {
+	if !errors.Is(err, control.ErrNotRunning) || a.flags.Path == "" || a.flags.StateDir != "" {
+		return err
+	}
+	if _, configErr := config.Load(a.flags); configErr != nil {
+		return fmt.Errorf("%w\nThe config is not valid, so its state_dir may be another:\n%w", err, configErr)
+	}
+	return err
 }
 
 // findDaemon needs no valid configuration. If state_dir has been edited since

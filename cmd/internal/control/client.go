@@ -90,7 +90,7 @@ func (c Client) dial() (conn net.Conn, err error) {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("%w: nothing answers on control.sock in %s\n"+
 			"Start it with `systemctl start readdress` or `readdress run`. If it runs on another state_dir, pass --state-dir;\n"+
-			"a change of state_dir needs a restart", ErrNotRunning, c.StateDir)
+			"a change of state_dir needs a restart. If that folder is read-only, the daemon's log says so", ErrNotRunning, c.StateDir)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("control.sock in %s: permission denied; run this as root, or as the daemon's user", c.StateDir)
 	}

@@ -48,6 +48,10 @@ func (d *daemon) supervise(ctx context.Context, first generation) {
 	s.control = endpoint.New(control.Handler(d, d.configPath()), d.Log)
 	defer s.stop()
 
+	var remade <-chan struct{}
+	if d.store != nil {
+		remade = d.store.Remade()
+	}
 	retry := s.repair(ctx)
 	d.Log.Info("started", zap.String("version", d.Version), zap.String("config", d.Flags.Location()), zap.String("state_dir", first.config.StateDir))
 	d.systemd.Ready()
@@ -59,6 +63,9 @@ func (d *daemon) supervise(ctx context.Context, first generation) {
 			_ = s.reload(ctx) // it is logged
 		case result := <-d.reloads:
 			result <- s.reload(ctx)
+		case <-remade:
+			_ = s.control.Switch(config.Listener{}) // listening nowhere can't fail
+			s.unrecorded = true
 		case <-retry:
 		}
 		retry = s.repair(ctx)

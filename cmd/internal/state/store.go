@@ -27,7 +27,8 @@ var ErrLocked = errors.New("another readdress is running on it")
 
 // A Store is a locked state_dir. Its methods are safe for concurrent use.
 type Store struct {
-	dir *os.File
+	dir    *os.File
+	remade chan struct{}
 	// These are what the next write will hold. Setting them never waits for the disk.
 	bindings atomic.Pointer[map[string]binder.Past]
 	hooks    atomic.Pointer[map[string][2]netip.Addr]
@@ -54,7 +55,7 @@ func Open(path string) (*Store, error) {
 		}
 		return nil, fmt.Errorf("state_dir %s is locked: %w", path, err)
 	}
-	s := &Store{dir: dir}
+	s := &Store{dir: dir, remade: make(chan struct{}, 1)}
 	s.SetBindings(nil)
 	s.SetHooks(nil)
 	s.removeLeftovers()
@@ -167,8 +168,18 @@ func (s *Store) remake() error {
 		return err
 	}
 	defer fresh.Close()
-	return unix.Dup3(int(fresh.dir.Fd()), int(s.dir.Fd()), unix.O_CLOEXEC)
+	if err := unix.Dup3(int(fresh.dir.Fd()), int(s.dir.Fd()), unix.O_CLOEXEC); err != nil {
+		return err
+	}
+	select {
+	case s.remade <- struct{}{}:
+	default:
+	}
+	return nil
 }
+
+// Remade fires when the folder has been made again, without what else was in it.
+func (s *Store) Remade() <-chan struct{} { return s.remade }
 
 // replace writes a file atomically, for its owner alone: both files can hold tokens.
 func (s *Store) replace(name string, pieces ...[]byte) (err error) {

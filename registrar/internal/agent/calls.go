@@ -134,7 +134,11 @@ func (c *Client) Service(ctx context.Context, id string) (s definition.Service, 
 
 // DeniesServices reports that the token lacks service:read on all names. Unlike a list, this call is refused aloud.
 func (c *Client) DeniesServices(ctx context.Context) bool {
-	return IsDenied(c.read(ctx, "/v1/config/service-defaults/readdress-permission-probe", "", new(json.RawMessage)))
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), readTimeout)
+	defer cancel()
+	match := &api.IntentionMatch{By: api.IntentionMatchDestination, Names: []string{"readdress-permission-probe"}}
+	_, _, err := c.api.Connect().IntentionMatch(match, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
+	return IsDenied(err)
 }
 
 // Checks lists the checks by ID. It silently lacks those that the token may not read.

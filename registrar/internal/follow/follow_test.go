@@ -276,11 +276,13 @@ func TestGuardLooksAtEachPortOfAServiceThatHasSeveral(t *testing.T) {
 	require.True(t, s.ruling.Held())
 }
 
-func TestPinOnAPrivateAddressNeverGoesToTheBindingsPublicOne(t *testing.T) {
+func TestPinFollowsItsBindingToAnAddressOfAnotherKind(t *testing.T) {
 	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.1.1")
 	w.bind(binder.Default, "eth1")
 	w.sync(s)
-	w.renumber("eth1", "203.0.113.1")
-	w.sync(s)
-	s.requireOn(t, "10.0.1.1")
+	for _, address := range []string{"203.0.113.1", "10.0.1.2", "203.0.113.1"} {
+		w.renumber("eth1", address)
+		w.sync(s)
+		s.requireOn(t, address)
+	}
 }

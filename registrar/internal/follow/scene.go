@@ -84,43 +84,6 @@ func (s Scene) goal(t Tie) netip.Addr {
 	return ofFamily(t.At, b.IPv4, b.IPv6)
 }
 
-func (s Scene) pinnedGoal(t Tie) netip.Addr {
-	addresses := s.addressesOn(t.Pin)
-	if slices.ContainsFunc(addresses, func(a netwatch.Address) bool { return a.Prefix.Addr() == t.At && !a.Deprecated }) {
-		return t.At
-	}
-	for _, b := range s.Bindings {
-		now := ofFamily(t.At, b.IPv4, b.IPv6)
-		if b.Interface == t.Pin && s.knows(b.Name, t.At) && (!now.IsValid() || now.IsPrivate() == t.At.IsPrivate()) {
-			return now
-		}
-	}
-	// No selector speaks for this link, so only a plain address of the same kind will do.
-	for _, a := range addresses {
-		addr := a.Prefix.Addr()
-		floats := a.Prefix.IsSingleIP() && !a.PointToPoint && !a.Leased
-		plain := a.Global && !a.Secondary && !a.Temporary && !a.Deprecated && !a.Tentative && !a.Duplicate && !floats
-		if plain && addr.Is4() == t.At.Is4() && addr.IsPrivate() == t.At.IsPrivate() {
-			return addr
-		}
-	}
-	if s.isOn(t.Pin, t.At) {
-		return t.At
-	}
-	return netip.Addr{}
-}
-
-func (s Scene) addressesOn(link string) []netwatch.Address {
-	if at := slices.IndexFunc(s.Network.Links, func(l netwatch.Link) bool { return l.Name == link }); at >= 0 {
-		return s.Network.Links[at].Addresses
-	}
-	return nil
-}
-
-func (s Scene) isOn(link string, addr netip.Addr) bool {
-	return slices.ContainsFunc(s.addressesOn(link), func(a netwatch.Address) bool { return a.Prefix.Addr() == addr })
-}
-
 func ofFamily(like, ipv4, ipv6 netip.Addr) netip.Addr {
 	if like.Is4() {
 		return ipv4

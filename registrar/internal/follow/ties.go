@@ -13,8 +13,9 @@ import (
 // share one, and a service may have been put on one on purpose.
 type Tie struct {
 	Binding string `json:"binding,omitempty"`
-	// Pin is the interface that the field follows in place of a binding.
-	Pin string `json:"pin,omitempty"`
+	// Pin is the interface that the field follows in place of a binding, and Label its alias there, if it is on one.
+	Pin   string `json:"pin,omitempty"`
+	Label string `json:"label,omitempty"`
 	// At is where the field was last seen or put.
 	At netip.Addr `json:"at"`
 	// Origin is the host as the owner spelled it. It is empty for an address inherited from the node.
@@ -112,7 +113,7 @@ func (s Scene) tie(f definition.Field) (Tie, bool) {
 // pinIfEarly pins a field that was on its address before the binding was.
 func (s Scene) pinIfEarly(t Tie) Tie {
 	if l := s.Book[t.Binding]; l != nil && l.Known[t.At].ArrivedOn != "" && t.Origin != "" && !slices.Contains(s.From, t.At) {
-		t.Binding, t.Pin = "", l.Known[t.At].ArrivedOn
+		return s.pinned(t, l.Known[t.At].ArrivedOn)
 	}
 	return t
 }
@@ -124,7 +125,8 @@ func (s Scene) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, hol
 	}
 	switch {
 	case t.Pin != "":
-		return t, !changed || undone || s.isOn(t.Pin, f.Addr) || unsure && s.Book.Knows(f.Addr)
+		_, isThere := s.find(t.Pin, f.Addr)
+		return t, !changed || undone || isThere || unsure && s.Book.Knows(f.Addr)
 	case s.knows(t.Binding, f.Addr):
 		return t, true
 	}
@@ -132,7 +134,7 @@ func (s Scene) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, hol
 	var isCurrent bool
 	t.Binding, isCurrent = s.Holder(f.Addr)
 	if link, _ := s.Network.Find(f.Addr); t.Binding != "" && !isCurrent && link.Index != 0 {
-		t.Binding, t.Pin = "", link.Name
+		t = s.pinned(t, link.Name)
 	}
 	// Following nothing, it must still be shown to its owner as it was registered.
 	return t, !changed && (t.Binding != "" || t.Pin != "" || t.Displaced())
@@ -166,7 +168,7 @@ func (s Scene) Filled(fields []definition.Field, binding string, now map[string]
 	company := goal // where a field that is new joins the others
 	for _, f := range fields {
 		at := cmp.Or(old[f.Path].At, company)
-		if holder, _ := s.Holder(now[f.Path]); holder != "" { // any other address is what the block had before an edit
+		if now[f.Path].IsGlobalUnicast() { // loopback is what the block had before an edit
 			at = now[f.Path]
 		}
 		if f.Path == definition.AddressPath {
