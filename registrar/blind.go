@@ -12,14 +12,12 @@ import (
 
 // findStranded finds the checks that should have moved, and can't. With no
 // definition to go by, a check's last output is the only word on its target.
-func (b *brief) findStranded(scene follow.Scene) {
-	_, hasMoved := b.record.Ties.Displaced()
+func (b *brief) findStranded(scene follow.Scene, o *observation) {
 	for _, c := range b.blind {
 		target := targetIn(c.Output)
-		holder, isCurrent := scene.Holder(target)
 		isWithService := slices.ContainsFunc(b.legs, func(leg follow.Leg) bool { return leg.At == target })
-		if holder != "" && !isCurrent && !isWithService || c.Output == "" && hasMoved {
-			b.stranded = append(b.stranded, c.CheckID)
+		if scene.IsFormer(target) && !isWithService || c.Output == "" && b.record.Ties.Displaced() {
+			b.stranded, b.blindCure = append(b.stranded, c.CheckID), o.blindCure()
 		}
 	}
 }

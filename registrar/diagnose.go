@@ -187,7 +187,7 @@ func (h *health) examineACLs(setup *Setup, o *observation, hidden concealed) {
 	if hidden.node {
 		h.problem(ACL, fmt.Sprintf(grant, `node_prefix "" { policy = "read" }`), "the token lacks node:read, so the node's checks can't be seen or moved")
 	}
-	if !o.info.ACLs && o.infoErr == nil {
+	if o.aclsAreOff() {
 		h.finding("acl", "off")
 	} else if len(h.problems) == 0 {
 		h.finding("acl", "on; no permission is found missing")

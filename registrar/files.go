@@ -51,8 +51,10 @@ func (b *brief) findOrphans(rd *round, o *observation, e *entry) {
 			return filepath.Clean(dir) == filepath.Dir(file)
 		})
 	}
-	if _, stillOurs := b.fromRecord(); !stillOurs && b.file == "" && b.source != nowhere {
-		b.record.CopyOf = "" // somebody has registered it since
+	if b.record.CopyOf != "" && b.file == "" && b.source != nowhere {
+		if _, stillOurs := b.fromRecord(); !stillOurs {
+			b.record.CopyOf = "" // somebody has registered it since
+		}
 	}
 	b.record.Made = maps.Clone(b.record.Made)
 	var orphans []string

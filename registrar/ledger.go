@@ -61,7 +61,7 @@ func (l ledger) Register(ctx context.Context, reg proxy.Registration, send func(
 	if reg.ID == "" {
 		k = checkKey(reg.Checks[0].ID)
 	}
-	isNomad := isNomads(k.id()) && !isNomadServers(k.id())
+	isNomad := isNomadClients(k.id())
 	if isNomad {
 		reg.Caller = nomadCaller
 	}
@@ -115,7 +115,7 @@ func (l ledger) noteRegistered(k key, reg proxy.Registration, legs follow.Legs, 
 	if parent := l.entries[k.family()]; placed.Body == nil && l.entries[k] == nil && parent != nil {
 		k, legs = k.family(), nil // a sidecar's check, which the next round ties
 	}
-	if _, isDeclared := l.setup.declared[k.id()]; isDeclared && !k.isCheck() {
+	if _, isDeclared := l.setup.declaration(k); isDeclared {
 		return // its block has the last word
 	}
 	e := l.entry(k)

@@ -109,8 +109,12 @@ func (r *Registrar) drop(k key) {
 
 // retire forgets a service that is gone, all but its pins, which must outlast its restart. The caller holds r.mu.
 func (r *Registrar) retire(k key) {
-	if e := r.entries[k]; e != nil && len(e.record.Ties.Pins()) > 0 {
-		r.remember(e, record{Ties: e.record.Ties.Pins()})
+	e := r.entries[k]
+	if e == nil {
+		return
+	}
+	if pins := e.record.Ties.Pins(); len(pins) > 0 {
+		r.remember(e, record{Ties: pins})
 		e.verdicts = nil
 	} else {
 		r.drop(k)

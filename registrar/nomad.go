@@ -16,6 +16,9 @@ func isNomads(id string) bool { return strings.HasPrefix(id, "_nomad-") }
 // isNomadServers reports a service that may be another process's than the tasks' are.
 func isNomadServers(id string) bool { return strings.HasPrefix(id, "_nomad-server-") }
 
+// isNomadClients reports a service whose registration shows which way the tasks' Nomad goes.
+func isNomadClients(id string) bool { return isNomads(id) && !isNomadServers(id) }
+
 // A nomadWatch knows whether Nomad uses the proxy. Only then may its services
 // be moved: one revert by Nomad can end a maintenance.
 type nomadWatch struct {
@@ -47,7 +50,7 @@ func (r *Registrar) noteNomad(rd *round, subjects map[key]*subject) {
 	bypassed := false
 	for k := range subjects {
 		isNew := r.entries[k] == nil && !r.owners.touched(k) && r.nomad.since.Before(r.totals.LastSync)
-		bypassed = bypassed || isNew && isNomads(k.id()) && !isNomadServers(k.id())
+		bypassed = bypassed || isNew && isNomadClients(k.id())
 	}
 	if lapse := r.nomad.last.Add(nomadSilence); bypassed || rd.began.After(lapse) {
 		r.changed(r.nomad.lose())

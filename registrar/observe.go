@@ -29,6 +29,9 @@ type observation struct {
 // storesNothing reports an agent that runs with -dev.
 func (o *observation) storesNothing() bool { return o.dataDir == "" && o.infoErr == nil }
 
+// aclsAreOff is false too if the token may not ask.
+func (o *observation) aclsAreOff() bool { return !o.info.ACLs && o.infoErr == nil }
+
 // An observer reads the agent and its files. It parses again only what has changed.
 type observer struct {
 	services   agent.Listing
@@ -81,7 +84,7 @@ const maxLookups = 32
 // are services that the lists lack, though we know of them.
 func findConcealed(ctx context.Context, client *agent.Client, o *observation, suspects []string) concealed {
 	found := concealed{services: map[string]bool{}}
-	if !o.info.ACLs && o.infoErr == nil {
+	if o.aclsAreOff() {
 		return found
 	}
 	for _, known := range []stored.Definitions{o.persisted, o.files} {

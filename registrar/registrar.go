@@ -129,7 +129,7 @@ func (r *Registrar) Update(setup *Setup, host Host) {
 		for _, e := range r.entries {
 			r.startAfresh(e, moved)
 		}
-	} else if reflect.DeepEqual(r.relevant(old.Network), r.relevant(host.Network)) {
+	} else if !r.differWhereItMatters(old.Network, host.Network) {
 		return
 	}
 	poke(r.now)
@@ -151,8 +151,8 @@ func sameAddresses(a, b binder.Binding) bool {
 	return a.Name == b.Name && a.Interface == b.Interface && a.IPv4 == b.IPv4 && a.IPv6 == b.IPv6
 }
 
-// relevant returns the links whose changes could matter, so that other links may come and go for free.
-func (r *Registrar) relevant(network netwatch.Snapshot) (links []netwatch.Link) {
+// differWhereItMatters compares only the links that we have a use for, so that others may come and go for free.
+func (r *Registrar) differWhereItMatters(old, now netwatch.Snapshot) bool {
 	addrs := map[netip.Addr]bool{r.health.info.Address: true, r.health.info.Bind: true}
 	pins := map[string]bool{}
 	for _, addr := range r.setup.settings.Follow.From {
@@ -164,12 +164,15 @@ func (r *Registrar) relevant(network netwatch.Snapshot) (links []netwatch.Link) 
 		}
 	}
 	matters := func(a netwatch.Address) bool { return addrs[a.Prefix.Addr()] || r.book.Knows(a.Prefix.Addr()) }
-	for _, link := range network.Links {
-		if pins[link.Name] || slices.ContainsFunc(link.Addresses, matters) {
-			links = append(links, link)
+	relevant := func(network netwatch.Snapshot) (links []netwatch.Link) {
+		for _, link := range network.Links {
+			if pins[link.Name] || slices.ContainsFunc(link.Addresses, matters) {
+				links = append(links, link)
+			}
 		}
+		return links
 	}
-	return links
+	return !reflect.DeepEqual(relevant(old), relevant(now))
 }
 
 // scene is valid only while the caller holds r.mu.

@@ -73,12 +73,14 @@ func (r *Registrar) review(rd *round, o *observation, hidden concealed) (briefs 
 	seenAll := true
 	// A map's order keeps us out of step with an owner that is working through its services.
 	for k, s := range subjects {
-		if holder, _ := r.scene().Holder(definition.ParseAddr(s.live.Address())); r.owners.touched(k) && holder != "" && len(s.record.Ties) == 0 {
+		if !r.owners.touched(k) {
+			briefs = append(briefs, r.brief(rd, o, s, hidden.services[k.id()]))
+			continue
+		}
+		if holder, _ := r.scene().Holder(definition.ParseAddr(s.live.Address())); holder != "" && len(s.record.Ties) == 0 {
 			seenAll = false
 		}
 		switch shortly := rd.began.Add(100 * time.Millisecond); {
-		case !r.owners.touched(k):
-			briefs = append(briefs, r.brief(rd, o, s, hidden.services[k.id()]))
 		case rd.change == nil: // the owner's write asks for a round of its own
 		case r.scene().Arrived(s.record.Ties):
 			rd.againBy(shortly)
@@ -125,8 +127,8 @@ func (r *Registrar) dropMissing(rd *round, subjects map[key]*subject, hidden con
 
 func (r *Registrar) brief(rd *round, o *observation, s *subject, concealed bool) *brief {
 	e, scene := r.entry(s.key), r.scene()
-	b := &brief{subject: s, wasSilent: e.silent, blindCure: o.blindCure()}
-	if d, isDeclared := rd.setup.declared[s.key.id()]; isDeclared && !s.key.isCheck() {
+	b := &brief{subject: s, wasSilent: e.silent}
+	if d, isDeclared := rd.setup.declaration(s.key); isDeclared {
 		b.declare(scene, rd.setup, d, e.upserted, concealed)
 	} else {
 		b.tie(scene, rd, o)
@@ -135,7 +137,7 @@ func (r *Registrar) brief(rd *round, o *observation, s *subject, concealed bool)
 		r.judgeOwner(rd, b)
 	}
 	b.describe(scene)
-	b.findStranded(scene)
+	b.findStranded(scene, o)
 	e.optedOut = b.optOut != ""
 	r.remember(e, b.record)
 	return b
@@ -164,8 +166,7 @@ func (b *brief) tie(scene follow.Scene, rd *round, o *observation) {
 	fields := b.fields
 	if b.have.InheritsAddress() {
 		b.inherits = o.info.Address
-		holder, isCurrent := scene.Holder(b.inherits)
-		b.inheritsStale = holder != "" && !isCurrent
+		b.inheritsStale = scene.IsFormer(b.inherits)
 		if b.inheritsStale && rd.setup.settings.Follow.Inherited {
 			fields, b.inheritsStale = slices.Clone(fields), false
 			for i, f := range fields {

@@ -147,7 +147,7 @@ func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
 			rd.againBy(e.retryAt.Add(e.delay / 2))
 		}
 		if e.failure != "" {
-			p.verdict.State, p.verdict.Reason = Failed, e.failure
+			p.rule(Failed, e.failure)
 		}
 		if p.blocked && !e.doubted && !rd.dry {
 			p.rule(Pending, "its definition is to be read again")

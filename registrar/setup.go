@@ -109,6 +109,11 @@ func NewSetup(settings Settings, previous *Setup) (*Setup, error) {
 // so that the proxy refuses a TCP caller that shows no verified one.
 func (s *Setup) NeedsClientCertificates() bool { return s.agent.HasCertificate }
 
+func (s *Setup) declaration(k key) (declaration, bool) {
+	d, isDeclared := s.declared[k.id()]
+	return d, isDeclared && !k.isCheck()
+}
+
 // plainGlob leaves path.Match only * and ?, and lets those match a slash.
 var plainGlob = strings.NewReplacer(`\`, `\\`, `[`, `\[`, "/", "\x00")
 

@@ -104,9 +104,7 @@ func (s *subject) findService(o *observation) {
 	}
 	inFile, hasFile := o.files.Services[s.live.ID]
 	s.file = inFile.File.Path
-	persisted, isPersisted := o.fromDataDir(s.live)
-	remembered, isRemembered := s.fromRecord()
-	switch {
+	switch persisted, isPersisted := o.fromDataDir(s.live); {
 	case isPersisted:
 		s.have, s.source = persisted, fromDataDir
 		for _, part := range s.live.Parts() {
@@ -114,6 +112,17 @@ func (s *subject) findService(o *observation) {
 		}
 	case hasFile && fits(inFile.Service, s.live):
 		s.have, s.source, s.stamps[s.key] = inFile.WithSidecarPort(s.live), fromFile, inFile.File
+	default:
+		s.findWithoutFile(o)
+	}
+	if s.live.Sidecar == nil {
+		s.have.Sidecar = nil // it was removed, and must not come back
+	}
+	s.have = s.have.Without(func(definition.Check) bool { return true })
+}
+
+func (s *subject) findWithoutFile(o *observation) {
+	switch remembered, isRemembered := s.fromRecord(); {
 	case isRemembered:
 		s.have, s.source = remembered, fromRecord
 	case o.storesNothing() && !s.live.IsProxy() && s.live.Sidecar == nil:
@@ -121,10 +130,6 @@ func (s *subject) findService(o *observation) {
 	default:
 		s.unreadable = o.whyUnreadable(s.live.ID)
 	}
-	if s.live.Sidecar == nil {
-		s.have.Sidecar = nil // it was removed, and must not come back
-	}
-	s.have = s.have.Without(func(definition.Check) bool { return true })
 }
 
 func fits(found, live definition.Service) bool {

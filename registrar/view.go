@@ -39,7 +39,7 @@ func (l ledger) Treatment(id string) proxy.Treatment {
 	if time.Now().Before(e.checksHiddenUntil) {
 		return proxy.ChecksHidden
 	}
-	if _, displaced := e.record.Ties.Displaced(); displaced || l.writing || e.record.Unsure {
+	if e.record.Ties.Displaced() || l.writing || e.record.Unsure {
 		return proxy.Translated
 	}
 	return proxy.AsItIs

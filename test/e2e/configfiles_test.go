@@ -46,6 +46,15 @@ func (s *site) withConfigDirs() string {
 	return useEth0 + fmt.Sprintf("consul { config_dirs = [%q] }\nsync_interval = \"200ms\"", s.consul.ConfigDir)
 }
 
+// moveFromFile has readdress move the service of web.hcl, and returns that file's path.
+func (s *site) moveFromFile() (d *lab.Daemon, path string) {
+	s.Helper()
+	path, d = s.loadFile("web.hcl"), s.start(s.withConfigDirs())
+	s.renumber()
+	s.consul.WaitAddress("web", fresh)
+	return d, path
+}
+
 func TestAServiceFromConsulsFilesMovesEachTimeItComesBack(t *testing.T) {
 	for name, content := range consulFiles {
 		t.Run(name, func(t *testing.T) {
@@ -72,10 +81,7 @@ func TestAServiceFromConsulsFilesMovesEachTimeItComesBack(t *testing.T) {
 
 func TestOurCopyGoesWhenConsulsFileIsDeleted(t *testing.T) {
 	run(t, func(s *site) {
-		path := s.loadFile("web.hcl")
-		d := s.start(s.withConfigDirs())
-		s.renumber()
-		s.consul.WaitAddress("web", fresh)
+		d, path := s.moveFromFile()
 		d.Kill()
 
 		require.NoError(s, os.Remove(path))
@@ -89,10 +95,7 @@ func TestOurCopyGoesWhenConsulsFileIsDeleted(t *testing.T) {
 
 func TestOurCopyStaysWhileConsulsFileCannotBeRead(t *testing.T) {
 	run(t, func(s *site) {
-		path := s.loadFile("web.hcl")
-		d := s.start(s.withConfigDirs())
-		s.renumber()
-		s.consul.WaitAddress("web", fresh)
+		d, path := s.moveFromFile()
 
 		s.WriteFile(path, "service { half an edit")
 
@@ -115,10 +118,7 @@ func TestWithoutConfigDirsAServiceFromAFileIsNotMadePermanent(t *testing.T) {
 
 func TestAnEditOfConsulsFileWinsOverOurCopy(t *testing.T) {
 	run(t, func(s *site) {
-		path := s.loadFile("web.hcl")
-		d := s.start(s.withConfigDirs())
-		s.renumber()
-		s.consul.WaitAddress("web", fresh)
+		d, path := s.moveFromFile()
 
 		s.WriteFile(path, `service { name = "web", address = "192.0.2.10", port = 9000 }`)
 		s.consul.Reload()
@@ -134,10 +134,7 @@ func TestAnEditOfConsulsFileWinsOverOurCopy(t *testing.T) {
 
 func TestOurCopyGoesEvenIfConsulsFileWasCorrectedFirst(t *testing.T) {
 	run(t, func(s *site) {
-		path := s.loadFile("web.hcl")
-		d := s.start(s.withConfigDirs())
-		s.renumber()
-		s.consul.WaitAddress("web", fresh)
+		d, path := s.moveFromFile()
 
 		s.WriteFile(path, strings.ReplaceAll(consulFiles["web.hcl"], onEth0, fresh))
 		s.consul.Reload()

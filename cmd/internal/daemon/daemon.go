@@ -112,7 +112,6 @@ func (d *daemon) hooksRan(told hooks.Told) {
 // Status implements control.Daemon.
 func (d *daemon) Status() control.Status {
 	report := d.registrar.Report()
-	report.Problems = slices.Clone(report.Problems)
 	for _, own := range d.problems.list() {
 		// A folder that can't be written is found by both of us.
 		if !slices.ContainsFunc(report.Problems, func(p registrar.Problem) bool { return own.topic == unsaved && p.Code == own.Code }) {

@@ -33,9 +33,8 @@ type Runner struct {
 	record func(Told)
 	queue  chan job
 
-	mu      sync.Mutex // guards the rest, and makes Passed the queue's only sender
+	mu      sync.Mutex // guards history, and makes Passed the queue's only sender
 	history history
-	owed    int // jobs that have not begun
 }
 
 type job struct {
@@ -68,25 +67,23 @@ func (r *Runner) Passed(pass registrar.Pass, hooks []config.Hook) {
 		if len(r.queue) == cap(r.queue) {
 			select {
 			case oldest := <-r.queue:
-				r.owed--
 				r.failed()
 				r.log.Warn("hooks skipped, since too many changes are waiting", zap.String("binding", oldest.event.binding), zap.Stringer("to", oldest.event.to))
 			default:
 			}
 		}
-		r.owed++
 		r.queue <- job{e, hooks}
 	}
-	if r.owed == 0 {
-		r.settle(hooks)
-	}
+	r.settle(hooks)
 }
 
-// settle stores nothing while there are no hooks, so that those who have none pay for no write. The caller holds r.mu.
+// settle records what the hooks have been told, once no job waits. The caller holds r.mu.
 func (r *Runner) settle(hooks []config.Hook) {
-	if len(hooks) == 0 {
-		r.record(nil)
-	} else {
+	switch {
+	case len(r.queue) > 0:
+	case len(hooks) == 0:
+		r.record(nil) // so that those who have no hooks pay for no write
+	default:
 		r.record(r.history.addresses)
 	}
 }
@@ -95,9 +92,7 @@ func (r *Runner) settle(hooks []config.Hook) {
 func (r *Runner) begin(j job) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.owed--; r.owed == 0 {
-		r.settle(j.hooks)
-	}
+	r.settle(j.hooks)
 }
 
 // Run works through the queue until ctx ends, which kills a running hook.

@@ -50,15 +50,20 @@ func (c *Client) As(token string) *Client {
 	return &other
 }
 
+// begin returns the context of one call, which carries c's token.
+func (c *Client) begin(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), timeout)
+}
+
 func (c *Client) read(ctx context.Context, path, filter string, out any) error {
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), readTimeout)
+	ctx, cancel := c.begin(ctx, readTimeout)
 	defer cancel()
 	_, err := c.api.Raw().Query(path, out, (&api.QueryOptions{Filter: filter}).WithContext(ctx))
 	return redact(err, c.token)
 }
 
 func (c *Client) write(ctx context.Context, path string, body any) error {
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), writeTimeout)
+	ctx, cancel := c.begin(ctx, writeTimeout)
 	defer cancel()
 	_, err := c.api.Raw().Write(path, body, nil, new(api.WriteOptions).WithContext(ctx))
 	return redact(err, c.token)
@@ -134,7 +139,7 @@ func (c *Client) Service(ctx context.Context, id string) (s definition.Service, 
 
 // DeniesServices reports that the token lacks service:read on all names. Unlike a list, this call is refused aloud.
 func (c *Client) DeniesServices(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, c.token), readTimeout)
+	ctx, cancel := c.begin(ctx, readTimeout)
 	defer cancel()
 	match := &api.IntentionMatch{By: api.IntentionMatchDestination, Names: []string{"readdress-permission-probe"}}
 	_, _, err := c.api.Connect().IntentionMatch(match, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))

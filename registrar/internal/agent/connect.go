@@ -95,7 +95,7 @@ func New(settings Settings, previous *Client) (*Client, error) {
 
 // Retire closes the idle connections that next does not use.
 func (c *Client) Retire(next *Client) {
-	if c != nil && (next == nil || next.route != c.route) {
+	if next.route != c.route {
 		c.own.CloseIdleConnections()
 		c.Shared.CloseIdleConnections()
 	}

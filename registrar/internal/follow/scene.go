@@ -54,6 +54,12 @@ func (s Scene) Holder(addr netip.Addr) (binding string, isCurrent bool) {
 	return binding, isCurrent
 }
 
+// IsFormer reports an address that some binding had, and that none has now.
+func (s Scene) IsFormer(addr netip.Addr) bool {
+	holder, isCurrent := s.Holder(addr)
+	return holder != "" && !isCurrent
+}
+
 // Preferred returns the address that a binding gives a service that names
 // none. That stays IPv4 through the gap between two leases, when it is zero.
 func (s Scene) Preferred(binding string) netip.Addr {

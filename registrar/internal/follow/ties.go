@@ -33,8 +33,15 @@ func (t Tie) origin() netip.Addr { return definition.ParseAddr(t.Origin) }
 // Paths returns the tied fields, Address first.
 func (ties Ties) Paths() []string { return slices.Sorted(maps.Keys(ties)) }
 
-// Displaced returns the first tie that is not where its owner put it.
-func (ties Ties) Displaced() (Tie, bool) { return ties.find(Tie.Displaced) }
+// Displaced reports that some field is not where its owner put it.
+func (ties Ties) Displaced() bool {
+	for _, t := range ties {
+		if t.Displaced() {
+			return true
+		}
+	}
+	return false
+}
 
 func (ties Ties) find(match func(Tie) bool) (Tie, bool) {
 	for _, path := range ties.Paths() {

@@ -24,12 +24,15 @@ type Witness struct {
 
 // Watch begins to watch a data_dir. Where that is not possible, the Witness sees nothing.
 func Watch(dataDir string) *Witness {
-	w := &Witness{folders: map[int32]string{}, history: map[string][]uint32{}, begun: map[string]bool{}}
+	w := &Witness{fd: -1, folders: map[int32]string{}, history: map[string][]uint32{}, begun: map[string]bool{}}
+	if dataDir == "" {
+		return w
+	}
 	w.fd, _ = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	for _, name := range []string{"services", "checks"} {
 		folder := filepath.Join(dataDir, name)
 		// The kernel merges an event into a like one before it. Each write's IN_CREATE keeps two apart.
-		if watch, err := unix.InotifyAddWatch(w.fd, folder, unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_DELETE); err == nil && dataDir != "" {
+		if watch, err := unix.InotifyAddWatch(w.fd, folder, unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_DELETE); err == nil {
 			w.folders[int32(watch)] = folder
 		}
 	}
