@@ -37,7 +37,7 @@ type health struct {
 func (r *Registrar) Report() Report {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	report := Report{Services: []Service{}, Checks: []Service{}, Problems: []Problem{}, Setup: []Finding{}, Totals: r.totals}
+	report := Report{Services: []Service{}, Checks: []Service{}, Problems: []Problem{}, Warnings: []Problem{}, Setup: []Finding{}, Totals: r.totals}
 	report.RecentMoves = append([]Move{}, r.moves...)
 	if r.setup == nil {
 		return report

@@ -66,7 +66,10 @@ type Registrar struct {
 	change *change
 	// supersede tells the running round to begin no further write.
 	supersede context.CancelFunc
-	waiters   []chan struct{}
+	// abort cuts the running round's calls to the agent short, and paused counts the pauses that have not ended.
+	abort   context.CancelFunc
+	paused  int
+	waiters []chan struct{}
 
 	book    follow.Book
 	entries map[key]*entry
@@ -100,6 +103,7 @@ func New(opts Options) (*Registrar, error) {
 		soon:      make(chan struct{}, 1),
 		turns:     newTurns(),
 		supersede: func() {},
+		abort:     func() {},
 		book:      follow.Book{},
 		entries:   map[key]*entry{},
 		owners:    newOwners(),
@@ -195,6 +199,26 @@ func (r *Registrar) Sync(ctx context.Context) error {
 	}
 }
 
+// Pause is for a restart of the agent. It gives up on the calls in flight, and makes no more until resume is
+// called, once. Meanwhile Sync returns at once, and the proxy goes on working. Neither function blocks.
+func (r *Registrar) Pause() (resume func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.paused++
+	r.abort()
+	poke(r.now)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.paused--
+		r.health.askedAt = time.Now() // so that the agent is asked about itself again
+		for _, e := range r.entries {
+			e.forgetAttempts()
+		}
+		poke(r.now)
+	}
+}
+
 func poke(requests chan<- struct{}) {
 	select {
 	case requests <- struct{}{}:
@@ -213,7 +237,7 @@ func Plan(ctx context.Context, memory []byte, setup *Setup, hosts ...Host) (Repo
 	}
 	for _, host := range hosts {
 		r.Update(setup, host)
-		round := r.begin(ctx)
+		round := r.begin(ctx, func() {})
 		round.dry = true
 		if _, err := r.prepare(ctx, round); err != nil {
 			return Report{}, unreachable(setup, err)

@@ -12,6 +12,8 @@ type Report struct {
 	// Checks holds the checks of the node that name an address of this host.
 	Checks   []Service `json:"checks"`
 	Problems []Problem `json:"problems"`
+	// Warnings is harm that a change would bring, or something untidy. Unlike Problems, they do not make NeedsLook true.
+	Warnings []Problem `json:"warnings"`
 	// Setup holds what was looked at and found in order. The rest is in Problems.
 	Setup []Finding `json:"setup"`
 	// RecentMoves is oldest first.

@@ -45,10 +45,19 @@ func (rd *round) finishBy(t time.Time) {
 	rd.unfinished = true
 }
 
-// begin returns nil before the first Update.
-func (r *Registrar) begin(ctx context.Context) *round {
+// begin returns nil before the first Update, and during a pause. Abort ends ctx.
+func (r *Registrar) begin(ctx context.Context, abort context.CancelFunc) *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.abort()
+	r.abort = abort
+	if r.paused > 0 {
+		for _, done := range r.waiters {
+			close(done)
+		}
+		r.waiters = nil
+		return nil
+	}
 	if r.setup == nil {
 		return nil
 	}

@@ -18,8 +18,11 @@ func (r *Registrar) Run(ctx context.Context) {
 	outage := newBackoff(longestOutageDelay)
 	var last round
 	for r.await(ctx, last) {
-		rd := r.begin(ctx)
+		ctx, abort := context.WithCancel(ctx)
+		rd := r.begin(ctx, abort)
 		if rd == nil {
+			last = round{}
+			outage.Reset()
 			continue
 		}
 		if err := r.work(ctx, rd); err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
 	"github.com/readdress/readdress/registrar/internal/agent"
@@ -108,6 +109,9 @@ func NewSetup(settings Settings, previous *Setup) (*Setup, error) {
 // NeedsClientCertificates reports that the agent sees our client certificate,
 // so that the proxy refuses a TCP caller that shows no verified one.
 func (s *Setup) NeedsClientCertificates() bool { return s.agent.HasCertificate }
+
+// Client returns a client of the agent that calls with our token. It takes none of the registrar's connections.
+func (s *Setup) Client() *api.Client { return s.agent.Library }
 
 func (s *Setup) declaration(k key) (declaration, bool) {
 	d, isDeclared := s.declared[k.id()]

@@ -36,7 +36,8 @@ const (
 // NewStatus puts the parts together. No list is nil, so none is null in JSON.
 func NewStatus(version string, bindings []binder.Binding, report registrar.Report) Status {
 	report.Services, report.Checks = orEmpty(report.Services), orEmpty(report.Checks)
-	report.Problems, report.RecentMoves = orEmpty(report.Problems), orEmpty(report.RecentMoves)
+	report.Problems, report.Warnings = orEmpty(report.Problems), orEmpty(report.Warnings)
+	report.RecentMoves = orEmpty(report.RecentMoves)
 	s := Status{Version: version, Bindings: []Binding{}, Report: report}
 	var findings []registrar.Finding
 	if s.Agent.Reachable {

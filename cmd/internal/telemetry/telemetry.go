@@ -96,6 +96,7 @@ var (
 	bindingUp   = describe("readdress_binding_up", "Whether a binding has an address.", "binding")
 	services    = describe("readdress_services", "Services, by state.", "state")
 	problems    = describe("readdress_problems", "Problems that `readdress status` reports, by code.", "code")
+	warnings    = describe("readdress_warnings", "Warnings that `readdress status` reports, by code.", "code")
 	agentUp     = describe("readdress_agent_up", "Whether the Consul agent answered when it was last asked.")
 	movesTotal  = describe("readdress_moves_total", "Services moved to another address.")
 	errorsTotal = describe(errorsName, errorsHelp, "kind")
@@ -124,15 +125,11 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	for _, state := range states {
 		gauge(services, status.Count(state), string(state))
 	}
-	byCode := map[string]int{}
-	for _, code := range codes {
-		byCode[code] = 0
-	}
-	for _, problem := range status.Problems {
-		byCode[problem.Code]++
-	}
-	for code, n := range byCode {
+	for code, n := range countByCode(status.Problems, codes...) {
 		gauge(problems, n, code)
+	}
+	for code, n := range countByCode(status.Warnings) {
+		gauge(warnings, n, code)
 	}
 	reachable := 0
 	if status.Agent.Reachable {
@@ -145,4 +142,16 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	counter(errorsTotal, status.Totals.WriteErrors, "write")
 	m.errors.Collect(out)
 	m.convergence.Collect(out)
+}
+
+// countByCode has an entry for each of the known codes, even if that is 0.
+func countByCode(list []registrar.Problem, known ...string) map[string]int {
+	counts := map[string]int{}
+	for _, code := range known {
+		counts[code] = 0
+	}
+	for _, problem := range list {
+		counts[problem.Code]++
+	}
+	return counts
 }

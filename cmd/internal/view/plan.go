@@ -12,7 +12,7 @@ import (
 
 // Plan writes what `readdress plan` shows: each field that would change, and each service that would not.
 func (p *Printer) Plan(s control.Status) {
-	p.problems(s.Problems)
+	p.problems(s)
 	p.bindings(s.Bindings)
 	counts := map[registrar.State]int{}
 	show := func(noun string, list []registrar.Service) {

@@ -25,7 +25,7 @@ var (
 
 // Status writes what `readdress status` shows.
 func (p *Printer) Status(s control.Status, now time.Time) {
-	p.problems(s.Problems)
+	p.problems(s)
 	p.setup(s)
 	p.line()
 	p.bindings(s.Bindings)
@@ -68,6 +68,9 @@ func tally(s control.Status) string {
 	if len(s.Problems) > 0 {
 		text += ", " + Count(len(s.Problems), "problem")
 	}
+	if len(s.Warnings) > 0 {
+		text += ", " + Count(len(s.Warnings), "warning")
+	}
 	return text
 }
 
@@ -86,16 +89,21 @@ func addresses(list []netip.Addr) string {
 	return strings.Join(texts, ", ")
 }
 
-func (p *Printer) problems(problems []registrar.Problem) {
+func (p *Printer) problems(s control.Status) {
+	p.withCures(red, "! ", s.Problems)
+	p.withCures(yellow, "warning: ", s.Warnings)
+}
+
+func (p *Printer) withCures(colour style, sign string, problems []registrar.Problem) {
 	for _, problem := range problems {
 		// Only a config's errors are ours to lay out. Another line break could come from a service's name.
 		lines := []string{problem.Message}
 		if problem.Code == control.ConfigProblem {
 			lines = strings.Split(problem.Message, "\n")
 		}
-		p.line(span{red, "! " + lines[0]})
+		p.line(span{colour, sign + lines[0]})
 		for _, more := range lines[1:] {
-			p.line(span{red, "  " + more})
+			p.line(span{colour, "  " + more})
 		}
 		p.line(span{bold, "  cure: "}, span{plain, problem.Cure})
 		p.line()

@@ -36,6 +36,8 @@ const Connections = 2
 // A Client talks to one agent.
 type Client struct {
 	*route
+	// Library is for calls that are no part of a round. It has our token, and uses the shared connections.
+	Library              *api.Client
 	api                  *api.Client
 	token                string
 	Namespace, Partition string
@@ -86,11 +88,13 @@ func New(settings Settings, previous *Client) (*Client, error) {
 	// The library would put a token of its own finding on any request that has
 	// none, so authorizer decides the token and the library's is a dummy.
 	conf.Address, conf.Token, conf.TokenFile = c.URL.String(), "unused", ""
-	conf.HttpClient = &http.Client{Transport: authorizer{c.own}}
+	conf.HttpClient = &http.Client{Transport: authorizer{c.own, ""}}
 	if c.api, err = api.NewClient(conf); err != nil {
 		return nil, err
 	}
-	return c, nil
+	conf.HttpClient = &http.Client{Transport: authorizer{c.Shared, c.token}}
+	c.Library, err = api.NewClient(conf)
+	return c, err
 }
 
 // Retire closes the idle connections that next does not use.
@@ -164,14 +168,17 @@ func newRoute(conf *api.Config) (*route, error) {
 
 type tokenKey struct{}
 
-// An authorizer gives each request exactly the token in its context.
-type authorizer struct{ next http.RoundTripper }
+// An authorizer gives each request exactly the token in its context, or else its own.
+type authorizer struct {
+	next  http.RoundTripper
+	token string
+}
 
 func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Del("X-Consul-Token")
-	if token, _ := req.Context().Value(tokenKey{}).(string); token != "" {
-		req.Header.Set("X-Consul-Token", token)
+	if token, _ := req.Context().Value(tokenKey{}).(string); token+a.token != "" {
+		req.Header.Set("X-Consul-Token", cmp.Or(token, a.token))
 	}
 	return a.next.RoundTrip(req)
 }

@@ -34,6 +34,7 @@ type Status struct {
 	Services    []Service
 	Checks      []Service
 	Problems    []Problem
+	Warnings    []Problem
 	Setup       []struct{ Topic, Detail string }
 	RecentMoves []Move `json:"recent_moves"`
 }
@@ -84,6 +85,11 @@ func (s Status) Binding(name string) Binding {
 // Problem returns the first problem with this code, or the zero value.
 func (s Status) Problem(code string) Problem {
 	return find(s.Problems, func(problem Problem) bool { return problem.Code == code })
+}
+
+// Warning returns the first warning with this code, or the zero value.
+func (s Status) Warning(code string) Problem {
+	return find(s.Warnings, func(warning Problem) bool { return warning.Code == code })
 }
 
 func find[E any](list []E, matches func(E) bool) (found E) {
@@ -138,6 +144,14 @@ func (d *Daemon) WaitProblem(code string) Problem {
 	return d.WaitStatus(func(t require.TestingT, status Status) {
 		require.NotZero(t, status.Problem(code), "no problem %q in %+v", code, status)
 	}).Problem(code)
+}
+
+// WaitWarning waits until status reports a warning with this code.
+func (d *Daemon) WaitWarning(code string) Problem {
+	d.host.Helper()
+	return d.WaitStatus(func(t require.TestingT, status Status) {
+		require.NotZero(t, status.Warning(code), "no warning %q in %+v", code, status)
+	}).Warning(code)
 }
 
 // WaitHealthy waits until status exits 0.
