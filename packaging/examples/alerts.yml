@@ -35,12 +35,21 @@ groups:
           description: No service can be moved until the agent answers.
 
       - alert: ReaddressServicesStuck
-        expr: readdress_services{state=~"pending|held|contested|failed"} > 0
+        expr: readdress_services{state=~"pending|contested|failed"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} services on {{ $labels.instance }} are {{ $labels.state }}"
           description: Run "readdress status" there for each one's reason and cure.
+
+      # A held service still answers on its old address. That is normal in a planned change, so route this to a ticket.
+      - alert: ReaddressServicesHeld
+        expr: readdress_services{state="held"} > 0
+        for: 72h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} services on {{ $labels.instance }} still need an old address"
+          description: Run "readdress can-remove ADDRESS" there before that address is removed.
 
       - alert: ReaddressNeedsAttention
         expr: readdress_problems{code!~"agent_address_gone|agent_unreachable|no_address"} > 0

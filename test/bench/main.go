@@ -15,7 +15,7 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-var allRows = []string{"one", "many", "links", "proxy", "idle"}
+var allRows = []string{"one", "many", "links", "proxy", "fleet", "idle"}
 
 func main() {
 	log.SetFlags(0)
@@ -62,7 +62,7 @@ func (b *bench) run(rows []string) {
 	for _, row := range []struct {
 		name    string
 		measure func()
-	}{{"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"links", b.links}} {
+	}{{"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"links", b.links}, {"fleet", b.fleet}} {
 		if slices.Contains(rows, row.name) {
 			log.Printf("measuring %s", row.name)
 			row.measure()

@@ -3,11 +3,9 @@ package operate
 import (
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -80,6 +78,9 @@ func TestMetricsCountAMove(t *testing.T) {
 			timed:                                     before[timed] + 1,
 		})
 		after := scrape(h)
+		const onOld = `readdress_binding_info{address="192.0.2.10",binding="default",interface="eth0"}`
+		const onNew = `readdress_binding_info{address="198.51.100.10",binding="default",interface="eth1"}`
+		assert.Equal(h, []float64{1, 0, 0, 1}, []float64{before[onOld], before[onNew], after[onOld], after[onNew]})
 		assert.Greater(h, after["readdress_convergence_seconds_sum"], before["readdress_convergence_seconds_sum"])
 		assert.Positive(h, after["readdress_last_sync_timestamp_seconds"])
 	})
@@ -114,7 +115,7 @@ func TestSeriesDoNotGrowWithServicesOrAddresses(t *testing.T) {
 		consul := h.StartConsul()
 		d := h.StartDaemon(onEth0 + withTelemetry)
 		d.WaitHealthy()
-		before := slices.Collect(maps.Keys(scrape(h)))
+		before := len(scrape(h))
 
 		for i := range 10 {
 			consul.Register(service(fmt.Sprint("web-", i), "192.0.2.10"))
@@ -122,7 +123,7 @@ func TestSeriesDoNotGrowWithServicesOrAddresses(t *testing.T) {
 		link.Renumber("192.0.2.10/24", "192.0.2.20/24")
 		waitSamples(h, map[string]float64{"readdress_moves_total": 10})
 
-		assert.ElementsMatch(h, before, slices.Collect(maps.Keys(scrape(h))))
+		assert.Len(h, scrape(h), before)
 	})
 }
 

@@ -23,6 +23,8 @@ type app struct {
 	flags          config.Flags
 	json           bool
 	stdout, stderr *view.Printer
+	// shown says that stdout has its JSON value, and so must not get an error as a second one.
+	shown bool
 }
 
 // Main runs the command in os.Args, and returns its exit status. An empty version is taken from the build.
@@ -37,7 +39,7 @@ func Main(version string) int {
 		return 0
 	case errors.Is(err, errNeedsLook):
 		return 2
-	case a.json:
+	case a.json && !a.shown:
 		_ = a.stdout.JSON(map[string]string{"error": err.Error()}) // stderr has it too
 	}
 	a.stderr.Error(err)
@@ -64,7 +66,9 @@ nothing else about them, and restarts no workload.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(), a.validateCommand(), a.resolveCommand(), a.manCommand(),
+	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(),
+		a.fleetCommand(),
+		a.validateCommand(), a.resolveCommand(), a.manCommand(),
 		&cobra.Command{
 			Use:   "version",
 			Short: "Print the version",
@@ -99,6 +103,7 @@ func (a *app) jsonFlag(cmd *cobra.Command) {
 
 // show prints value as JSON if that was asked for, and else calls text.
 func (a *app) show(value any, text func()) error {
+	a.shown = true
 	if a.json {
 		return a.stdout.JSON(value)
 	}

@@ -4,6 +4,7 @@ package telemetry
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -94,6 +95,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	buildInfo   = describe("readdress_build_info", "Always 1, with the version.", "version")
 	bindingUp   = describe("readdress_binding_up", "Whether a binding has an address.", "binding")
+	bindingInfo = describe("readdress_binding_info", "Always 1, with a binding's interface and address.", "binding", "interface", "address")
 	services    = describe("readdress_services", "Services, by state.", "state")
 	problems    = describe("readdress_problems", "Problems that `readdress status` reports, by code.", "code")
 	warnings    = describe("readdress_warnings", "Warnings that `readdress status` reports, by code.", "code")
@@ -120,6 +122,9 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	gauge(buildInfo, 1, status.Version)
 	for _, b := range status.Bindings {
 		gauge(bindingUp, min(1, len(b.Addresses)), b.Name)
+		for _, address := range addressLabels(b) {
+			gauge(bindingInfo, 1, b.Name, strings.ToValidUTF8(b.Interface, "?"), address) // the kernel takes any bytes for a name
+		}
 		out <- m.changes.WithLabelValues(b.Name)
 	}
 	for _, state := range states {
@@ -142,6 +147,15 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	counter(errorsTotal, status.Totals.WriteErrors, "write")
 	m.errors.Collect(out)
 	m.convergence.Collect(out)
+}
+
+// addressLabels has one label for each address of b, or an empty one if it has none.
+func addressLabels(b control.Binding) []string {
+	labels := make([]string, max(1, len(b.Addresses)))
+	for i, addr := range b.Addresses {
+		labels[i] = addr.String()
+	}
+	return labels
 }
 
 // countByCode has an entry for each of the known codes, even if that is 0.

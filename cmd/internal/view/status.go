@@ -190,6 +190,11 @@ func (p *Printer) Progress(pending int) {
 		p.Linef("%s", text)
 		return
 	}
+	p.overwrite(text)
+}
+
+// overwrite replaces the terminal's last line, and lets the next line replace it in turn.
+func (p *Printer) overwrite(text string) {
 	fmt.Fprint(p.out, "\r\x1b[K", text)
 	p.progress = true
 }
