@@ -11,6 +11,8 @@ need() { command -v "$1" >/dev/null || missing="$missing $2"; }
 #    program         Debian's package
 need gcc             gcc # for the race detector
 need ip              iproute2
+need dnsmasq         dnsmasq-base
+need udhcpc          udhcpc
 need nft             nftables
 need systemd-analyze systemd
 need mandb           man-db

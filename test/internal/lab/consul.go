@@ -61,8 +61,9 @@ func WithDataDirOnDisk() ConsulOption {
 
 // WithACL turns on ACLs that deny by default.
 func WithACL() ConsulOption {
+	token := rand.Text() // the same for every agent of a cluster
 	return func(c *Consul) {
-		c.RootToken = rand.Text()
+		c.RootToken = token
 		WithConfig(fmt.Sprintf(`acl {
 			enabled        = true
 			default_policy = "deny"

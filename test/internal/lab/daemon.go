@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // A Daemon is readdress on one host: its files, its commands and, once started,
@@ -17,6 +18,7 @@ type Daemon struct {
 	ConfigPath string
 	StateDir   string   // given as $STATE_DIRECTORY, so a config need not name it
 	Env        []string // further variables, for the daemon and its commands
+	NetAdmin   bool     // grants both CAP_NET_ADMIN, as the packaged drop-in does
 
 	host *Host
 }
@@ -48,6 +50,13 @@ func (d *Daemon) Command(args ...string) *exec.Cmd {
 	d.host.Helper()
 	cmd := d.host.Command(d.host.Readdress(), args...)
 	cmd.Env = append(append(cmd.Env, "STATE_DIRECTORY="+d.StateDir), d.Env...)
+	if d.NetAdmin {
+		// A user namespace of its own would have no say over the host's network.
+		cmd.SysProcAttr = &syscall.SysProcAttr{AmbientCaps: []uintptr{unix.CAP_NET_ADMIN}}
+		if owner() == Nobody {
+			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: Nobody, Gid: Nobody}
+		}
+	}
 	return cmd
 }
 

@@ -32,6 +32,8 @@ type Config struct {
 	Interface string // client.network_interface
 	Consul    string // consul.address
 	HCL       string // further settings
+	// Cluster, if it is set, has the server run on its server's host, across the network.
+	Cluster *lab.Cluster
 }
 
 // An Agent is a Nomad client, with a server of its own that stays up. A change
@@ -65,25 +67,29 @@ func (a *Agent) Restart() {
 // only much later.
 func (a *Agent) startServer() {
 	a.host.Helper()
-	server := a.launch("nomad-server", serverConfig)
+	host, configs := a.host, []string{serverConfig}
+	if a.Cluster != nil {
+		host, configs = a.Cluster.ServerHost, append(configs, farServerConfig)
+	}
+	server := a.launch(host, "nomad-server", configs...)
 	server.WaitReady(func() bool { return strings.Contains(server.Log(), "cluster leadership acquired") })
 }
 
 func (a *Agent) start() {
 	a.host.Helper()
-	a.Process = a.launch("nomad", a.clientConfig(), a.HCL)
+	a.Process = a.launch(a.host, "nomad", a.clientConfig(), a.HCL)
 	a.WaitReady(func() bool { return a.logged("node registration complete") > 0 && a.logged(syncBegins) > 0 })
 	require.Regexp(a.host, `skipped due to .*list.*env_aws`, a.Log(), "the fingerprint denylist is not in force")
 }
 
 // launch runs an agent with commonConfig and then configs, each as a file.
-func (a *Agent) launch(name string, configs ...string) *lab.Process {
-	a.host.Helper()
-	args := []string{"agent", "-data-dir", a.host.Dir(name, "data")}
+func (a *Agent) launch(h *lab.Host, name string, configs ...string) *lab.Process {
+	h.Helper()
+	args := []string{"agent", "-data-dir", h.Dir(name, "data")}
 	for i, config := range append([]string{commonConfig}, configs...) {
-		args = append(args, "-config", a.host.WriteFile(fmt.Sprintf("%s/%d.hcl", name, i), config))
+		args = append(args, "-config", h.WriteFile(fmt.Sprintf("%s/%d.hcl", name, i), config))
 	}
-	return a.host.Start(name, a.host.Command(a.binary(), args...))
+	return h.Start(name, h.Command(a.binary(), args...))
 }
 
 func (a *Agent) binary() string { return a.host.Tool("nomad-" + string(a.Version)) }
@@ -126,4 +132,12 @@ func (a *Agent) WaitSyncs(n int) {
 	a.host.EventuallyWithin(time.Duration(n)*syncPeriod+lab.Patience, func(t require.TestingT) {
 		require.GreaterOrEqual(t, a.logged(periodicSyncBegins), want, "Nomad's syncs with Consul")
 	})
+}
+
+// WaitHeartbeats waits until the server has answered n further heartbeats of the client.
+func (a *Agent) WaitHeartbeats(n int) {
+	a.host.Helper()
+	const answered = "client: next heartbeat"
+	want := a.logged(answered) + n
+	a.host.WaitFor("Nomad's heartbeats", func() bool { return a.logged(answered) >= want })
 }

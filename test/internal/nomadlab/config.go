@@ -1,6 +1,10 @@
 package nomadlab
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
 
 // commonConfig keeps an agent to itself. The fingerprinters on the denylist
 // would call cloud metadata addresses.
@@ -43,12 +47,17 @@ consul {
 }
 `
 
+const farServerConfig = `
+addresses { rpc = "` + lab.ServerAddress + `" }
+advertise { rpc = "` + lab.ServerAddress + `" }
+`
+
 const clientConfig = `
 log_level = "trace"
 
 client {
   enabled           = true
-  servers           = ["127.0.0.1:4647"]
+  servers           = ["%s:4647"]
   network_interface = %q
   cpu_total_compute = 4000
 
@@ -76,5 +85,9 @@ func (c Config) clientConfig() string {
 	if c.Version == V1_6 {
 		rawExec = "no_cgroups = true" // Later versions refuse the setting.
 	}
-	return fmt.Sprintf(clientConfig, c.Interface, c.Consul, rawExec)
+	server := "127.0.0.1"
+	if c.Cluster != nil {
+		server = lab.ServerAddress
+	}
+	return fmt.Sprintf(clientConfig, server, c.Interface, c.Consul, rawExec)
 }

@@ -1,0 +1,130 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+)
+
+// An Agent is the Consul client on a cluster's host. It takes its addresses from its files, and
+// scripts start and stop it, so that readdress can restart it. Its [Consul.Process] is nil.
+type Agent struct {
+	*Consul
+	AddressFile string
+	// RestartScript does the fastest restart: SIGTERM, SIGKILL after a second, and a start.
+	RestartScript string
+	// StopScript takes the seconds to wait before the SIGKILL.
+	StartScript, StopScript string
+}
+
+// Wildcard is the addresses of an agent that can say goodbye when its own is gone.
+func Wildcard(address string) string {
+	bind := "0.0.0.0"
+	if strings.Contains(address, ":") {
+		bind = "::"
+	}
+	return fmt.Sprintf("bind_addr = %q\nadvertise_addr = %q\n", bind, address)
+}
+
+// BoundTo is the addresses of an agent that can't.
+func BoundTo(address string) string { return fmt.Sprintf("bind_addr = %q\n", address) }
+
+const (
+	startScript = `#!/bin/sh
+cd %q
+setsid %q agent -config-dir %q $(cat consul.flags 2>/dev/null) </dev/null >>consul.log 2>&1 &
+echo $! >consul.pid
+`
+	stopScript = `#!/bin/sh
+pid=$(cat %q/consul.pid)
+kill $pid 2>/dev/null || exit 0
+timeout $1 tail -s 0.02 --pid $pid -f /dev/null || kill -9 $pid
+tail -s 0.005 --pid $pid -f /dev/null
+`
+	restartScript = "#!/bin/sh\necho >>%q\n%q 1\n%q\n"
+)
+
+// StartAgent starts the host's agent with settings in HCL, such as [Wildcard] gives, and waits until it is in the cluster.
+func (c *Cluster) StartAgent(settings string) *Agent {
+	c.Helper()
+	a := &Agent{Consul: c.NewConsul(c.options...)}
+	a.AddressFile = filepath.Join(a.ConfigDir, "zz-readdress.json")
+	common := fmt.Sprintf("node_name = %q\ndata_dir = %q\ndisable_update_check = true\nretry_join = [%q]\n", c.Name, a.DataDir, c.joinAddress())
+	for i, hcl := range append([]string{common}, a.config...) {
+		c.WriteFile(filepath.Join(a.ConfigDir, fmt.Sprintf("%d.hcl", i)), hcl)
+	}
+	a.Configure(settings)
+	a.StartScript = c.WriteFile("start-consul", fmt.Sprintf(startScript, c.Path(), c.Tool("consul"), a.ConfigDir))
+	a.StopScript = c.WriteFile("stop-consul", fmt.Sprintf(stopScript, c.Path()))
+	a.RestartScript = c.WriteFile("restart-consul", fmt.Sprintf(restartScript, c.WriteFile("restarts", ""), a.StopScript, a.StartScript))
+	log := c.WriteFile("consul.log", "")
+	c.Cleanup(func() {
+		if text, _ := os.ReadFile(log); c.Failed() {
+			c.Logf("log of consul on %s:\n%s", c.Name, lastLines(string(text), 60))
+		}
+	})
+	a.Start()
+	return a
+}
+
+// Configure replaces the settings that [Cluster.StartAgent] was given. They count from the next start.
+func (a *Agent) Configure(settings string) {
+	a.host.Helper()
+	a.host.WriteFile(filepath.Join(a.ConfigDir, "consul.hcl"), settings)
+}
+
+// SetFlags adds to the command line of each further start.
+func (a *Agent) SetFlags(flags string) { a.host.WriteFile("consul.flags", flags) }
+
+// Block returns the agent block with which readdress moves this agent.
+func (a *Agent) Block() string {
+	return fmt.Sprintf("agent {\naddress_file = %q\nrestart = [%q]\n}\n", a.AddressFile, a.RestartScript)
+}
+
+// Start starts the agent, and waits until the catalog has it on the address that it advertises.
+func (a *Agent) Start() {
+	a.host.Helper()
+	a.run(a.StartScript)
+	a.host.WaitFor("the agent to join", func() bool {
+		a.Bind = a.Address()
+		return a.Bind != "" && a.inCatalog()
+	})
+}
+
+// Stop ends the agent, as the first half of a restart does.
+func (a *Agent) Stop() {
+	a.host.Helper()
+	a.run(a.StopScript, "1")
+}
+
+// Kill ends the agent with no goodbye.
+func (a *Agent) Kill() {
+	a.host.Helper()
+	a.Signal("KILL")
+	a.Stop()
+}
+
+// Signal sends the agent a signal by its name, such as "STOP".
+func (a *Agent) Signal(name string) {
+	a.host.Helper()
+	a.run("/bin/sh", "-c", "kill -s $0 $(cat consul.pid)", name)
+}
+
+func (a *Agent) run(script string, args ...string) {
+	a.host.Helper()
+	result := a.host.Exec(a.host.Command(script, args...))
+	require.Zero(a.host, result.Exit, result.Output())
+}
+
+// Address returns the address that the agent advertises, or "" if it does not answer.
+func (a *Agent) Address() string {
+	var self struct{ Member struct{ Addr string } }
+	_, _ = a.API.Raw().Query("/v1/agent/self", &self, nil)
+	return self.Member.Addr
+}
+
+// Restarts counts the runs of RestartScript.
+func (a *Agent) Restarts() int { return len(a.host.ReadFile(a.host.Path("restarts"))) }
