@@ -26,6 +26,8 @@ type Config struct {
 	Proxy     Listener
 	Telemetry Listener
 	Hooks     []Hook
+	// Nomad is nil without a nomad block.
+	Nomad *Nomad
 	// Sources is the text that all this was read from.
 	Sources []Source
 }

@@ -66,6 +66,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 			proxy = n
 			return c.setProxy(n)
 		}),
+		"nomad":     merged(c.setNomad),
 		"telemetry": merged(c.setTelemetry),
 		"on_change": repeated(c.addHook),
 		"service":   declared.add,

@@ -1,0 +1,25 @@
+package config
+
+import "cmp"
+
+// Nomad says how the commands reach this host's Nomad client, which they only
+// read. Where Nomad has a NOMAD_* variable for an empty field, that is used.
+type Nomad struct {
+	Address                                  string
+	Token, TokenFile                         string
+	CAFile, CertFile, KeyFile, TLSServerName string
+}
+
+func (c *Config) setNomad(n node) (any, error) {
+	c.Nomad = &Nomad{}
+	_, err := schema{
+		"address":         into(&c.Nomad.Address, node.agentAddress),
+		"token":           into(&c.Nomad.Token, node.text),
+		"token_file":      into(&c.Nomad.TokenFile, node.path),
+		"ca_file":         into(&c.Nomad.CAFile, node.path),
+		"cert_file":       into(&c.Nomad.CertFile, node.path),
+		"key_file":        into(&c.Nomad.KeyFile, node.path),
+		"tls_server_name": into(&c.Nomad.TLSServerName, node.text),
+	}.read(n)
+	return nil, cmp.Or(err, n.excludes("token", "token_file"))
+}
