@@ -11,7 +11,7 @@ FUZZTIME  ?= 30s
 build: ## Build bin/readdress
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/readdress ./cmd/readdress
 
-test: ## Run every test, with the race detector, on real Consul and Nomad
+test: ## Run every test, with the race detector, on real Consul and Nomad; CONSUL_BINARY=path picks the Consul
 	@test/packages.sh
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3
 	go test -race $(TESTFLAGS) $(PACKAGES)

@@ -20,6 +20,7 @@ import (
 const (
 	envDir        = "READDRESS_LAB_DIR"
 	envBuildError = "READDRESS_LAB_BUILD_ERROR"
+	envConsul     = "READDRESS_LAB_CONSUL"
 	binaryFD      = 3 // the readdress binary, unless its build failed
 )
 
@@ -36,7 +37,7 @@ func launch(ctx context.Context, args []string, stdout, stderr io.Writer) (err e
 		return err
 	}
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	cmd.Env = append(cleanEnvironment(), envDir+"="+dir)
+	cmd.Env = append(cleanEnvironment(), envDir+"="+dir, envConsul+"="+chosenConsul())
 	if binary, err := readdressBinary(); err != nil {
 		cmd.Env = append(cmd.Env, envBuildError+"="+err.Error())
 	} else {

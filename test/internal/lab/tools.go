@@ -80,10 +80,24 @@ func (h *Host) Readdress() string {
 	return filepath.Join(binDir(), "readdress")
 }
 
+// chosenConsul returns the Consul that CONSUL_BINARY names, if it names one. A
+// relative path starts from the root of the checkout, as it does for make.
+func chosenConsul() string {
+	path := os.Getenv("CONSUL_BINARY")
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(Repository(), path)
+}
+
 // Tool returns the path of a program that test/tools.sh installs, such as
 // "consul" or "nomad-1.6.3". A missing one fails the test.
 func (h *Host) Tool(name string) string {
 	h.Helper()
+	if chosen := os.Getenv(envConsul); name == "consul" && chosen != "" {
+		require.FileExists(h, chosen, "CONSUL_BINARY")
+		return h.Expose(chosen)
+	}
 	path, err := exec.LookPath(filepath.Join(Repository(), ".tools", "bin", name))
 	if err != nil {
 		path, err = exec.LookPath(name)
