@@ -43,6 +43,11 @@ func (l Listener) Accepts(addr netip.Addr, link int) bool {
 	}
 }
 
+// AcceptsOn is Accepts for a link that may be in a VRF, whose listeners are bound to the VRF's device.
+func (l Listener) AcceptsOn(addr netip.Addr, link Link) bool {
+	return l.Accepts(addr, link.Index) || link.VRF != 0 && l.Accepts(addr, link.VRF)
+}
+
 // Listeners returns the listening sockets of this network namespace, by port.
 func Listeners(protocol Protocol) (map[uint16][]Listener, error) {
 	// The kernel filters by state, so a host's open connections cost nothing.

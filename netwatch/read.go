@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -27,46 +28,88 @@ type Options struct {
 
 // Read returns the host's network as it is now.
 func Read(opts Options) (Snapshot, error) {
-	return reread(Snapshot{}, nil, opts)
+	r := reader{opts: opts}
+	err := r.read([]int{everyLink})
+	return r.snap, err
 }
 
-// reread returns base with the changed links read afresh. With no base it reads all.
-func reread(base Snapshot, changed []int, opts Options) (snap Snapshot, err error) {
+// everyLink stands, among changed links, for all of them.
+const everyLink = 0
+
+// A reader keeps a Snapshot up to date.
+type reader struct {
+	opts Options
+	snap Snapshot
+	// routesDue is when a route expires, which brings no event. It is zero if none will.
+	routesDue time.Time
+}
+
+// read reads the changed links afresh.
+func (r *reader) read(changed []int) (err error) {
 	for range dumpAttempts {
-		if len(base.Links) == 0 || len(changed) > rereadLimit {
-			snap.Links, err = readAllLinks()
-		} else {
-			snap.Links, err = readSomeLinks(base.Links, changed)
-		}
-		// IPv4 routes vanish without an event when their link or address goes,
-		// so they are read after any change.
-		if err == nil && opts.Routes {
-			snap.DefaultRoutes, err = readDefaultRoutes()
-		}
-		if !errors.Is(err, netlink.ErrDumpInterrupted) {
+		if err = r.readOnce(changed); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
 	if err != nil {
-		return Snapshot{}, fmt.Errorf("reading the host's network: %w", err)
+		return fmt.Errorf("reading the host's network: %w", err)
 	}
-	return snap, nil
+	return nil
 }
 
+func (r *reader) readOnce(changed []int) (err error) {
+	next := r.snap
+	if slices.Contains(changed, everyLink) || len(changed) > rereadLimit {
+		next.Links, err = readAllLinks()
+	} else {
+		next.Links, err = readSomeLinks(r.snap.Links, changed)
+	}
+	if err != nil {
+		return err
+	}
+	if r.opts.Routes && slices.ContainsFunc(changed, r.mayChangeRoutes) {
+		var recheck time.Duration
+		if next.DefaultRoutes, recheck, err = readDefaultRoutes(); err != nil {
+			return err
+		}
+		now := time.Now()
+		if !r.routesDue.After(now) {
+			r.routesDue = time.Time{}
+		}
+		if due := now.Add(recheck); recheck > 0 && (r.routesDue.IsZero() || due.Before(r.routesDue)) {
+			r.routesDue = due
+		}
+	}
+	r.snap = next
+	return nil
+}
+
+// mayChangeRoutes spares a host with many routes from reading them for each
+// container. IPv4 routes vanish without an event when their link or address goes.
+func (r *reader) mayChangeRoutes(index int) bool {
+	if index == everyLink || index == loopbackIndex || slices.Contains(r.snap.DefaultRoutes, index) {
+		return true
+	}
+	at, known := slices.BinarySearchFunc(r.snap.Links, index, byIndex)
+	return known && slices.ContainsFunc(r.snap.Links[at].Addresses, func(a Address) bool { return a.Global })
+}
+
+func byIndex(l Link, index int) int { return cmp.Compare(l.Index, index) }
+
 func readAllLinks() ([]Link, error) {
-	raw, err := netlink.LinkList()
+	links, err := queryLinks(everyLink)
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := dumpAddresses(0)
+	addresses, err := dumpAddresses(everyLink)
 	if err != nil {
 		return nil, err
 	}
-	links := make([]Link, len(raw))
-	for i, l := range raw {
-		links[i] = newLink(l.Attrs(), addresses[l.Attrs().Index])
+	links = slices.DeleteFunc(links, func(l Link) bool { return l.Name == ShadowLink })
+	for i, l := range links {
+		links[i] = l.with(addresses[l.Index])
 	}
-	slices.SortFunc(links, func(a, b Link) int { return cmp.Compare(a.Index, b.Index) })
+	slices.SortFunc(links, func(a, b Link) int { return byIndex(a, b.Index) })
 	return links, nil
 }
 
@@ -77,7 +120,7 @@ func readSomeLinks(base []Link, changed []int) ([]Link, error) {
 		if err != nil {
 			return nil, err
 		}
-		at, known := slices.BinarySearchFunc(links, index, func(l Link, index int) int { return cmp.Compare(l.Index, index) })
+		at, known := slices.BinarySearchFunc(links, index, byIndex)
 		switch {
 		case exists && known:
 			links[at] = link
@@ -93,8 +136,8 @@ func readSomeLinks(base []Link, changed []int) ([]Link, error) {
 func readLink(index int) (link Link, exists bool, err error) {
 	// The link comes first. That request waits for the kernel's RTNL lock, so
 	// the change behind the event is complete before the addresses are read.
-	raw, err := netlink.LinkByIndex(index)
-	if errors.As(err, new(netlink.LinkNotFoundError)) {
+	found, err := queryLinks(index)
+	if errors.Is(err, unix.ENODEV) || err == nil && found[0].Name == ShadowLink {
 		return Link{}, false, nil
 	} else if err != nil {
 		return Link{}, false, err
@@ -103,25 +146,17 @@ func readLink(index int) (link Link, exists bool, err error) {
 	if err != nil && !errors.Is(err, unix.ENODEV) {
 		return Link{}, false, err
 	}
-	return newLink(raw.Attrs(), addresses[index]), true, nil
+	return found[0].with(addresses[index]), true, nil
 }
 
-func newLink(attrs *netlink.LinkAttrs, addresses []Address) Link {
+func (l Link) with(addresses []Address) Link {
 	for i := range addresses {
-		if addresses[i].Label == attrs.Name {
+		if addresses[i].Label == l.Name {
 			addresses[i].Label = ""
 		}
 	}
-	return Link{
-		Index:    attrs.Index,
-		Name:     attrs.Name,
-		AltNames: attrs.AltNames,
-		Up:       attrs.RawFlags&unix.IFF_UP != 0,
-		// The operational state trails the carrier by up to a second, and tun
-		// and WireGuard never set it. It only tells of a link that awaits 802.1X.
-		Carrier:   attrs.RawFlags&unix.IFF_LOWER_UP != 0 && attrs.OperState != netlink.OperDormant,
-		Addresses: addresses,
-	}
+	l.Addresses = addresses
+	return l
 }
 
 // dumpAddresses lists the addresses of one link, or of all for index 0.
@@ -160,28 +195,18 @@ func dumpAddresses(index int) (map[int][]Address, error) {
 }
 
 func parseAddress(header *nl.IfAddrmsg, payload []byte) (Address, error) {
-	attrs, err := nl.ParseRouteAttr(payload)
+	attrs, err := attributes(payload)
 	if err != nil {
 		return Address{}, err
 	}
-	var local, peer netip.Addr
-	var label string
-	for _, attr := range attrs {
-		switch attr.Attr.Type {
-		case unix.IFA_LOCAL:
-			local, _ = netip.AddrFromSlice(attr.Value)
-		case unix.IFA_ADDRESS:
-			peer, _ = netip.AddrFromSlice(attr.Value)
-		case unix.IFA_LABEL:
-			label = unix.ByteSliceToString(attr.Value)
-		}
-	}
+	local, _ := netip.AddrFromSlice(attrs[unix.IFA_LOCAL])
+	peer, _ := netip.AddrFromSlice(attrs[unix.IFA_ADDRESS])
 	// IFA_ADDRESS is the far end of a point-to-point link, and our own end on any other.
 	local = cmp.Or(local, peer)
 	has := func(flag uint8) bool { return header.Flags&flag != 0 }
 	return Address{
 		Prefix:       netip.PrefixFrom(local, int(header.Prefixlen)),
-		Label:        label,
+		Label:        unix.ByteSliceToString(attrs[unix.IFA_LABEL]),
 		Global:       header.Scope < unix.RT_SCOPE_LINK && local.IsGlobalUnicast(),
 		PointToPoint: peer.IsValid() && peer != local,
 		Leased:       !has(unix.IFA_F_PERMANENT),
@@ -191,25 +216,4 @@ func parseAddress(header *nl.IfAddrmsg, payload []byte) (Address, error) {
 		Tentative:    has(unix.IFA_F_TENTATIVE),
 		Duplicate:    has(unix.IFA_F_DADFAILED),
 	}, nil
-}
-
-func readDefaultRoutes() ([]int, error) {
-	var indexes []int
-	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		// A filter on the empty destination selects the default routes of the main table.
-		routes, err := netlink.RouteListFiltered(family, &netlink.Route{Type: unix.RTN_UNICAST}, netlink.RT_FILTER_DST|netlink.RT_FILTER_TYPE)
-		if err != nil {
-			return nil, err
-		}
-		slices.SortStableFunc(routes, func(a, b netlink.Route) int { return cmp.Compare(a.Priority, b.Priority) })
-		for _, route := range routes {
-			if route.LinkIndex != 0 {
-				indexes = append(indexes, route.LinkIndex)
-			}
-			for _, hop := range route.MultiPath {
-				indexes = append(indexes, hop.LinkIndex)
-			}
-		}
-	}
-	return indexes, nil
 }

@@ -17,6 +17,10 @@ type Snapshot struct {
 	DefaultRoutes []int
 }
 
+// ShadowLink is the link on which readdress keeps former addresses for the
+// sockets that it forwards to. They are no addresses of the host, so a Snapshot leaves it out.
+const ShadowLink = "readdress0"
+
 // A Link is a network interface.
 type Link struct {
 	Index    int
@@ -24,6 +28,10 @@ type Link struct {
 	AltNames []string
 	Up       bool // administratively
 	Carrier  bool
+	// Kind is that of a virtual link, such as "bridge" or "veth". A tap is a "tun".
+	Kind string
+	// Master is the index of the bridge, bond or VRF that the link belongs to, or 0. VRF is Master if that is a VRF.
+	Master, VRF int
 	// Addresses is in the kernel's order.
 	Addresses []Address
 }
@@ -70,5 +78,6 @@ func (s Snapshot) equal(other Snapshot) bool {
 
 func (l Link) equal(other Link) bool {
 	return l.Index == other.Index && l.Name == other.Name && l.Up == other.Up && l.Carrier == other.Carrier &&
+		l.Kind == other.Kind && l.Master == other.Master && l.VRF == other.VRF &&
 		slices.Equal(l.AltNames, other.AltNames) && slices.Equal(l.Addresses, other.Addresses)
 }

@@ -2,6 +2,7 @@ package netwatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"sync"
@@ -15,8 +16,8 @@ import (
 // Watch yields the host's network, and then each change to it, until ctx ends.
 // It does not poll. A slow consumer misses states in between, never the last.
 //
-// An error, such as an overflow of the event socket, is for the log only:
-// Watch subscribes again and reads everything afresh.
+// After an error, such as an overflow of the event socket, Watch subscribes
+// again and reads everything afresh. The next Snapshot says that this worked.
 func Watch(ctx context.Context, opts Options) iter.Seq2[Snapshot, error] {
 	return func(yield func(Snapshot, error) bool) {
 		var last Snapshot
@@ -32,6 +33,7 @@ func Watch(ctx context.Context, opts Options) iter.Seq2[Snapshot, error] {
 			if err == nil || !yield(Snapshot{}, err) {
 				return
 			}
+			last = Snapshot{}
 			select {
 			case <-ctx.Done():
 				return
@@ -45,7 +47,7 @@ func Watch(ctx context.Context, opts Options) iter.Seq2[Snapshot, error] {
 func follow(ctx context.Context, opts Options, emit func(Snapshot) bool) error {
 	groups := []uint{unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR}
 	if opts.Routes {
-		groups = append(groups, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE)
+		groups = append(groups, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_NEXTHOP)
 	}
 	// Subscribe before the first read, so that no change falls between the two.
 	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, groups...)
@@ -59,12 +61,16 @@ func follow(ctx context.Context, opts Options, emit func(Snapshot) bool) error {
 	defer receiver.Wait()
 	defer socket.Close()
 
-	snap, err := Read(opts)
-	if err != nil || !emit(snap) {
+	r := reader{opts: opts}
+	if err := r.read([]int{everyLink}); err != nil || !emit(r.snap) {
 		return err
 	}
 	var calmed <-chan time.Time
 	for {
+		var expired <-chan time.Time
+		if !r.routesDue.IsZero() {
+			expired = time.After(time.Until(r.routesDue))
+		}
 		select {
 		case <-ctx.Done():
 			return nil
@@ -72,6 +78,9 @@ func follow(ctx context.Context, opts Options, emit func(Snapshot) bool) error {
 			return fmt.Errorf("receiving netlink events: %w", err)
 		case <-changes.added:
 		case <-calmed:
+		case now := <-expired:
+			r.routesDue = time.Time{}
+			changes.add(loopbackIndex, now)
 		}
 		due, wait := changes.take(time.Now())
 		if wait > 0 {
@@ -80,7 +89,7 @@ func follow(ctx context.Context, opts Options, emit func(Snapshot) bool) error {
 		if len(due) == 0 {
 			continue
 		}
-		if snap, err = reread(snap, due, opts); err != nil || !emit(snap) {
+		if err := r.read(due); err != nil || !emit(r.snap) {
 			return err
 		}
 	}
@@ -91,7 +100,9 @@ func follow(ctx context.Context, opts Options, emit func(Snapshot) bool) error {
 func receive(socket *nl.NetlinkSocket, changes *changeSet) error {
 	for {
 		messages, _, err := socket.Receive()
-		if err != nil {
+		if errors.Is(err, unix.EINVAL) { // the library cut the event off at 64 KiB
+			changes.add(everyLink, time.Now())
+		} else if err != nil {
 			return err
 		}
 		for _, m := range messages {
@@ -102,7 +113,7 @@ func receive(socket *nl.NetlinkSocket, changes *changeSet) error {
 	}
 }
 
-// loopbackIndex stands in for a route's link: any change has the routes read again.
+// loopbackIndex stands in for a route's link: a change of it has the routes read again.
 const loopbackIndex = 1
 
 func subject(m syscall.NetlinkMessage) (index int, ok bool) {
@@ -113,6 +124,8 @@ func subject(m syscall.NetlinkMessage) (index int, ok bool) {
 		return int(nl.DeserializeIfAddrmsg(m.Data).Index), true
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		return loopbackIndex, nl.DeserializeRtMsg(m.Data).Dst_len == 0
+	case unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP: // its routes go with it, unannounced
+		return loopbackIndex, true
 	}
 	return 0, false
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,19 +90,14 @@ func TestDefaultRoutesComeByMetric(t *testing.T) {
 	eth0, _ := addLink(t, "eth0", "10.0.0.1/24")
 	eth1, _ := addLink(t, "eth1", "10.1.0.1/24")
 	w := watch(t, Options{Routes: true})
-	routes := func(links ...netlink.Link) func(Snapshot) bool {
-		return func(s Snapshot) bool {
-			return slices.EqualFunc(s.DefaultRoutes, links, func(index int, l netlink.Link) bool { return index == l.Attrs().Index })
-		}
-	}
 	require.NoError(t, netlink.RouteAdd(&netlink.Route{Gw: net.IPv4(10, 0, 0, 254), Priority: 200}))
 	require.NoError(t, netlink.RouteAdd(&netlink.Route{Gw: net.IPv4(10, 0, 0, 254), Priority: 1, Table: 7}))
 	require.NoError(t, netlink.RouteAdd(&netlink.Route{Gw: net.IPv4(10, 1, 0, 254), Priority: 100}))
-	w.until("both routes", routes(eth1, eth0))
+	w.until("both routes", routedBy(eth1, eth0))
 
 	// The kernel drops this route without an event.
 	require.NoError(t, netlink.AddrDel(eth1, address("10.1.0.1/24")))
-	w.until("one route", routes(eth0))
+	w.until("one route", routedBy(eth0))
 
 	unasked, err := Read(Options{})
 	require.NoError(t, err)

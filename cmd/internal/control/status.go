@@ -31,6 +31,7 @@ type Binding struct {
 const (
 	ConfigProblem   = "config"
 	ListenerProblem = "listener"
+	NetlinkProblem  = "netlink"
 )
 
 // NewStatus puts the parts together. No list is nil, so none is null in JSON.

@@ -40,6 +40,9 @@ var (
 	unsaved         = &topic{registrar.StateUnsaved, "state not saved", cureDisk}
 	lastGoodUnsaved = &topic{registrar.StateUnsaved, "last good config not saved", cureDisk}
 
+	netlinkDown = &topic{control.NetlinkProblem, "the host's network can't be read, so no change of address is seen",
+		"allow readdress AF_NETLINK sockets and enough open files; it keeps trying"}
+
 	proxyDown     = &topic{control.ListenerProblem, "proxy is not listening", curePort}
 	telemetryDown = &topic{control.ListenerProblem, "telemetry is not listening", curePort}
 	controlDown   = &topic{control.ListenerProblem, "control socket is not listening", cureDisk}

@@ -88,9 +88,12 @@ func (s *supervisor) hand(ctx context.Context, next generation, cause string, at
 	change := swap{generation: next, cause: cause, at: at, done: done}
 	change.watcher = s.current.watcher
 	if needs := observe.NeedsOf(next.config.Bindings); s.current.config == nil || !needs.Equal(observe.NeedsOf(s.current.config.Bindings)) {
-		change.watcher = observe.Watch(ctx, needs, func(err error) {
-			s.metrics.Failed(telemetry.NetlinkError)
-			s.Log.Warn("netlink failed; reading the network afresh", zap.Error(err))
+		change.watcher = observe.Watch(ctx, needs, observe.Trouble{
+			Failed: func(err error) {
+				s.metrics.Failed(telemetry.NetlinkError)
+				s.Log.Warn("netlink failed; reading the network afresh", zap.Error(err))
+			},
+			Lasting: func(err error) { s.problems.set(netlinkDown, err) },
 		})
 		select {
 		case first := <-change.watcher.Sights:

@@ -5,6 +5,7 @@ package observe
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"text/template"
 	"time"
@@ -116,17 +117,25 @@ type Watcher struct {
 	Stop func()
 }
 
-// Watch starts a Watcher. It recovers from errors by itself, and tells failed of each.
-func Watch(ctx context.Context, needs Needs, failed func(error)) Watcher {
+// lastingFailures is how many failures in a row are no longer bad luck, as one overflow in a storm is.
+const lastingFailures = 3
+
+// Trouble is told of the failures that a Watcher recovers from by itself.
+type Trouble struct {
+	// Failed is called for each one, until they are lasting.
+	Failed func(error)
+	// Lasting is called while the network can't be read, and with nil whenever it can.
+	Lasting func(error)
+}
+
+// Watch starts a Watcher. If the network can't be read at all, the first Sight
+// is of a host with no links, so that nobody waits for it.
+func Watch(ctx context.Context, needs Needs, trouble Trouble) Watcher {
 	ctx, cancel := context.WithCancel(ctx)
 	sights, done := make(chan Sight), make(chan struct{})
 	go func() {
 		defer close(done)
-		for network, err := range netwatch.Watch(ctx, netwatch.Options{Routes: needs.routes}) {
-			if err != nil {
-				failed(err)
-				continue
-			}
+		for network := range networks(netwatch.Watch(ctx, netwatch.Options{Routes: needs.routes}), trouble) {
 			select {
 			case sights <- needs.sight(network):
 			case <-ctx.Done():
@@ -135,4 +144,24 @@ func Watch(ctx context.Context, needs Needs, failed func(error)) Watcher {
 		}
 	}()
 	return Watcher{sights, func() { cancel(); <-done }}
+}
+
+// networks yields the snapshots of a netwatch.Watch, and hands its errors to trouble.
+func networks(watch iter.Seq2[netwatch.Snapshot, error], trouble Trouble) iter.Seq[netwatch.Snapshot] {
+	return func(yield func(netwatch.Snapshot) bool) {
+		failures, isFirst := 0, true
+		for network, err := range watch {
+			if err == nil {
+				failures = 0
+			} else if failures++; failures < lastingFailures {
+				trouble.Failed(err)
+				continue
+			}
+			trouble.Lasting(err)
+			if (err == nil || isFirst) && !yield(network) {
+				return
+			}
+			isFirst = false
+		}
+	}
 }
