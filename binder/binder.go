@@ -37,6 +37,9 @@ type Binding struct {
 	Reason string
 	// RecheckAt is when a delay runs out and Bind must be called again. It is zero if none is running.
 	RecheckAt time.Time
+
+	otherIPv6 addrList
+	anyScope  bool // the selector names IPv6 or its prefix
 }
 
 // Addresses returns the addresses that b has, IPv4 first.
@@ -51,15 +54,30 @@ type Past struct {
 	Interface string     `json:"interface,omitempty"`
 	IPv4      netip.Addr `json:"ipv4,omitzero"`
 	IPv6      netip.Addr `json:"ipv6,omitzero"`
+	// IPv6Interface is the link that IPv6 was on.
+	IPv6Interface string `json:"ipv6_interface,omitempty"`
 	// NeedsIPv4 is set once the first selector has given an IPv4 address.
 	NeedsIPv4 bool `json:"needs_ipv4,omitempty"`
 	// Floating maps each floating address to the ordinary ones it was seen beside.
 	Floating map[netip.Addr][]netip.Addr `json:"floating,omitempty"`
+	// FloatingBits holds the prefix length that each of them had.
+	FloatingBits map[netip.Addr]int `json:"floating_bits,omitempty"`
+	// Homes holds, by selector, the first link that it gave. Any other that it matches is a failover.
+	Homes map[string]Home `json:"homes,omitempty"`
 
 	hurried      bool
 	lostAt       time.Time
-	healthySince map[string]time.Time // by selector
+	healthySince map[offer]time.Time
 }
+
+// A Home is the link that a selector prefers, and the address that it last gave there.
+type Home struct {
+	Interface string     `json:"interface"`
+	Address   netip.Addr `json:"address"`
+}
+
+// An offer is a link as one selector gives it.
+type offer struct{ selector, link string }
 
 // Hurried returns p with the delays waived for one call, as a reload asks.
 func (p Past) Hurried() Past {
@@ -69,7 +87,8 @@ func (p Past) Hurried() Past {
 
 // Bind resolves spec against snap, and returns the Past for the next call.
 func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding, Past) {
-	next := Past{Interface: past.Interface, IPv4: past.IPv4, IPv6: past.IPv6, NeedsIPv4: past.NeedsIPv4}
+	next := Past{Interface: past.Interface, IPv4: past.IPv4, IPv6: past.IPv6, IPv6Interface: past.IPv6Interface, NeedsIPv4: past.NeedsIPv4}
+	next.Homes = map[string]Home{}
 	for _, selector := range spec.Selectors {
 		next.Selectors = append(next.Selectors, selector.text)
 	}
@@ -80,18 +99,24 @@ func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 		spec.FailoverDelay, spec.FailbackDelay = 0, 0
 	}
 
-	s := survey{snap: snap, past: past, floating: map[netip.Addr][]netip.Addr{}}
+	for _, selector := range next.Selectors {
+		if home, hasHome := past.Homes[selector]; hasHome {
+			next.Homes[selector] = home
+		}
+	}
+
+	s := newSurvey(snap, past)
 	s.keepFloating()
 	choices := s.allChoices(spec, next.NeedsIPv4)
-	next.Floating, next.healthySince = s.floating, map[string]time.Time{}
+	next.Floating, next.FloatingBits, next.healthySince = s.floating, s.floatingBits, map[offer]time.Time{}
 	for _, c := range choices {
-		next.healthySince[c.selector] = cmp.Or(past.healthySince[c.selector], now)
+		next.healthySince[c.offer] = cmp.Or(past.healthySince[c.offer], now)
 	}
 
 	binding := Binding{Name: spec.Name}
 	var picked choice
 	if at := slices.IndexFunc(choices, func(c choice) bool { return c.link == past.Interface }); at >= 0 {
-		picked, binding.RecheckAt = failBack(choices, at, next.healthySince, spec.FailbackDelay, now)
+		picked, binding.RecheckAt = next.failBack(choices, at, spec.FailbackDelay, now)
 	} else {
 		next.lostAt = cmp.Or(past.lostAt, now)
 		if len(choices) == 0 {
@@ -109,14 +134,31 @@ func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 	}
 
 	binding.Interface, binding.Selector, binding.IPv4, binding.IPv6 = picked.link, picked.selector, picked.ipv4, picked.ipv6
+	binding.otherIPv6, binding.anyScope = picked.otherIPv6, picked.anyScope && picked.ipv6.IsValid()
 	if !binding.RecheckAt.IsZero() {
 		binding.Reason = fmt.Sprintf("failing back to %s after %s of steady health", choices[0].link, spec.FailbackDelay)
 	} else if picked.rank > 0 {
 		binding.Reason = s.whyNot(spec.Selectors[:picked.rank])
 	}
-	next.Interface, next.IPv4, next.IPv6 = picked.link, cmp.Or(picked.ipv4, past.IPv4), cmp.Or(picked.ipv6, past.IPv6)
-	next.NeedsIPv4 = next.NeedsIPv4 || picked.rank == 0 && picked.ipv4.IsValid()
+	next.settle(picked)
 	return binding, next
+}
+
+// settle records the choice that is now in use.
+func (p *Past) settle(picked choice) {
+	p.Interface, p.IPv4 = picked.link, cmp.Or(picked.ipv4, p.IPv4)
+	if picked.ipv6.IsValid() {
+		p.IPv6, p.IPv6Interface = picked.ipv6, picked.link
+	}
+	p.NeedsIPv4 = p.NeedsIPv4 || picked.rank == 0 && picked.ipv4.IsValid()
+	if _, hasHome := p.Homes[picked.selector]; !hasHome || p.isHome(picked) {
+		p.Homes[picked.selector] = Home{picked.link, cmp.Or(picked.ipv4, picked.ipv6)}
+	}
+}
+
+func (p Past) isHome(c choice) bool {
+	home, hasHome := p.Homes[c.selector]
+	return hasHome && home.Interface == c.link
 }
 
 // allChoices returns the choices of every selector, best first. A link that
@@ -125,7 +167,11 @@ func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 func (s *survey) allChoices(spec Spec, needsIPv4 bool) []choice {
 	var choices []choice
 	for rank, selector := range spec.Selectors {
-		choices = append(choices, s.choices(rank, selector)...)
+		offered := s.choices(rank, selector)
+		if at := slices.IndexFunc(offered, s.past.isHome); at > 0 {
+			offered = slices.Concat(offered[at:at+1], offered[:at], offered[at+1:])
+		}
+		choices = append(choices, offered...)
 	}
 	if needsIPv4 && slices.ContainsFunc(choices, func(c choice) bool { return c.ipv4.IsValid() }) {
 		return slices.DeleteFunc(choices, func(c choice) bool { return !c.ipv4.IsValid() })
@@ -133,14 +179,14 @@ func (s *survey) allChoices(spec Spec, needsIPv4 bool) []choice {
 	return choices
 }
 
-// failBack leaves the choice in use only for a preferred selector that has
-// been healthy for long enough. Otherwise it says when one will have been.
-func failBack(choices []choice, inUse int, healthySince map[string]time.Time, delay time.Duration, now time.Time) (picked choice, recheckAt time.Time) {
+// failBack leaves the choice in use only for a preferred selector, or for its own
+// selector's home, once that has been healthy for long enough. Otherwise it says when one will have been.
+func (p Past) failBack(choices []choice, inUse int, delay time.Duration, now time.Time) (picked choice, recheckAt time.Time) {
 	for _, c := range choices[:inUse] {
-		if c.rank == choices[inUse].rank {
+		if c.rank == choices[inUse].rank && !p.isHome(c) {
 			break
 		}
-		due := healthySince[c.selector].Add(delay)
+		due := p.healthySince[c.offer].Add(delay)
 		if !now.Before(due) {
 			return c, recheckAt
 		}

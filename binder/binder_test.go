@@ -18,6 +18,7 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 // host reads links such as "eth0 10.0.0.1/24 10.0.0.2/24 secondary; eth1 down".
 // A word applies to the address before it, or else to the link.
 func host(text string) (snap netwatch.Snapshot) {
+	var bridge int
 	for i, description := range strings.Split(text, ";") {
 		words := strings.Fields(description)
 		link := netwatch.Link{Index: i + 1, Name: words[0], Up: true, Carrier: true}
@@ -36,6 +37,10 @@ func host(text string) (snap netwatch.Snapshot) {
 				link.Carrier = false
 			case word == "routed":
 				snap.DefaultRoutes = append(snap.DefaultRoutes, link.Index)
+			case word == "bridge" || word == "veth" || word == "tun":
+				link.Kind = word
+			case word == "port": // of the last bridge
+				link.Master = bridge
 			case strings.HasPrefix(word, "alt="):
 				link.AltNames = append(link.AltNames, word[len("alt="):])
 			case strings.HasPrefix(word, "label="):
@@ -45,6 +50,9 @@ func host(text string) (snap netwatch.Snapshot) {
 				link.Addresses = append(link.Addresses, netwatch.Address{Prefix: prefix, Global: prefix.Addr().IsGlobalUnicast()})
 				a = &link.Addresses[len(link.Addresses)-1]
 			}
+		}
+		if link.Kind == "bridge" {
+			bridge = link.Index
 		}
 		snap.Links = append(snap.Links, link)
 	}
@@ -73,6 +81,7 @@ func place(b Binding) string {
 
 func TestFirstChoice(t *testing.T) {
 	const usual = "lo 127.0.0.1/8; eth0 routed unplugged 10.0.0.1/24; eth1 alt=enp1s0 routed 192.0.2.1/24 10.1.0.1/24 label=eth1:1 fd00::1/64 fe80::1/64; br-lan 10.2.0.1/24"
+	const guests = "lo 127.0.0.1/8; cni0 bridge 10.88.0.1/16; veth0 veth port; tap0 tun port"
 	for _, c := range []struct{ host, selectors, want string }{
 		{usual, "eth1", "eth1 192.0.2.1 fd00::1"},
 		{usual, "enp1s0", "eth1 192.0.2.1 fd00::1"},
@@ -102,6 +111,16 @@ func TestFirstChoice(t *testing.T) {
 		{"eth0 10.0.0.9/32 10.0.0.1/24", "static:10.0.0.9", "eth0 10.0.0.9"},
 		{"eth0 10.0.0.9/32", "eth0", "eth0 10.0.0.9"},
 		{"tun0 10.8.0.2/32 peer 10.9.0.1/24", "tun0", "tun0 10.8.0.2"},
+
+		{guests + "; eth0 10.128.0.5/24", "10.0.0.0/8", "eth0 10.128.0.5"},
+		{guests, "10.0.0.0/8 inet *", ""},
+		{guests, "cni0", "cni0 10.88.0.1"},
+		{guests, "cni*", "cni0 10.88.0.1"},
+		{guests, "10.88.0.0/16", "cni0 10.88.0.1"},
+		{guests, "static:10.88.0.1", "cni0 10.88.0.1"},
+		{guests + "; eth0 port", "10.0.0.0/8", "cni0 10.88.0.1"},
+		{"br0 bridge routed 10.0.0.1/24; eth0 veth port", "10.0.0.0/8", "br0 10.0.0.1"},
+		{"br-1a2b bridge 172.18.0.1/16; br0 bridge; eth0 port", "br*", ""},
 	} {
 		b, _ := Bind(host(c.host), spec(t, c.selectors), Past{}, epoch)
 		assert.Equal(t, c.want, place(b), "%s on %s", c.selectors, c.host)
@@ -150,7 +169,36 @@ func TestChoicesOverTime(t *testing.T) {
 			{1, "eth0 fd00::1/64; eth1 10.1.0.1/24", "", 2},
 			{2, "eth0 fd00::1/64; eth1 10.1.0.1/24", "eth1 10.1.0.1", 0},
 		}},
-		"a glob does not go back to its first link": {"eth*", []step{{0, onlyEth1, "eth1 10.1.0.1", 0}, {99, both, "eth1 10.1.0.1", 0}}},
+		"a floating address that returns first is not taken": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 10.0.0.9/32", "eth0 10.0.0.1", 0},
+			{1, "eth0", "", 0},
+			{2, "eth0 10.0.0.9/32", "", 0},
+			{3, "eth0 10.0.0.9/32 10.0.0.1/24", "eth0 10.0.0.1", 0},
+		}},
+		"a floating address may become the link's own": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 10.0.0.9/32", "eth0 10.0.0.1", 0},
+			{1, "eth0", "", 0},
+			{2, "eth0 10.0.0.9/24", "eth0 10.0.0.9", 0},
+		}},
+		"leaving a link under one selector is a failover, with a failback": {"10.0.0.0/8", []step{
+			{0, both, "eth0 10.0.0.1", 0},
+			{5, onlyEth1, "", 6},
+			{6, onlyEth1, "eth1 10.1.0.1", 0},
+			{7, both, "eth1 10.1.0.1", 17},
+			{17, both, "eth0 10.0.0.1", 0},
+		}},
+		"an index keeps its address when the kernel reorders them": {"eth0[1]", []step{
+			{0, "eth0 192.0.2.10/24 192.0.2.11/24 secondary", "eth0 192.0.2.11", 0},
+			{1, "eth0 192.0.2.10/24 10.7.0.5/32 192.0.2.11/24 secondary", "eth0 192.0.2.11", 0},
+			{2, "eth0 192.0.2.10/24 192.0.2.12/24 secondary", "eth0 192.0.2.12", 0},
+		}},
+		"IPv6 keeps its scope, and its identifier if it can": {"eth0", []step{
+			{0, "eth0 2001:db8:a::5/64", "eth0 2001:db8:a::5", 0},
+			{1, "eth0 fd00::5/64", "", 0},
+			{2, "eth0 fd00::5/64 2001:db8:b::7/64 2001:db8:b::5/64", "eth0 2001:db8:b::5", 0},
+			{3, "eth0 fd00::5/64 2001:db8:b::7/64", "eth0 2001:db8:b::7", 0},
+		}},
+		"a glob stays on the link that it gave first": {"eth*", []step{{0, onlyEth1, "eth1 10.1.0.1", 0}, {99, both, "eth1 10.1.0.1", 0}}},
 	} {
 		var past Past
 		for i, s := range c.steps {
@@ -187,6 +235,9 @@ func TestATemplateMatchesWhatItGave(t *testing.T) {
 	}
 	assert.Equal(t, "eth0 10.1.0.1", place(bind("10.9.0.1 10.1.0.1\n", nil)))
 	assert.Equal(t, "eth1 10.2.0.1", place(bind("eth1", nil)))
+	assert.Equal(t, "eth0 10.1.0.1", place(bind("[10.1.0.1/24 {2 1500 eth0 02:00:00:00:00:01 up|broadcast}]", nil)))
+	assert.Equal(t, "eth0 10.1.0.1", place(bind("[::1 {1 65536 lo  up|loopback} 10.1.0.1 {2 1500 eth0  up}]", nil)))
+	assert.Equal(t, "{{T}}: the template gives nothing", bind("[]", nil).Reason)
 	assert.Equal(t, "{{T}}: the template gives nothing", bind(" ", nil).Reason)
 	assert.Equal(t, "{{T}}: broken", bind("", errors.New("broken")).Reason)
 }
@@ -268,4 +319,45 @@ func TestAFloatingAddressIsNotTakenInTheGapBetweenLeases(t *testing.T) {
 func TestAnAddressDoesNotFloatBesideItself(t *testing.T) {
 	b, _ := Bind(host("eth0 10.0.0.1/24 10.0.0.1/32"), spec(t, "eth0"), Past{}, epoch)
 	assert.Equal(t, "eth0 10.0.0.1", place(b))
+}
+
+func TestATemplateIsNotFollowedOntoAGuestBridge(t *testing.T) {
+	giving := func(output string) Spec {
+		s := spec(t, "{{GetPrivateIP}}")
+		s.FailoverDelay, s.Selectors[0] = 0, s.Selectors[0].Evaluated(output, nil)
+		return s
+	}
+	const bridge = "docker0 bridge 172.17.0.1/16; "
+	_, past := Bind(host(bridge+"eth0 10.0.0.1/24"), giving("10.0.0.1"), Past{}, epoch)
+	b, _ := Bind(host(bridge+"eth0"), giving("172.17.0.1"), past, epoch)
+	assert.Contains(t, b.Reason, "to use it, select docker0")
+	b, _ = Bind(host(bridge+"eth0"), giving("172.17.0.1"), Past{}, epoch)
+	assert.Equal(t, "docker0 172.17.0.1", place(b), "a template may mean it")
+}
+
+func TestEachIPv6AddressHasItsOwnSuccessor(t *testing.T) {
+	const several = "eth0 fd00::5/64 2001:db8:b::6/64 2001:db8:b::5/64 2001:db8:b::7/64 temporary 2001:db8:a::5/64 deprecated"
+	for _, c := range []struct{ host, selector, old, first, want string }{
+		{several, "eth0", "fd00::5", "fd00::5", "fd00::5"},
+		{several, "eth0", "fd01::9", "fd01::9", "fd00::5"},
+		{several, "eth0", "2001:db8:a::5", "2001:db8:a::5", "2001:db8:b::5"},
+		{several, "eth0", "2001:db8:a::7", "2001:db8:a::7", "2001:db8:b::6"},
+		{several, "eth0", "2001:db8:b::5", "2001:db8:a::9", "2001:db8:b::5"},
+		{several, "eth0", "2001:db8:b::6", "2001:db8:a::5", "2001:db8:b::5"},
+		{several, "eth0:inet6", "10.0.0.1", "10.0.0.1", "invalid IP"},
+		{"eth0 fd00::5/64", "eth0", "2001:db8:a::5", "2001:db8:a::5", "invalid IP"},
+		{"eth0 2001:db8:a::5/64", "eth0", "fd00::5", "fd00::5", "invalid IP"},
+		{several, "fd00::/8", "2001:db8:a::5", "2001:db8:a::5", "fd00::5"},
+	} {
+		b, _ := Bind(host(c.host), spec(t, c.selector), Past{}, epoch)
+		assert.Equal(t, c.want, b.Successor(netip.MustParseAddr(c.old), netip.MustParseAddr(c.first)).String(), "%+v", c)
+	}
+}
+
+func TestAReloadAcceptsAnotherScope(t *testing.T) {
+	_, past := Bind(host("eth0 2001:db8::5/64"), spec(t, "eth0"), Past{}, epoch)
+	b, past := Bind(host("eth0 fd00::5/64"), spec(t, "eth0"), past, epoch)
+	assert.Contains(t, b.Reason, "readdress reload")
+	b, _ = Bind(host("eth0 fd00::5/64"), spec(t, "eth0"), past.Hurried(), epoch)
+	assert.Equal(t, "eth0 fd00::5", place(b))
 }

@@ -29,18 +29,24 @@ type candidate struct {
 
 // A choice is a link that a binding could use, with the addresses it would have there.
 type choice struct {
+	offer
 	rank       int // of its selector
-	selector   string
-	link       string
 	ipv4, ipv6 netip.Addr
+	otherIPv6  addrList
+	anyScope   bool
 }
 
 // A survey looks at one snapshot on behalf of one binding.
 type survey struct {
 	snap netwatch.Snapshot
 	past Past
-	// floating gathers the floating addresses of the links that were looked at.
-	floating map[netip.Addr][]netip.Addr
+	// These gather the next Past's Floating and FloatingBits, from the links that were looked at.
+	floating     map[netip.Addr][]netip.Addr
+	floatingBits map[netip.Addr]int
+}
+
+func newSurvey(snap netwatch.Snapshot, past Past) *survey {
+	return &survey{snap, past, map[netip.Addr][]netip.Addr{}, map[netip.Addr]int{}}
 }
 
 func (s *survey) candidates(selector Selector) []candidate {
@@ -49,7 +55,7 @@ func (s *survey) candidates(selector Selector) []candidate {
 		m, before := t.reading(s.snap), len(found)
 		for i := range s.snap.Links {
 			if link := &s.snap.Links[i]; m.matchesLink(link) {
-				found = append(found, s.candidatesOn(link, m)...)
+				found = append(found, s.candidatesOn(link, selector, m)...)
 			}
 		}
 		if m.static && len(found) == before {
@@ -59,14 +65,25 @@ func (s *survey) candidates(selector Selector) []candidate {
 	return found
 }
 
-func (s *survey) candidatesOn(link *netwatch.Link, m matcher) []candidate {
+func (s *survey) candidatesOn(link *netwatch.Link, selector Selector, m matcher) []candidate {
 	s.noteFloating(link)
+	// The kernel reorders a link's addresses when one is added, so an index only finds the first one.
+	if home := s.past.Homes[selector.text]; m.position != 0 {
+		if at := slices.IndexFunc(link.Addresses, func(a netwatch.Address) bool { return a.Prefix.Addr() == home.Address }); at >= 0 {
+			m.position = at + 1
+		}
+	}
+	forGuests := isGuestBridge(s.snap, link)
 	var found []candidate
 	for i, a := range link.Addresses {
-		if m.matchesAddress(a, i+1) {
-			class, note := s.classify(link, a, m)
-			found = append(found, candidate{link.Name, a.Prefix.Addr(), class, note})
+		if !m.matchesAddress(a, i+1) {
+			continue
 		}
+		class, note := s.classify(link, a, m)
+		if class != barred && forGuests && !s.singlesOutBridge(selector, m, link, a) {
+			class, note = barred, "a bridge for this host's containers or VMs; to use it, select "+link.Name
+		}
+		found = append(found, candidate{link.Name, a.Prefix.Addr(), class, note})
 	}
 	if len(found) == 0 {
 		return []candidate{{link: link.Name, class: barred, note: cmp.Or(linkFault(link), "no address")}}
@@ -114,72 +131,6 @@ func (s *survey) classify(link *netwatch.Link, a netwatch.Address, m matcher) (c
 	}
 }
 
-// isAllThatIsLeft reports a floating address that a template may have given only for want of another.
-func (s *survey) isAllThatIsLeft(link *netwatch.Link, addr netip.Addr) bool {
-	return addr != s.past.IPv4 && addr != s.past.IPv6 && !slices.ContainsFunc(link.Addresses, func(a netwatch.Address) bool {
-		_, floats := s.floating[a.Prefix.Addr()]
-		return !floats && a.Global && a.Prefix.Addr().Is4() == addr.Is4()
-	})
-}
-
-// maxBeside bounds what is remembered of a floating address's neighbours.
-const maxBeside = 16
-
-// keepFloating carries the floating addresses over, even on a link that no selector matches just now.
-func (s *survey) keepFloating() {
-	for addr := range s.past.Floating {
-		if link, _ := s.snap.Find(addr); link.Index != 0 {
-			s.noteFloating(&link)
-		}
-	}
-}
-
-// noteFloating finds the addresses that something like keepalived put on a link.
-// One stays floating for as long as it is there, so that it is not taken in the
-// gap between two leases.
-func (s *survey) noteFloating(link *netwatch.Link) {
-	var ordinary, leases []netip.Addr
-	for _, a := range link.Addresses {
-		if _, floats := s.past.Floating[a.Prefix.Addr()]; floats && !a.Leased || !a.Global || a.Temporary || isHostRoute(a) {
-			continue
-		}
-		ordinary = append(ordinary, a.Prefix.Addr())
-		if a.Leased {
-			leases = append(leases, a.Prefix.Addr())
-		}
-	}
-	for _, a := range link.Addresses {
-		addr := a.Prefix.Addr()
-		beside := s.past.Floating[addr]
-		switch {
-		case a.Leased || !a.Global || isHostRoute(a) && slices.Contains(ordinary, addr):
-			continue
-		case beside == nil && isHostRoute(a):
-			beside = sameFamily(ordinary, addr)
-		case beside == nil && a.Secondary:
-			beside = sameFamily(leases, addr)
-		}
-		if len(beside) > 0 {
-			s.floating[addr] = beside
-		}
-	}
-}
-
-// isHostRoute reports a /32 or /128 that was set by hand. DHCP hands those out too, as ordinary addresses.
-func isHostRoute(a netwatch.Address) bool {
-	return a.Prefix.IsSingleIP() && !a.PointToPoint && !a.Leased
-}
-
-func sameFamily(addrs []netip.Addr, like netip.Addr) []netip.Addr {
-	var same []netip.Addr
-	for _, addr := range addrs {
-		if addr.Is4() == like.Is4() && len(same) < maxBeside {
-			same = append(same, addr)
-		}
-	}
-	return same
-}
-
 // choices returns the links that a selector offers, best first.
 func (s *survey) choices(rank int, selector Selector) []choice {
 	usable := slices.DeleteFunc(s.candidates(selector), func(c candidate) bool { return c.class == barred })
@@ -192,21 +143,37 @@ func (s *survey) choices(rank int, selector Selector) []choice {
 		at, seen := byLink[c.link]
 		if !seen {
 			at, byLink[c.link] = len(choices), len(choices)
-			choices = append(choices, choice{rank: rank, selector: selector.text, link: c.link})
+			choices = append(choices, choice{offer: offer{selector.text, c.link}, rank: rank, anyScope: selector.namesAddresses()})
 		}
-		if c.addr.Is4() {
-			choices[at].ipv4 = cmp.Or(choices[at].ipv4, c.addr)
-		} else {
-			choices[at].ipv6 = cmp.Or(choices[at].ipv6, c.addr)
+		switch link := &choices[at]; {
+		case c.addr.Is4():
+			link.ipv4 = cmp.Or(link.ipv4, c.addr)
+		case !link.ipv6.IsValid() && !s.changesScope(selector, c):
+			link.ipv6 = c.addr
+		case c.class == primary && c.addr != link.ipv6:
+			link.otherIPv6 = link.otherIPv6.with(c.addr)
 		}
 	}
-	return choices
+	return slices.DeleteFunc(choices, func(c choice) bool { return !c.ipv4.IsValid() && !c.ipv6.IsValid() })
 }
 
-// novelty sorts the address in use before others of its class.
+// changesScope reports a unique local address that would replace a global one
+// on the same link, or the reverse. It takes a reload to accept that.
+func (s *survey) changesScope(selector Selector, c candidate) bool {
+	replaces := c.addr.Is6() && s.past.IPv6.IsValid() && c.link == s.past.IPv6Interface
+	return replaces && !sameScope(c.addr, s.past.IPv6) && !s.past.hurried && !selector.namesAddresses()
+}
+
+// novelty sorts the address in use before others of its class, and then its like under another prefix.
 func (s *survey) novelty(addr netip.Addr) int {
-	if addr == s.past.IPv4 || addr == s.past.IPv6 {
+	switch {
+	case addr == s.past.IPv4 || addr == s.past.IPv6:
 		return 0
+	case addr.Is4() || !s.past.IPv6.IsValid() || !sameScope(addr, s.past.IPv6):
+		return 3
+	case sameIdentifier(addr, s.past.IPv6):
+		return 1
+	default:
+		return 2
 	}
-	return 1
 }

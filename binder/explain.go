@@ -23,7 +23,7 @@ type Verdict struct {
 // Explain binds spec without delays, and gives a verdict on every link and address.
 func Explain(snap netwatch.Snapshot, spec Spec, past Past) (Binding, []Verdict) {
 	binding, _ := Bind(snap, spec, past.Hurried(), time.Time{})
-	s := survey{snap: snap, past: past, floating: map[netip.Addr][]netip.Addr{}}
+	s := newSurvey(snap, past)
 	type place struct {
 		link string
 		addr netip.Addr
@@ -91,6 +91,8 @@ func (s *survey) whyNot(selectors []Selector) string {
 		for _, c := range candidates {
 			note := c.link + ": " + c.note
 			switch {
+			case c.class != barred && s.changesScope(selector, c):
+				note = fmt.Sprintf("%s: %s: only one of it and %s is global; `readdress reload` takes it anyway", c.link, c.addr, s.past.IPv6)
 			case c.class != barred:
 				note = c.link + ": no IPv4 address"
 			case c.addr.IsLinkLocalUnicast() && len(candidates) > 1:

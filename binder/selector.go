@@ -105,16 +105,26 @@ func (s Selector) String() string { return s.text }
 // IsTemplate reports whether s is a go-sockaddr template. It matches nothing until it is Evaluated.
 func (s Selector) IsTemplate() bool { return s.template }
 
-// NeedsRoutes reports whether s may depend on Snapshot.DefaultRoutes.
+// NeedsRoutes reports whether s may depend on Snapshot.DefaultRoutes. One that
+// can match any link does, since a default route tells what a bridge is for.
 func (s Selector) NeedsRoutes() bool {
-	return s.template || slices.ContainsFunc(s.terms, func(t term) bool { return t.defaultRoute })
+	return s.template || slices.ContainsFunc(s.terms, func(t term) bool { return t.glob || t.link == "" && !t.static })
 }
+
+// namesAddresses reports a prefix or an address, as opposed to a link.
+func (s Selector) namesAddresses() bool {
+	return !s.template && len(s.terms) == 1 && s.terms[0].prefix.IsValid()
+}
+
+// printedAddress is how a template prints an address when it asks for no
+// attribute: "192.0.2.1/24 {2 1500 eth0 02:00:00:00:00:01 up}", in a list's brackets.
+var printedAddress = regexp.MustCompile(`\[?([0-9a-f.:]+)(?:/\d+)? \{\d+ \d+ [^}]*\}\]?|^\s*\[\]`)
 
 // Evaluated returns the template s with the result of running it: addresses,
 // as Consul's templates give, or link names, as Nomad's do.
 func (s Selector) Evaluated(output string, err error) Selector {
 	s.terms, s.failure = nil, err
-	for word := range strings.FieldsSeq(output) {
+	for word := range strings.FieldsSeq(printedAddress.ReplaceAllString(output, " $1 ")) {
 		if addr, err := netip.ParseAddr(word); err == nil {
 			s.terms = append(s.terms, term{prefix: netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()), computed: true})
 		} else if t, err := parseTerm(word); err == nil {
