@@ -107,7 +107,7 @@ var (
 	states = []registrar.State{registrar.Current, registrar.Pending, registrar.Held, registrar.Contested, registrar.Failed, registrar.Ignored}
 	codes  = []string{
 		registrar.AgentAddressGone, registrar.AgentUnreachable, registrar.NoAddress, registrar.StateUnsaved, registrar.ACL, registrar.DataDir,
-		registrar.ConfigDirs, registrar.Inherited, registrar.NomadDirect, control.ConfigProblem, control.ListenerProblem,
+		registrar.ConfigDirs, registrar.Inherited, registrar.NomadDirect, control.ConfigProblem, control.ListenerProblem, control.NetlinkProblem,
 	}
 )
 
