@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -171,12 +172,63 @@ func TestStateDirIsFoundInABrokenConfig(t *testing.T) {
 	}
 }
 
-// A large file's start is looked at on its own, which may cut any token in two.
-func TestALargeFileIsReadWhereverItsStartEnds(t *testing.T) {
-	const tail = "/* } ! \" */ service { name = \"$${a} %%{\", proxy { config { n = -1, t = <<A\n} (\nA\n } } } // )\n"
-	for cut := range len(tail) {
-		padding := "#" + strings.Repeat("x", headSize-cut-2) + "\n"
-		_, err := Parse([]Source{{"c.hcl", padding + tail + minimal}}, Flags{})
-		require.NoError(t, err, "cut before %q", tail[cut:])
+// These are written as Consul reads them, and each must give what its plain spelling does.
+func TestConsulsDialect(t *testing.T) {
+	for text, plain := range map[string]string{
+		`Service { Name = "a", Check { TCP = "a:1", Interval = "1s" } }`:               `service { name = "a", check { tcp = "a:1", interval = "1s" } }`,
+		`service { name = "a" port = 1 check { ttl = "1s" } tags = ["x"] }`:            `service { name = "a", port = 1, check { ttl = "1s" }, tags = ["x"] }`,
+		"service /* web */ { name = \"a\"\n check # its own\n { ttl = \"1s\" } }":      `service { name = "a", check { ttl = "1s" } }`,
+		`service { name = "a", meta { for = "x", in = "y" } }`:                         `service { name = "a", meta = { "for" = "x", "in" = "y" } }`,
+		`service { name = "a", tagged_addresses "Wan" { port = 2 } }`:                  `service { name = "a", tagged_addresses { Wan { port = 2 } } }`,
+		`"service" { name = "a", connect sidecar_service {} }`:                         `service { name = "a", connect { sidecar_service {} } }`,
+		`service = { name = "a" } service = { name: "b" }`:                             `services = [{ name = "a" }, { name = "b" }]`,
+		`NETWORK "Wan" { Interface = "eth1" } Service { NAME = "a", Network = "Wan" }`: `network "Wan" { interface = "eth1" }, service { name = "a", network = "Wan" }`,
+		`service { name = "a", check { ScriptArgs = ["x"], interval = "1s", DeregisterCriticalServiceAfter = "1m", TLSSkipVerify = true, DockerContainerID = "d", ServiceID = "a" } }`: `
+			service { name = "a", check { args = ["x"], interval = "1s", deregister_critical_service_after = "1m", tls_skip_verify = true, docker_container_id = "d" } }`,
+	} {
+		got, err := Parse([]Source{{"c.hcl", minimal + text}}, Flags{})
+		require.NoError(t, err, text)
+		want, err := Parse([]Source{{"c.hcl", minimal + plain}}, Flags{})
+		require.NoError(t, err, plain)
+		assert.Equal(t, want.Registrar, got.Registrar, text)
+		assert.Equal(t, want.Bindings, got.Bindings, text)
+	}
+}
+
+func TestTheUsersOwnKeysKeepTheirCase(t *testing.T) {
+	c, err := Parse([]Source{{"c.json", `{"Client_Interface": "eth0", "Service": {"Name": "Web", "Meta": {"A": "X", "a": "x", "ServiceID": "1"}}}`}}, Flags{})
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"name": "Web", "meta": {"A": "X", "a": "x", "ServiceID": "1"}}`, string(c.Registrar.Declared[0].Definition))
+}
+
+// Allocations stand in for time: copying the string for each sign would take 20 GB.
+func TestAStringOfDollarSignsCostsNoMoreThanItsLength(t *testing.T) {
+	signs := strings.Repeat("$", 200_000)
+	for name, text := range map[string]string{
+		"c.hcl":  minimal + `consul { token = "` + signs + `" }`,
+		"c.json": `{"client_interface": "eth0", "consul": {"token": "` + signs + `"}}`,
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		c, err := Parse([]Source{{name, text}}, Flags{})
+		runtime.ReadMemStats(&after)
+		require.NoError(t, err)
+		assert.Equal(t, signs, c.Registrar.Consul.Token)
+		assert.Less(t, (after.TotalAlloc-before.TotalAlloc)>>20, uint64(64), "MiB allocated for %s", name)
+	}
+}
+
+// A large file is read a window at a time, which may cut any token in two.
+func TestALargeFileIsReadWhereverAWindowEnds(t *testing.T) {
+	const tail = "/* } ! \" */ service { name = \"$${a} %%{ é\", proxy { config { n = -1.5e+3, t = <<A\n} (${host}\nA\n } } } // ),\n"
+	want, err := Parse([]Source{{"c.hcl", tail + minimal}}, Flags{})
+	require.NoError(t, err)
+	for _, end := range []int{window, window - margin} {
+		for cut := range len(tail) {
+			padding := "#" + strings.Repeat("x", end-cut-2) + "\n"
+			got, err := Parse([]Source{{"c.hcl", padding + tail + minimal + padding}}, Flags{})
+			require.NoError(t, err, "cut before %q", tail[cut:])
+			require.Equal(t, want.Registrar, got.Registrar, "cut before %q", tail[cut:])
+		}
 	}
 }

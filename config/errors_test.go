@@ -15,7 +15,7 @@ import (
 func TestHCLErrorsNameLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{ // each begins on line 2
 		`sync_intervall = "1s"`:            `2: sync_intervall: unknown key; did you mean sync_interval?`,
-		`SyncInterval = "1s"`:              `2: SyncInterval: unknown key; keys are in lower case with underscores: write sync_interval`,
+		`SyncInterval = "1s"`:              `2: SyncInterval: unknown key; the words of a key have underscores between them: write sync_interval`,
 		`telemetry { port = 1 }`:           `2: telemetry.port: unknown key; the keys here are listen`,
 		`sync_interval = 30`:               `2: sync_interval: must be a duration with a unit`,
 		`sync_interval = "30"`:             `2: sync_interval: "30" is not a duration with a unit`,
@@ -29,9 +29,12 @@ func TestHCLErrorsNameLineAndCause(t *testing.T) {
 		`state_dir = "%{ if true }a"`:      `2: %{ has no meaning here; for a plain %{, write %%{`,
 		"state_dir = \"/a\nfollow {}":      `2: Invalid multi-line string`,
 		`state_dir = '/a'`:                 `2: Invalid character: Single quotes are not valid`,
-		`client_interface = "eth1"`:        `2: Attribute redefined: The argument "client_interface" was already set at c.hcl:1`,
+		`Client_Interface = "eth1"`:        `2: Client_Interface: already set at c.hcl:1`,
 		"consul {\n\n":                     `2: a bracket, brace or quote in what starts here is never closed`,
 		"follow {\n from = [\n}":           `4: unexpected }`,
+		`follow { exclude = ["a" "b"] }`:   `2: the items of a list need commas between them`,
+		`sync_interval "1s"`:               `2: a key needs = and a value`,
+		`follow { from = [192.0.2.1] }`:    `2: not a number; text needs double quotes`,
 		`consul = "127.0.0.1:8500"`:        `2: consul: must be a block, not text`,
 		`consul { address = "ftp://a" }`:   `2: consul.address: must be "host:port"`,
 		`consul { address = "a:99999" }`:   `2: consul.address: must be "host:port"`,
@@ -96,7 +99,7 @@ func TestHCLErrorsNameLineAndCause(t *testing.T) {
 
 func TestJSONErrorsNameLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"{\n\"Client_Interface\": \"eth0\"}":              `2: Client_Interface: unknown key; keys are in lower case`,
+		"{\n\"ClientInterface\": \"eth0\"}":               `2: ClientInterface: unknown key; the words of a key have underscores`,
 		"{\"state_dir\": \"/a\",\n\"state_dir\": \"/b\"}": `2: state_dir: already set at c.json:1`,
 		"{\"follow\": {\"from\": [\n\"192.0.2.1\",\n7]}}": `3: follow.from: must be text`,
 		"{\"state_dir\": \"/a\",\n\n}":                    `3: invalid JSON`,
@@ -131,7 +134,8 @@ func TestErrorsNeverQuoteAToken(t *testing.T) {
 		`consul { token = "${s3cret}" }`,
 		`consul { token = "s3cret" "s3cret" }`,
 		`consul { token = "s3cret", token = "s3cret" }`,
-		`consul { Token = "s3cret" }`,
+		`consul { Tokens = "s3cret" }`,
+		`consul { token "s3cret" }`,
 		`consul { address = "http://user:s3cret@host" }`,
 		`service { name = "a", token = s3cret }`,
 		`{"consul": {"token": s3cret}}`,
@@ -155,7 +159,7 @@ func TestLimitsAreRefusedInLittleMemory(t *testing.T) {
 		{folder(t, "1.hcl", comment, "2.hcl", comment, "3.hcl", comment, "4.hcl", comment, "5.hcl", minimal), "larger than 4 MiB in all"},
 		{folder(t, manyFiles...), "more than 2000 files"},
 		{folder(t, "c.hcl", "a = "+strings.Repeat("[", maxFileSize-4)), "c.hcl:1: nested more than 32 levels deep"},
-		{folder(t, "c.hcl", "a = "+strings.Repeat(`"${`, maxFileSize/4)), "c.hcl:1: nested more than 32 levels deep"},
+		{folder(t, "c.hcl", "a = "+strings.Repeat(`"${`, maxFileSize/4)), "c.hcl:1: a: the only variables are"},
 		{folder(t, "c.hcl", "a = "+strings.Repeat("!", maxFileSize-4)), "c.hcl:1: unexpected !"},
 		{folder(t, "c.hcl", "a = "+strings.Repeat("9", maxFileSize-4)), "c.hcl:1: a number has at most 64 digits"},
 		{folder(t, "c.json", `{"a":`+strings.Repeat("[", maxFileSize-5)), "c.json:1: nested more than 32 levels deep"},

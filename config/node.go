@@ -54,11 +54,11 @@ func (n node) item(line int) node {
 	return node{at: position{n.at.file, line}, key: n.key, name: n.name}
 }
 
-// children returns the values under key, null ones aside.
+// children returns the values under one of our keys, which may be in any case. Null ones are left out.
 func (n node) children(key string) (found []node) {
 	members, _ := n.value.(object)
 	for _, m := range members {
-		if m.key == key && m.value != nil {
+		if strings.EqualFold(m.key, key) && m.value != nil {
 			found = append(found, m)
 		}
 	}

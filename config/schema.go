@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -97,38 +98,49 @@ func readAll[T any](nodes []node, read func(node) (T, error)) ([]T, error) {
 // mapOf is the rule for a block whose keys are the user's own.
 func mapOf(each rule) rule {
 	return merged(func(n node) (map[string]any, error) {
-		return readMembers(n, func(string) rule { return each })
+		return readMembers(n, func(key string) (string, rule) { return key, each })
 	})
 }
 
 // block is the rule for a block with the keys of s.
 func block(s schema) rule { return merged(s.read) }
 
+// aliases are the other names that Consul takes for keys of a check.
+var aliases = map[string]string{
+	"deregistercriticalserviceafter": "deregister_critical_service_after", "dockercontainerid": "docker_container_id",
+	"scriptargs": "args", "serviceid": "service_id", "tlsskipverify": "tls_skip_verify",
+}
+
+// read takes the keys of s in any case, as Consul does.
 func (s schema) read(n node) (map[string]any, error) {
-	return readMembers(n, func(key string) rule {
-		if r, known := s[key]; known {
-			return r
+	return readMembers(n, func(written string) (string, rule) {
+		key := strings.ToLower(written)
+		if key = cmp.Or(aliases[key], key); s[key] != nil {
+			return key, s[key]
 		}
-		return func(given []node) (any, error) { return nil, given[0].errorf("unknown key%s", s.suggest(key)) }
+		return written, func(given []node) (any, error) { return nil, given[0].errorf("unknown key%s", s.suggest(written)) }
 	})
 }
 
-func readMembers(n node, ruleFor func(key string) rule) (map[string]any, error) {
+// readMembers applies each key's rule. Lookup also gives the one spelling of a key that has several.
+func readMembers(n node, lookup func(written string) (key string, _ rule)) (map[string]any, error) {
 	var keys []string
 	given := map[string][]node{}
 	for _, m := range n.value.(object) {
 		if m.value == nil {
 			continue
 		}
-		if given[m.key] == nil {
-			keys = append(keys, m.key)
+		key, _ := lookup(m.key)
+		if given[key] == nil {
+			keys = append(keys, key)
 		}
-		given[m.key] = append(given[m.key], m)
+		given[key] = append(given[key], m)
 	}
 	values := map[string]any{}
 	var errs []error
 	for _, key := range keys {
-		if value, err := ruleFor(key)(given[key]); err != nil {
+		_, read := lookup(key)
+		if value, err := read(given[key]); err != nil {
 			errs = append(errs, err)
 		} else if value != nil {
 			values[key] = value
@@ -145,7 +157,7 @@ func (s schema) suggest(key string) string {
 	distance := func(k string) int { return levenshtein.Distance(key, fold(k), nil) }
 	switch best := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) }); distance(best) {
 	case 0:
-		return "; keys are in lower case with underscores: write " + best
+		return "; the words of a key have underscores between them: write " + best
 	case 1, 2:
 		return "; did you mean " + best + "?"
 	default:

@@ -91,7 +91,7 @@ func readText(path string) (string, error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }
 
-var stateDirSetting = regexp.MustCompile(`(?m)(?:^[ \t]*state_dir"?|"state_dir")\s*[=:]\s*("(?:[^"\\\n]|\\.)+")`)
+var stateDirSetting = regexp.MustCompile(`(?mi)(?:^[ \t]*state_dir"?|"state_dir")\s*[=:]\s*("(?:[^"\\\n]|\\.)+")`)
 
 // StateDir finds the state_dir that flags stand for, even in files that don't parse.
 func StateDir(flags Flags) string {

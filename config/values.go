@@ -119,7 +119,7 @@ func (n node) anything() (any, error) {
 	case list:
 		return readAll(v, node.anything)
 	case object:
-		return readMembers(n, func(string) rule { return once(node.anything) })
+		return readMembers(n, func(key string) (string, rule) { return key, once(node.anything) })
 	default:
 		return v, nil
 	}
