@@ -42,7 +42,9 @@ func (b *bench) fleet() {
 		}
 		what := fmt.Sprintf("fleet, %d nodes and %d instances, %s left: ", fleetNodes, fleetNodes*servicesPerNode, c.what)
 		b.report.times(what+"against reading all", median(ours), median(theirs), noTarget)
-		b.report.amount(what+"peak memory", "%.0f MB", float64(peak)*1024/1e6, noTarget)
+		if c.nodes == fleetNodes { // A smaller peak would be hidden by our own, which a child inherits.
+			b.report.amount(what+"peak memory", "%.0f MB", float64(peak)*1024/1e6, noTarget)
+		}
 	}
 }
 

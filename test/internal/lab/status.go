@@ -48,6 +48,7 @@ type Binding struct {
 // A Service is the verdict on a service or a node-level check.
 type Service struct {
 	ID, Name, Kind, Address, State, Reason string
+	Allocation, Job                        string
 
 	OwnerAddress string `json:"owner_address"`
 	PinnedTo     string `json:"pinned_to"`

@@ -17,6 +17,12 @@ type Job struct {
 	Tag string
 	// BindNomadIP makes the task listen on NOMAD_IP alone, not on every address.
 	BindNomadIP bool
+	// Bind is another address to listen on alone, as that of a container.
+	Bind string
+	// Port is a static port, or 0 for a dynamic one.
+	Port int
+	// Provider is "nomad" for a service that is not in Consul.
+	Provider string
 	// Watch names a service whose addresses a template keeps in a file: see [Agent.Rendered].
 	Watch string
 }
@@ -29,12 +35,13 @@ job "[[.Name]]" {
 
   group "app" {
     network {
-      port "http" {}
+      port "http" { [[with .Port]]static = [[.]][[end]] }
     }
 
     service {
       name = "[[.Name]]"
       port = "http"
+      [[with .Provider]]provider = "[[.]]"[[end]]
       tags = [ [[with .Tag]]"[[.]]"[[end]] ]
 
       check {
@@ -57,7 +64,7 @@ job "[[.Name]]" {
         command = "[[.Command]]"
       }
       env {
-        [[.ListenVariable]] = "[[if .BindNomadIP]]${NOMAD_IP_http}[[end]]:${NOMAD_PORT_http}"
+        [[.ListenVariable]] = "[[if .BindNomadIP]]${NOMAD_IP_http}[[end]][[.Bind]]:${NOMAD_PORT_http}"
       }
       [[with .Watch]]
       template {
@@ -102,6 +109,14 @@ func (a *Agent) Run(jobs ...Job) {
 			require.Equal(t, "successful", deployment.Status, "the deployment of %s, with %+v", job.Name, a.allocations(job.Name))
 		})
 	}
+}
+
+// Type runs a command line that begins with "nomad", and must succeed.
+func (a *Agent) Type(command string) {
+	a.host.Helper()
+	args, isNomads := strings.CutPrefix(command, "nomad ")
+	require.True(a.host, isNomads, command)
+	a.cli(strings.Fields(args)...)
 }
 
 // StopJob is `nomad job stop -detach`.

@@ -2,7 +2,9 @@ package nomadlab
 
 import (
 	"cmp"
+	"net"
 	"slices"
+	"strconv"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -14,6 +16,20 @@ import (
 func (a *Agent) ServiceID(job string) string {
 	a.host.Helper()
 	return "_nomad-task-" + a.Allocation(job).ID + "-group-app-" + job + "-http"
+}
+
+// WaitNativeService waits until Nomad's own catalog has one instance of the job's service, and returns its host and port.
+func (a *Agent) WaitNativeService(job string) string {
+	a.host.Helper()
+	var instances []struct {
+		Address string
+		Port    int
+	}
+	a.host.WaitFor("one instance of "+job, func() bool {
+		a.get("/v1/service/"+job, &instances)
+		return len(instances) == 1
+	})
+	return net.JoinHostPort(instances[0].Address, strconv.Itoa(instances[0].Port))
 }
 
 // WaitServing waits until Consul has the job's service on address, and its HTTP
