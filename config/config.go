@@ -28,6 +28,8 @@ type Config struct {
 	Hooks     []Hook
 	// Nomad is nil without a nomad block.
 	Nomad *Nomad
+	// Warnings holds what loads, but is unlikely to do what was meant.
+	Warnings []registrar.Problem
 	// Sources is the text that all this was read from.
 	Sources []Source
 }

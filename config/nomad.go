@@ -13,7 +13,7 @@ type Nomad struct {
 func (c *Config) setNomad(n node) (any, error) {
 	c.Nomad = &Nomad{}
 	_, err := schema{
-		"address":         into(&c.Nomad.Address, node.agentAddress),
+		"address":         into(&c.Nomad.Address, c.agentAddress),
 		"token":           into(&c.Nomad.Token, node.text),
 		"token_file":      into(&c.Nomad.TokenFile, node.path),
 		"ca_file":         into(&c.Nomad.CAFile, node.path),

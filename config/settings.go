@@ -40,7 +40,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 		"sync_interval":    into(&c.Registrar.SyncInterval, atLeast(100*time.Millisecond)),
 		"consul": merged(func(n node) (any, error) {
 			_, err := schema{
-				"address":               into(&consul.Address, node.agentAddress),
+				"address":               into(&consul.Address, c.agentAddress),
 				"token":                 into(&consul.Token, node.text),
 				"token_file":            into(&consul.TokenFile, node.path),
 				"ca_file":               into(&consul.CAFile, node.path),
@@ -97,6 +97,8 @@ func decode(files []node, flags Flags) (*Config, error) {
 	}
 	c.Registrar.ProxyAddress = c.Proxy.Address
 	c.Registrar.Declared, err = declared.resolve(c.Bindings)
+	c.warnOfCommas()
+	c.warnOfIDs(declared)
 	return c, err
 }
 
@@ -215,9 +217,13 @@ func isLocal(address string) bool {
 	return strings.HasPrefix(address, "unix://") || host == "localhost" || ip.IsLoopback()
 }
 
-// agentAddress does not quote a wrong address, which may hold a password.
-func (n node) agentAddress() (string, error) {
+// agentAddress does not quote a wrong address, which may hold a password, and drops a query, which may hold a token.
+func (c *Config) agentAddress(n node) (string, error) {
 	address, err := n.text()
+	if before, _, hasQuery := strings.Cut(address, "?"); hasQuery {
+		address = before
+		c.warn("remove it, and put a token in token_file", "%s: %s: what follows the ? is not used", n.at, n.name)
+	}
 	if err != nil || address == "" || strings.HasPrefix(address, "unix://") {
 		return address, err
 	}

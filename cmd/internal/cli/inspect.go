@@ -32,6 +32,9 @@ So it gives the same answer on any machine.`,
 			if err != nil {
 				return err
 			}
+			for _, warning := range cfg.Warnings {
+				a.stderr.Linef("warning: %s; %s", warning.Message, warning.Cure)
+			}
 			a.stdout.Linef("The config is valid: %s, %s, %s.", view.Count(len(cfg.Sources), "file"),
 				view.Count(len(cfg.Bindings), "binding"), view.Count(len(cfg.Registrar.Declared), "declared service"))
 			return nil
@@ -88,6 +91,7 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 		hosts[i].Bindings, pasts = sight.Bind(specs, pasts.Hurried(), time.Now())
 	}
 	report, err := registrar.Plan(ctx, stored.Registrar, setup, hosts...)
+	report.Warnings = append(report.Warnings, cfg.Warnings...)
 	return control.NewStatus(a.version, hosts[len(hosts)-1].Bindings, report), err
 }
 

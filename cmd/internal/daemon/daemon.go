@@ -118,6 +118,9 @@ func (d *daemon) Status() control.Status {
 			report.Problems = append(report.Problems, own.Problem)
 		}
 	}
+	if cfg := d.config.Load(); cfg != nil {
+		report.Warnings = append(report.Warnings, cfg.Warnings...)
+	}
 	status := control.NewStatus(d.Version, *d.bindings.Load(), report)
 	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.problems.has(proxyDown) {
 		status.Setup = append(status.Setup, registrar.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})

@@ -1,0 +1,54 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/readdress/readdress/registrar"
+)
+
+// maxWarnings keeps a status readable when one mistake is made in every service.
+const maxWarnings = 20
+
+func (c *Config) warn(cure, format string, args ...any) {
+	if len(c.Warnings) < maxWarnings {
+		c.Warnings = append(c.Warnings, registrar.Problem{Code: "config", Message: fmt.Sprintf(format, args...), Cure: cure})
+	}
+}
+
+// warnOfCommas finds lists that were written as one selector. A link's name may have a comma, so that is no error.
+func (c *Config) warnOfCommas() {
+	for _, binding := range c.Bindings {
+		for _, selector := range binding.Selectors {
+			if names := strings.Split(selector.String(), ","); len(names) > 1 && !selector.IsTemplate() {
+				c.warn(fmt.Sprintf(`write a list: ["%s"]`, strings.Join(names, `", "`)),
+					"the selector %q is the name of one link, not of several", selector)
+			}
+		}
+	}
+}
+
+// warnOfIDs finds the services and checks that Consul would register, but could never remove.
+func (c *Config) warnOfIDs(declared declarations) {
+	for _, service := range declared.blocks {
+		name, _ := service.child("name").text()
+		for _, n := range slices.Concat([]node{service}, descend(service, "check"), descend(service, "checks")) {
+			id, _ := n.child("id").text()
+			if id = cmp.Or(id, name); !survivesInURL(id) {
+				c.warn(`give it an id with no control character, no "/" at its start, and no "//", "/./" or "/../"`,
+					"%s: Consul can't remove %.80q again, since that ID does not survive in a URL's path", n.at, id)
+			}
+			name = "" // a check's ID does not default to it
+		}
+	}
+}
+
+// survivesInURL reports an ID that the agent's HTTP server neither refuses nor redirects to a cleaner path.
+func survivesInURL(id string) bool {
+	route := strings.TrimSuffix("/deregister/"+id, "/")
+	return path.Clean(route) == route && !strings.ContainsFunc(id, func(r rune) bool { return !unicode.IsPrint(r) })
+}
