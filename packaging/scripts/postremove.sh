@@ -3,7 +3,7 @@
 set -e
 
 case "$1" in
-purge) rm -rf /var/lib/readdress /run/readdress ;;
+purge) rm -rf /var/lib/readdress /run/readdress /run/readdress-names ;;
 0) echo "/var/lib/readdress is kept, and may hold Consul tokens. Delete it unless readdress is coming back." ;;
 esac
 

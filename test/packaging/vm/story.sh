@@ -110,6 +110,13 @@ eventually test -e /run/readdress/seen
 says '^/etc/readdress/token /srv/consul/token /opt/consul/node-id $' cat /run/readdress/seen
 systemctl restart consul
 
+step "The sandbox sees a resolv.conf that has been replaced"
+for server in 192.0.2.53 192.0.2.54; do
+	echo "nameserver $server" >/etc/resolv.draft
+	mv /etc/resolv.draft /etc/resolv.conf
+	eventually says $server nsenter --mount --target "$(unit MainPID)" cat /etc/resolv.conf
+done
+
 step "A reload fails on a bad config, and the daemon runs on"
 pid=$(unit MainPID)
 echo 'sync_interval = 30' >/etc/readdress.d/look.hcl
