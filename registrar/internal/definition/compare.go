@@ -18,10 +18,28 @@ func (s Service) Describes(live Service) bool {
 		}
 	}
 	return (s.TagsAreExternal() || same(get[any](a, "Tags"), get[any](b, "Tags"))) &&
-		weights(a) == weights(b) && sameTagged(get[object](a, "TaggedAddresses"), get[object](b, "TaggedAddresses"))
+		maps.Equal(namedPorts(a), namedPorts(b)) && weights(a) == weights(b) && sameTagged(get[object](a, "TaggedAddresses"), get[object](b, "TaggedAddresses"))
 }
 
 func same(a, b any) bool { return isZero(a) && isZero(b) || reflect.DeepEqual(a, b) }
+
+func namedPorts(body object) map[string]int64 {
+	ports := map[string]int64{}
+	for _, named := range objects(get[any](body, "Ports")) {
+		ports[get[string](named, "Name")] = integer(named, "Port")
+	}
+	return ports
+}
+
+// defaultPort returns the default one of a service's named ports, or 0.
+func defaultPort(body object) int64 {
+	for _, named := range objects(get[any](body, "Ports")) {
+		if get[bool](named, "Default") {
+			return integer(named, "Port")
+		}
+	}
+	return 0
+}
 
 func weights(body object) [2]int64 {
 	w := get[object](body, "Weights")

@@ -2,6 +2,7 @@ package definition_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -33,6 +34,18 @@ func TestADefinitionDescribesWhatTheAgentMakesOfIt(t *testing.T) {
 	} {
 		require.Equal(t, want, s.Describes(definition.FromAgent(listed(t, fields), "")), fields)
 	}
+}
+
+func TestNamedPortsAreListedWithAPortThatIsNeverSent(t *testing.T) {
+	s := parse(t, `{"name": "web", "tags": ["v1"], "address": "192.0.2.10",
+		"ports": [{"name": "admin", "port": 81}, {"name": "http", "port": 80, "default": true}]}`).Definition("")
+	const ports = `, "Ports": [{"Name": "admin", "Port": %d, "Default": false}, {"Name": "http", "Port": 80, "Default": true}]`
+	live := definition.FromAgent(listed(t, fmt.Sprintf(ports, 81)), "")
+
+	require.True(t, s.Describes(live))
+	require.False(t, s.Describes(definition.FromAgent(listed(t, fmt.Sprintf(ports, 82)), "")))
+	require.NotContains(t, live.Body, "Port")
+	require.Equal(t, []uint16{80, 81}, live.Fields()[0].Ports())
 }
 
 func TestShowGivesAnOwnerItsOwnAddress(t *testing.T) {

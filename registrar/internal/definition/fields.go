@@ -132,8 +132,11 @@ func (s Service) ownSites(prefix, inherited string) []site {
 	}
 	if s.Body != nil {
 		addBare(AddressPath, s.Body, "Address", cmp.Or(s.Address(), inherited), "Port")
+		sites[0].Port = cmp.Or(sites[0].Port, uint16(defaultPort(s.Body)))
 		for _, named := range objects(get[any](s.Body, "Ports")) {
-			sites[0].MorePorts = append(sites[0].MorePorts, uint16(integer(named, "Port")))
+			if port := uint16(integer(named, "Port")); port != sites[0].Port {
+				sites[0].MorePorts = append(sites[0].MorePorts, port)
+			}
 		}
 	}
 	tagged := get[object](s.Body, "TaggedAddresses")

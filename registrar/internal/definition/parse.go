@@ -109,6 +109,10 @@ func FromAgent(body Body, token string) Service {
 	for _, key := range []string{"ID", "CreateIndex", "ModifyIndex", "ContentHash", "Datacenter"} {
 		delete(body, key)
 	}
+	// The agent lists the default one of named ports as Port too, and refuses a registration with both.
+	if integer(body, "Port") == defaultPort(body) {
+		remove(body, "Port")
+	}
 	prune(body)
 	return s
 }
