@@ -103,7 +103,7 @@ func TestTagsSetInTheCatalogSurviveAMove(t *testing.T) {
 		s.consul.WaitDNS("db", onEth0)
 		d := s.start(useEth0)
 		promoted := s.consul.Service("db")
-		promoted.Tags = []string{"primary"}
+		promoted.Tags, promoted.Datacenter = []string{"primary"}, "" // the catalog takes no datacenter here
 		_, err := s.consul.API.Catalog().Register(&api.CatalogRegistration{Node: s.Name, SkipNodeUpdate: true, Service: promoted}, nil)
 		require.NoError(s, err)
 

@@ -68,11 +68,14 @@ var repeatableCalls = []struct {
 	{"PUT", registerService, `{"Name":"db","Address":"` + oldIP + `","Colour":"blue"}`, 400},
 	{"PUT", registerService, `{"Name":"db","Address":"` + oldIP + `","Check":{"TCP":"` + oldIP + `:1"}}`, 400},
 	{"PUT", "/v1/agent/check/register", `{"TTL":"1m"}`, 400},
-	{"PUT", "/v1/agent/check/register", `{"Name":"orphan","ServiceID":"db","TTL":"1m"}`, 500},
-	{"PUT", "/v1/agent/service/deregister/db", "", 200},
-	{"PUT", "/v1/agent/check/deregister/orphan", "", 200},
+	{"PUT", "/v1/agent/check/register", `{"Name":"orphan","ServiceID":"db","TTL":"1m"}`, byVersion},
+	{"PUT", "/v1/agent/service/deregister/db", "", byVersion},
+	{"PUT", "/v1/agent/check/deregister/orphan", "", byVersion},
 	{"PUT", "/v1/agent/service/maintenance/db?enable=true", "", 404},
 }
+
+// byVersion is the status of a call about an unknown ID: 404 on a current Consul, and 200 or 500 on 1.7.
+const byVersion = 0
 
 func TestTheProxyAnswersAsTheAgentDoes(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
@@ -92,7 +95,9 @@ func TestTheProxyAnswersAsTheAgentDoes(t *testing.T) {
 				want := direct.call(call.method, path, call.body, "Accept-Encoding", encoding)
 				got.Header.Del("Date")
 				want.Header.Del("Date")
-				assert.Equal(h, call.status, want.Status, "%s %s: %s", call.method, path, want.Body)
+				if call.status != byVersion {
+					assert.Equal(h, call.status, want.Status, "%s %s: %s", call.method, path, want.Body)
+				}
 				assert.Equal(h, want, got, "%s %s %.40s (%s)", call.method, path, call.body, encoding)
 			}
 		}
