@@ -8,11 +8,21 @@ remove | 0) ;;
 *) exit 0 ;;
 esac
 
-if readdress status --json 2>/dev/null | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; then
+status=$(readdress status --json 2>/dev/null) || true
+
+if printf '%s\n' "$status" | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; then
 	cat >&2 <<-END
 		warning: readdress's Consul proxy is in use, and is about to stop.
 		Point Nomad, and whatever else calls the proxy, back at the Consul agent now:
 		Nomad kills tasks whose templates can't reach Consul.
+	END
+fi
+
+if printf '%s\n' "$status" | grep -Eq '"kind": *"file"'; then
+	cat >&2 <<-END
+		warning: the Consul agent may hold readdress's copies of services from its own files.
+		A copy outlives its file. Correct the addresses in those files and run "consul reload",
+		which drops the copies. For a file that is already gone: consul services deregister -id=ID
 	END
 fi
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -134,6 +135,28 @@ func TestRemovalWarnsWhileTheProxyIsInUse(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRemovalWarnsOfCopiesOfConsulsOwnServices(t *testing.T) {
+	deb := release(t).deb()
+	onMachine(t, func(m machine) {
+		eth0, consul := m.AddLink("eth0", "192.0.2.10/24"), m.startConsul()
+		file := m.WriteFile(filepath.Join(consul.ConfigDir, "web.hcl"), `service { name = "web", address = "192.0.2.10" }`)
+		consul.Reload()
+		m.sh(dpkg + "--install " + deb)
+		m.sh(`echo 'consul { config_dirs = ["` + consul.ConfigDir + `"] }' >>` + configFile)
+		daemon := m.start(m.installedService("/usr"))
+		eth0.Renumber("192.0.2.10/24", "192.0.2.77/24")
+		consul.WaitAddress("web", "192.0.2.77")
+
+		assert.Contains(m, m.sh(dpkg+"--remove readdress"), "consul services deregister -id=")
+
+		daemon.Stop()
+		consul.Reload()
+		require.NoError(m, os.Remove(file))
+		consul.Reload()
+		assert.Empty(m, consul.Services(), "the cure works")
+	})
 }
 
 func TestOnlyAdoptedServicesNeedTheUnitsOneCapability(t *testing.T) {
