@@ -5,18 +5,24 @@ package registrar
 import (
 	"cmp"
 	"context"
-	"net/netip"
+	"encoding/json"
+	"net/http"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/agent"
-	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/internal/health"
+	"github.com/readdress/readdress/registrar/internal/plan"
+	"github.com/readdress/readdress/registrar/internal/proxy"
+	"github.com/readdress/readdress/registrar/internal/schedule"
+	"github.com/readdress/readdress/registrar/internal/store"
 )
 
 // A Host is the network, and the bindings that were resolved from it.
@@ -29,14 +35,19 @@ type Host struct {
 	At time.Time
 }
 
-// Options connects a Registrar to the program around it.
+// Options connects a Registrar to the program around it. Every field may be left out.
 type Options struct {
 	Log *zap.Logger
 	// Memory is what Save was last given, or nil.
 	Memory []byte
 	// Save stores JSON that holds tokens, durably. Nothing is moved while it fails.
+	// With neither Save nor SaveChanges, former addresses are forgotten when the program ends.
 	Save func(memory []byte) error
-	// Passed is called after each round that left nothing to write at once. It must not block.
+	// SaveChanges, if set, is called in place of Save, with no more than has changed. Common is a JSON object, and
+	// each of records is one service's JSON, or nil if that is gone. Records must be durable before common is.
+	// Memory is then common with one more member, "records": an object of all the records, by their keys here.
+	SaveChanges func(common json.RawMessage, records map[string]json.RawMessage) error
+	// Passed is called after a round once the work that was found is done, as far as it can be. It must not block.
 	Passed func(Pass)
 }
 
@@ -52,103 +63,87 @@ type Pass struct {
 
 // A Registrar works on one agent. Its methods are safe for concurrent use.
 type Registrar struct {
-	opts Options
-	// now and soon each hold at most one request for a round.
-	now, soon chan struct{}
-	turns     turns
-	saving    sync.Mutex // held across Options.Save
-	observer  observer   // used by Run alone
+	log      *zap.Logger
+	passed   func(Pass)
+	store    *store.Store
+	schedule *schedule.Schedule
+	health   *health.Monitor
+	reader   consul.Reader // used by Run alone
 
-	mu    sync.Mutex // guards the rest, and is held across no I/O but logging
+	mu     sync.Mutex // guards target, and keeps it in step with the store's host
+	target target
+}
+
+// A target is what the registrar works towards.
+type target struct {
+	// setup is nil before the first Update.
 	setup *Setup
 	host  Host
 	// change is the update that has yet to be carried out in full, if any.
 	change *change
-	// supersede tells the running round to begin no further write.
-	supersede context.CancelFunc
-	// abort cuts the running round's calls to the agent short, and paused counts the pauses that have not ended.
-	abort   context.CancelFunc
-	paused  int
-	waiters []chan struct{}
-
-	book    follow.Book
-	entries map[key]*entry
-	// occupants is as of the last round.
-	occupants follow.Occupants
-	writing   bool
-	nomad     nomadWatch
-	owners    owners
-	// version counts changes to what is stored, and saved is the one on disk.
-	// Essential is the last that a write must wait for, and booked the last that changed a binding.
-	version, saved, essential, booked uint64
-	saveErr                           error
-
-	health health
-	moves  []Move
-	totals Totals
 }
 
 // A change is a new set of bindings or settings, on its way to the agent.
 type change struct {
-	cause         string
-	at, lastWrite time.Time
+	cause string
+	at    time.Time
+	// planned is set once a round has decided on it, and took is the time until its last move, in nanoseconds.
+	planned atomic.Bool
+	took    atomic.Int64
 }
 
 // New returns a Registrar that is idle until its first Update. It fails only on a Memory that is corrupt.
 func New(opts Options) (*Registrar, error) {
-	opts.Log = cmp.Or(opts.Log, zap.NewNop())
-	r := &Registrar{
-		opts:      opts,
-		now:       make(chan struct{}, 1),
-		soon:      make(chan struct{}, 1),
-		turns:     newTurns(),
-		supersede: func() {},
-		abort:     func() {},
-		book:      follow.Book{},
-		entries:   map[key]*entry{},
-		owners:    newOwners(),
-	}
-	if err := r.restore(opts.Memory); err != nil {
+	log := cmp.Or(opts.Log, zap.NewNop())
+	remembered, err := store.Open(opts.Memory, store.Options{SaveWhole: opts.Save, SaveChanges: opts.SaveChanges, Troubled: func(s plan.Status) {
+		log.Warn("service "+string(s.State), zap.String("id", s.ID), zap.String("reason", s.Reason))
+	}})
+	if err != nil {
 		return nil, err
 	}
-	return r, nil
+	return &Registrar{log: log, passed: opts.Passed, store: remembered, schedule: schedule.New(), health: health.New(log)}, nil
+}
+
+// Run does the work until ctx ends, and then returns promptly.
+func (r *Registrar) Run(ctx context.Context) {
+	var watcher sync.WaitGroup
+	watcher.Go(func() { r.watch(ctx) })
+	r.schedule.Run(ctx, r.runRound)
+	watcher.Wait()
+	_ = r.store.Save() // spares the next start some doubt; a failure loses nothing
 }
 
 // Update gives the registrar what to work towards. It does not block.
 func (r *Registrar) Update(setup *Setup, host Host) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	oldSetup, old := r.setup, r.host
-	r.setup, r.host = setup, host
-	moved := r.book.Note(host.Bindings, old.Network, time.Now())
-	if r.changed(moved); moved {
-		r.booked, r.writing = r.version, true
+	old := r.target
+	r.target.setup, r.target.host = setup, host
+	newAddress := r.store.SetHost(host.Bindings, host.Network, setup.settings.Follow.From)
+	if setup != old.setup {
+		r.adopt(setup, old.setup)
 	}
-	if setup != oldSetup {
-		r.adopt(setup, oldSetup)
+	switch {
+	case newAddress || setup != old.setup || !slices.EqualFunc(old.host.Bindings, host.Bindings, sameAddresses):
+		r.target.change = &change{cause: host.Cause, at: host.At}
+		r.store.StartAfresh(newAddress)
+		r.schedule.Supersede()
+	case r.differWhereItMatters(old.host.Network, host.Network):
+		r.schedule.Replan()
 	}
-	if moved || setup != oldSetup || !slices.EqualFunc(old.Bindings, host.Bindings, sameAddresses) {
-		r.change = &change{cause: host.Cause, at: host.At}
-		r.supersede()
-		for _, e := range r.entries {
-			r.startAfresh(e, moved)
-		}
-	} else if !r.differWhereItMatters(old.Network, host.Network) {
-		return
-	}
-	poke(r.now)
 }
 
 func (r *Registrar) adopt(setup, old *Setup) {
 	if old != nil {
 		old.agent.Retire(setup.agent)
 		if old.agent.Address != setup.agent.Address {
-			r.health.info = agent.Info{}
+			r.health.Replaced()
 		}
 	}
 	if setup.settings.ProxyAddress == "" {
-		r.changed(r.nomad.lose())
+		r.store.ForgetNomad()
 	}
+	r.store.Expire(setup.plan.ForgetAfter)
 }
 
 func sameAddresses(a, b binder.Binding) bool {
@@ -157,17 +152,12 @@ func sameAddresses(a, b binder.Binding) bool {
 
 // differWhereItMatters compares only the links that we have a use for, so that others may come and go for free.
 func (r *Registrar) differWhereItMatters(old, now netwatch.Snapshot) bool {
-	addrs := map[netip.Addr]bool{r.health.info.Address: true, r.health.info.Bind: true}
-	pins := map[string]bool{}
-	for _, addr := range r.setup.settings.Follow.From {
-		addrs[addr] = true
+	host, agent := r.store.Host(), r.health.State().Info
+	tied, pins := r.store.Ties()
+	matters := func(a netwatch.Address) bool {
+		addr := a.Prefix.Addr()
+		return tied[addr] || addr == agent.Address || addr == agent.Bind || host.History.Knows(addr) || slices.Contains(host.From, addr)
 	}
-	for _, e := range r.entries {
-		for _, t := range e.record.Ties {
-			addrs[t.At], pins[t.Pin] = true, true
-		}
-	}
-	matters := func(a netwatch.Address) bool { return addrs[a.Prefix.Addr()] || r.book.Knows(a.Prefix.Addr()) }
 	relevant := func(network netwatch.Snapshot) (links []netwatch.Link) {
 		for _, link := range network.Links {
 			if pins[link.Name] || slices.ContainsFunc(link.Addresses, matters) {
@@ -179,51 +169,49 @@ func (r *Registrar) differWhereItMatters(old, now netwatch.Snapshot) bool {
 	return !reflect.DeepEqual(relevant(old), relevant(now))
 }
 
-// scene is valid only while the caller holds r.mu.
-func (r *Registrar) scene() follow.Scene {
-	return follow.Scene{Book: r.book, Bindings: r.host.Bindings, Network: r.host.Network, From: r.setup.settings.Follow.From}
+func (r *Registrar) current() target {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.target
 }
 
 // Sync asks for a full comparison with the agent, and waits until that and its writes are done or ctx ends.
+// It does not wait for an agent that hangs: the Report then says so.
 func (r *Registrar) Sync(ctx context.Context) error {
-	done := make(chan struct{})
-	r.mu.Lock()
-	r.waiters = append(r.waiters, done)
-	r.mu.Unlock()
-	poke(r.now)
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	done, tick := r.schedule.Wait(ctx), time.Tick(100*time.Millisecond)
+	for {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-tick:
+			if setup := r.current().setup; setup != nil && setup.agent.Waiting() > health.Patience {
+				return nil
+			}
+		}
 	}
 }
 
 // Pause is for a restart of the agent. It gives up on the calls in flight, and makes no more until resume is
 // called, once. Meanwhile Sync returns at once, and the proxy goes on working. Neither function blocks.
 func (r *Registrar) Pause() (resume func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.paused++
-	r.abort()
-	poke(r.now)
+	resumeRounds := r.schedule.Pause()
 	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.paused--
-		r.health.askedAt = time.Now() // so that the agent is asked about itself again
-		for _, e := range r.entries {
-			e.forgetAttempts()
-		}
-		poke(r.now)
+		r.health.Restarted()
+		r.store.StartAfresh(false)
+		resumeRounds()
 	}
 }
 
-func poke(requests chan<- struct{}) {
-	select {
-	case requests <- struct{}{}:
-	default:
-	}
+// Proxy returns a handler that speaks the agent's HTTP API. It may be served after the first Update.
+func (r *Registrar) Proxy() http.Handler {
+	return proxy.New(proxy.Options{Log: r.log, Store: r.store, Schedule: r.schedule, Current: func() (*consul.Client, plan.Settings) {
+		setup := r.current().setup
+		return setup.agent, setup.plan
+	}})
 }
 
 // Plan reports what a Registrar with this memory would do if it went through hosts in turn. It writes nothing.
@@ -232,16 +220,19 @@ func Plan(ctx context.Context, memory []byte, setup *Setup, hosts ...Host) (Repo
 	if err != nil {
 		return Report{}, err
 	}
-	for id := range setup.declared {
-		r.entry(serviceKey(id)).upserted = true // a running daemon has done that
+	for id := range setup.plan.Declared {
+		r.store.Update(plan.ServiceKey(id), func(m plan.Memory) (plan.Memory, bool) {
+			m.Registered = true // a running daemon has done that
+			return m, true
+		})
 	}
 	for _, host := range hosts {
 		r.Update(setup, host)
-		round := r.begin(ctx, func() {})
-		round.dry = true
-		if _, err := r.prepare(ctx, round); err != nil {
-			return Report{}, unreachable(setup, err)
+		rd := r.begin(schedule.Round{Calls: ctx, Current: ctx})
+		rd.dryRun, rd.hurried = true, false
+		if _, err := rd.decide(); err != nil {
+			return Report{}, health.Unreachable(setup.agent, err)
 		}
 	}
-	return r.Report(), nil
+	return r.Report(), ctx.Err()
 }

@@ -3,6 +3,10 @@ package registrar
 import (
 	"net/netip"
 	"time"
+
+	"github.com/readdress/readdress/registrar/internal/health"
+	"github.com/readdress/readdress/registrar/internal/plan"
+	"github.com/readdress/readdress/registrar/internal/store"
 )
 
 // A Report is what the registrar knows, and what it makes of it.
@@ -16,7 +20,7 @@ type Report struct {
 	Warnings []Problem `json:"warnings"`
 	// Setup holds what was looked at and found in order. The rest is in Problems.
 	Setup []Finding `json:"setup"`
-	// RecentMoves is oldest first.
+	// RecentMoves is oldest first, and is kept across restarts.
 	RecentMoves []Move `json:"recent_moves"`
 	Totals      Totals `json:"-"`
 }
@@ -55,7 +59,7 @@ const (
 	KindFile     Kind = "file"     // the agent's configuration files
 )
 
-// A Service is the verdict on one service, or on one check of the node.
+// A Service is the status of one service, or on one check of the node.
 type Service struct {
 	ID      string `json:"id"`
 	Name    string `json:"name"`
@@ -88,15 +92,15 @@ type Problem struct {
 
 // The codes of the registrar's problems, in the order in which a Report has them.
 const (
-	AgentAddressGone = "agent_address_gone"
-	AgentUnreachable = "agent_unreachable"
-	NoAddress        = "no_address"
-	StateUnsaved     = "state"
-	ACL              = "acl"
-	DataDir          = "data_dir"
-	ConfigDirs       = "config_dirs"
-	Inherited        = "inherited"
-	NomadDirect      = "nomad_direct"
+	AgentAddressGone = health.AgentAddressGone
+	AgentUnreachable = health.AgentUnreachable
+	NoAddress        = health.NoAddress
+	StateUnsaved     = health.StateUnsaved
+	ACL              = plan.ACL
+	DataDir          = plan.DataDir
+	ConfigDirs       = plan.ConfigDirs
+	Inherited        = plan.Inherited
+	NomadDirect      = plan.NomadDirect
 )
 
 // A Finding is a part of the set-up that is in order.
@@ -133,4 +137,46 @@ func (r Report) NeedsLook() bool {
 		}
 	}
 	return len(r.Problems) > 0
+}
+
+// Report says how things stand now, in the middle of a move too.
+func (r *Registrar) Report() Report {
+	state := r.health.State()
+	report := Report{Services: []Service{}, Checks: []Service{}, Problems: []Problem{}, Warnings: []Problem{}, Setup: []Finding{}, Totals: Totals(state.Totals)}
+	report.RecentMoves = convert(r.store.Moves(), func(m store.Move) Move { return Move(m) })
+	setup, host := r.current().setup, r.store.Host()
+	if setup == nil {
+		return report
+	}
+	reachable := state.Answered && state.Outage(setup.agent) == nil
+	report.Agent = Agent{setup.agent.Address, reachable, state.Info.Version, state.Info.Node, state.Info.Address, state.DataDir}
+	asProblem := func(p plan.Problem) Problem { return Problem(p) }
+	report.Problems = convert(state.Problems(setup.agent, host, r.store.SaveErr()), asProblem)
+	report.Warnings = convert(state.Warnings(), asProblem)
+	if reachable {
+		report.Setup = convert(state.Diagnosis.Findings, func(f plan.Finding) Finding { return Finding(f) })
+	}
+	services, checks := plan.Statuses(setup.plan, host, r.store.All())
+	report.Services, report.Checks = convert(services, asService), convert(checks, asService)
+	return report
+}
+
+func asService(s plan.Status) Service {
+	service := Service{
+		ID: s.ID, Name: s.Name, Kind: Kind(s.Kind), Address: s.Address, State: State(s.State), Reason: s.Reason,
+		OwnerAddress: s.OwnerAddress, PinnedTo: s.PinnedTo,
+	}
+	for _, c := range s.Changes {
+		service.Changes = append(service.Changes, Change(c))
+	}
+	return service
+}
+
+// convert never returns nil, so that JSON has an empty list.
+func convert[From, To any](list []From, one func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = one(item)
+	}
+	return converted
 }

@@ -3,203 +3,148 @@ package registrar
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/agent"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/consul"
 	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/plan"
+	"github.com/readdress/readdress/registrar/internal/probe"
+	"github.com/readdress/readdress/registrar/internal/schedule"
+	"github.com/readdress/readdress/registrar/internal/store"
 )
 
-// A round is one comparison of the agent with one state of the host, and the writes that follow from it.
+// hurriedProbes is how long the first round of a move waits for ports that neither accept nor refuse. The next round waits in full.
+const hurriedProbes = 50 * time.Millisecond
+
+// A round is one comparison of the agent with one target, and the writes that follow from it.
 type round struct {
-	setup  *Setup
-	host   Host
-	change *change
+	r      *Registrar
+	turn   schedule.Round
+	target target
+	epoch  store.Epoch
 	began  time.Time
-	// superseded is done once there are newer bindings or settings.
-	superseded context.Context
-	// waiters is how many callers of Sync the round answers.
-	waiters int
-	// dry is for a plan, which does not wait to be sure.
-	dry bool
+	// hurried is for the first round of a change: what is slow is left to the next one.
+	hurried, dryRun bool
 
-	// knownInfo spares a hurried round one question to the agent.
-	knownInfo     agent.Info
-	node, dataDir string
-
-	// next is when another round is due, and unfinished says that it is to complete this one.
-	next       time.Time
-	unfinished bool
-	watched    []watch
+	// These are set by decide.
+	agent *consul.Snapshot
+	probe *probe.Probe
 }
 
-func (rd *round) againBy(t time.Time) {
-	if t.Before(rd.next) {
-		rd.next = t
+// runRound is the loop's body: read, probe, plan, save, write.
+func (r *Registrar) runRound(turn schedule.Round) schedule.Outcome {
+	rd := r.begin(turn)
+	if rd.target.setup == nil {
+		return schedule.Outcome{}
 	}
-}
-
-func (rd *round) finishBy(t time.Time) {
-	rd.againBy(t)
-	rd.unfinished = true
-}
-
-// begin returns nil before the first Update, and during a pause. Abort ends ctx.
-func (r *Registrar) begin(ctx context.Context, abort context.CancelFunc) *round {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.abort()
-	r.abort = abort
-	if r.paused > 0 {
-		for _, done := range r.waiters {
-			close(done)
-		}
-		r.waiters = nil
-		return nil
-	}
-	if r.setup == nil {
-		return nil
-	}
-	select { // this round answers every request so far
-	case <-r.now:
-	default:
-	}
-	now := time.Now()
-	rd := &round{setup: r.setup, host: r.host, change: r.change, began: now, waiters: len(r.waiters)}
-	rd.next = now.Add(jittered(r.setup.settings.SyncInterval))
-	if r.change != nil && r.change.at.After(r.health.askedAt) && r.health.err == nil {
-		rd.knownInfo = r.health.info
-	}
-	r.supersede()
-	rd.superseded, r.supersede = context.WithCancel(ctx)
-	r.owners.beginRound()
-	r.health.askedAt, r.health.asking = now, true
-	return rd
-}
-
-// work returns an error if the agent or the disk must be waited for.
-func (r *Registrar) work(ctx context.Context, rd *round) error {
-	// New addresses are stored before the first write. That overlaps with reading the agent.
+	// New addresses must be stored before the first write. That overlaps with reading the agent.
 	var early sync.WaitGroup
-	early.Go(func() { _ = r.saveEssentials() }) // the next save meets the same failure
-	due, err := r.prepare(ctx, rd)
+	early.Go(func() { _ = r.store.SaveAddresses() }) // the next save meets the same failure
+	result, err := rd.decide()
 	early.Wait()
-	if err != nil {
-		return cmp.Or(err, r.save())
+
+	if due := result.Due(); len(due) == 0 {
+		err = cmp.Or(err, r.store.Save())
+	} else if err = r.store.SaveForWrites(); err == nil {
+		err = rd.write(due)
 	}
-	if len(due) == 0 {
-		return r.save()
-	}
-	if err := r.saveEssentials(); err != nil {
-		return err
-	}
-	if err := r.apply(ctx, rd, due); err != nil {
-		return err
-	}
-	rd.finishBy(rd.began) // to see that the writes did what they should
-	return nil
+	return rd.outcome(result, err)
 }
 
-// guardsAtOnce bounds the connections that the guard has open. A firewall can make each wait for its timeout.
-const guardsAtOnce = 32
-
-// prepare looks at the agent, and returns the plans that are to be written now.
-func (r *Registrar) prepare(ctx context.Context, rd *round) (due []*plan, err error) {
-	o, err := r.observer.observe(ctx, rd.setup, rd.knownInfo)
-	if r.noteAgent(ctx, o, err); err != nil {
-		return nil, err
-	}
-	rd.node, rd.dataDir = o.info.Node, o.dataDir
-	hidden := findConcealed(ctx, rd.setup.agent, o, r.unlisted(o))
-	briefs, ok := r.review(rd, o, hidden)
-	if !ok {
-		rd.finishBy(rd.began)
-		return nil, nil
-	}
-
-	plans, probe := make([]*plan, len(briefs)), newProbe(ctx, rd.host.Network)
-	_ = inParallel(ctx, len(briefs), guardsAtOnce, func(_ context.Context, i int) error {
-		plans[i] = briefs[i].plan(follow.Guard(briefs[i].legs, probe, briefs[i].wasSilent))
-		return nil
-	})
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	return r.publish(rd, plans), nil
-}
-
-// publish makes the plans' verdicts known, and returns those that are to be written now.
-func (r *Registrar) publish(rd *round, plans []*plan) (due []*plan) {
+func (r *Registrar) begin(turn schedule.Round) *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	settled := true
-	for _, p := range plans {
-		if r.owners.touched(p.key) {
-			continue
-		}
-		e := r.entry(p.key)
-		if p.ruling.Watch {
-			rd.watched = append(rd.watched, watch{p.legs, p.ruling, e.expectedUntil})
-		}
-		settled = settled && !p.writes()
-		switch {
-		case !p.writes():
-			e.forgetAttempts()
-		case !e.retryAt.After(rd.began):
-			r.remember(e, p.intent())
-			due = append(due, p)
-		case e.failure == "" && time.Until(e.retryAt) < time.Second:
-			rd.finishBy(e.retryAt)
-		default:
-			// Waiting a little longer lets the retries of many services share a round.
-			rd.againBy(e.retryAt.Add(e.delay / 2))
-		}
-		if e.failure != "" {
-			p.rule(Failed, e.failure)
-		}
-		if p.blocked && !e.doubted && !rd.dry {
-			p.rule(Pending, "its definition is to be read again")
-			rd.finishBy(rd.began)
-		}
-		e.doubted, e.silent = p.blocked, p.ruling.Silent.IsValid()
-		e.hide(p.viewed && (p.blocked || e.denied), rd.began)
-		r.announce(e, p.verdicts())
-	}
-	if settled {
-		r.health.writeErr = nil
-	}
-	if len(due) > 0 {
-		r.changed(!r.writing)
-		r.writing = true
-	} else if rd.superseded.Err() == nil {
-		r.changed(r.writing)
-		r.writing = false
-	}
-	return due
+	t := r.target
+	return &round{r: r, turn: turn, target: t, epoch: r.store.BeginRound(), began: time.Now(), hurried: t.change != nil && !t.change.planned.Load()}
 }
 
-// finish tells those who wait for it that the registrar has done what it can.
-func (r *Registrar) finish(rd *round) {
-	r.mu.Lock()
-	r.noteProblems()
-	if rd.unfinished || rd.superseded.Err() != nil {
-		r.mu.Unlock()
-		return
+// decide reads the agent, asks the guard, plans, and remembers the result. That is empty if the round was superseded.
+func (rd *round) decide() (result plan.Result, err error) {
+	if rd.agent, err = rd.read(); err != nil {
+		return result, err
 	}
-	pass := Pass{Host: rd.host, AgentAddressGone: r.agentAddressGone().IsValid()}
-	if r.change != nil && r.health.outage() == nil && r.saveErr == nil {
-		pass.Converged = max(0, r.change.lastWrite.Sub(r.change.at))
-		r.change = nil
+	settings := rd.target.setup.plan
+	rd.r.store.Expire(settings.ForgetAfter)
+	in := &plan.Input{Now: rd.began, Settings: settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
+	prepared := plan.Prepare(in)
+	result = prepared.Decide(rd.ask(in.Host.Network, prepared.Questions()))
+	if rd.turn.Current.Err() != nil || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
+		return plan.Result{Incomplete: true}, nil
 	}
-	answered := slices.Clone(r.waiters[:rd.waiters])
-	r.waiters = slices.Delete(r.waiters, 0, rd.waiters)
-	r.mu.Unlock()
+	rd.r.health.Planned(result)
+	if rd.target.change != nil {
+		rd.target.change.planned.Store(true)
+	}
+	return result, nil
+}
 
-	if r.opts.Passed != nil {
-		r.opts.Passed(pass)
+func (rd *round) read() (*consul.Snapshot, error) {
+	r, setup, ctx := rd.r, rd.target.setup, rd.turn.Calls
+	var changedAt time.Time
+	if rd.target.change != nil {
+		changedAt = rd.target.change.at
 	}
-	for _, done := range answered {
-		close(done)
+	query := consul.Query{DataDir: setup.settings.Consul.DataDir, ConfigDirs: setup.plan.ConfigDirs, Info: r.health.Reading(changedAt)}
+	agent, err := r.reader.Read(ctx, setup.agent, query)
+	if err == nil && !rd.hurried {
+		err = r.reader.FindHidden(ctx, rd.turn.Current.Done(), setup.agent, agent, r.store.LiveServices())
+	}
+	if ctx.Err() == nil {
+		r.health.Read(agent, err, rd.target.host.Network)
+	}
+	return agent, err
+}
+
+func (rd *round) ask(network netwatch.Snapshot, questions map[plan.Key]follow.Question) plan.Answers {
+	ctx, cutShort := context.WithCancel(rd.turn.Current)
+	defer cutShort()
+	// A paced move is long, so it must know all of its services from the start.
+	if rd.hurried && rd.target.setup.plan.WritesPerSecond == 0 {
+		defer time.AfterFunc(hurriedProbes, cutShort).Stop()
+	}
+	rd.probe = probe.New(ctx, network)
+	results := probe.Guard(rd.probe, questions)
+	return plan.Answers{Guard: results, Err: rd.probe.Err(), CutShort: ctx.Err() != nil}
+}
+
+// outcome logs what is newly wrong, and says when the next round is due.
+func (rd *round) outcome(result plan.Result, err error) schedule.Outcome {
+	r, setup := rd.r, rd.target.setup
+	if state := r.health.State(); rd.turn.Calls.Err() == nil {
+		r.health.Log(state.Problems(setup.agent, r.store.Host(), r.store.SaveErr()), state.Warnings())
+	}
+	outcome := schedule.Outcome{Next: rd.began.Add(schedule.Jittered(setup.plan.SyncInterval)), Failed: err != nil, Passed: rd.pass}
+	if err != nil {
+		return outcome
+	}
+	if !result.Next.IsZero() && result.Next.Before(outcome.Next) {
+		outcome.Next = result.Next
+	}
+	outcome.Unfinished = map[string]bool{}
+	for _, k := range result.Unfinished {
+		outcome.Unfinished[string(k)] = true
+	}
+	if result.Incomplete {
+		outcome.Next, outcome.Unfinished[schedule.Everything] = rd.began, true
+	}
+	return outcome
+}
+
+// pass ends the change, unless the agent or the disk keeps it from being carried out, and tells the program.
+func (rd *round) pass() {
+	r, change, state := rd.r, rd.target.change, rd.r.health.State()
+	pass := Pass{Host: rd.target.host, AgentAddressGone: state.AgentAddressGone(r.store.Host()).IsValid()}
+	if change != nil && state.Outage(rd.target.setup.agent) == nil && r.store.SaveErr() == nil {
+		pass.Converged = time.Duration(change.took.Load())
+		r.mu.Lock()
+		if r.target.change == change {
+			r.target.change = nil
+		}
+		r.mu.Unlock()
+	}
+	if r.passed != nil {
+		r.passed(pass)
 	}
 }

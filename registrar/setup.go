@@ -1,30 +1,33 @@
 package registrar
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"path"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
-	"github.com/readdress/readdress/registrar/internal/agent"
+	"github.com/readdress/readdress/registrar/internal/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
 // Settings is what the operator decides.
 type Settings struct {
-	Consul       Consul
-	Follow       Follow
-	Declared     []Declared
+	Consul   Consul
+	Follow   Follow
+	Declared []Declared
+	// SyncInterval is how often the agent is compared in full. It is 30 seconds if left out.
 	SyncInterval time.Duration
 	// ProxyAddress is where Registrar.Proxy is served, for messages. It is empty if it is not.
 	ProxyAddress string
 }
+
+const defaultSyncInterval = 30 * time.Second
 
 // Consul says how to reach the agent and its files. Where Consul has a
 // CONSUL_* variable for an empty field, that is used.
@@ -45,7 +48,8 @@ type Follow struct {
 	// From holds addresses that count as former ones of the default binding.
 	From []netip.Addr
 	// Exclude holds patterns for a service's ID or name, in which only * and ? are special.
-	Exclude     []string
+	Exclude []string
+	// ForgetAfter is how long a former address is remembered once nothing uses it.
 	ForgetAfter time.Duration
 	// Inherited gives an address to a service that inherits a former one from the node.
 	Inherited bool
@@ -61,15 +65,15 @@ type Declared struct {
 
 // In a Declared definition, these stand for the binding's address. HostMark puts IPv6 in brackets.
 const (
-	AddressMark = "\x00address\x00"
-	HostMark    = "\x00host\x00"
+	AddressMark = plan.AddressMark
+	HostMark    = plan.HostMark
 )
 
 // A Setup is Settings made ready for use.
 type Setup struct {
 	settings Settings
-	agent    *agent.Client
-	declared map[string]declaration
+	agent    *consul.Client
+	plan     plan.Settings
 	writes   *rate.Limiter
 }
 
@@ -80,20 +84,24 @@ func NewSetup(settings Settings, previous *Setup) (*Setup, error) {
 		previous = &Setup{}
 	}
 	c := settings.Consul
-	client, err := agent.New(agent.Settings{
+	client, err := consul.New(consul.Settings{
 		Address: c.Address, Token: c.Token, TokenFile: c.TokenFile, Namespace: c.Namespace, Partition: c.Partition,
 		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, TLSServerName: c.TLSServerName,
 	}, previous.agent)
 	if err != nil {
 		return nil, err
 	}
-	s := &Setup{settings: settings, agent: client, declared: map[string]declaration{}}
+	s := &Setup{settings: settings, agent: client, plan: plan.Settings{
+		Declared: map[string]plan.Declaration{}, Exclude: settings.Follow.Exclude, Inherited: settings.Follow.Inherited,
+		ForgetAfter: settings.Follow.ForgetAfter, SyncInterval: cmp.Or(max(settings.SyncInterval, 0), defaultSyncInterval),
+		ProxyAddress: settings.ProxyAddress, ConfigDirs: c.ConfigDirs, HasToken: client.Token() != "", WritesPerSecond: c.MaxWritesPerSecond,
+	}}
 	for i, d := range settings.Declared {
 		service, err := definition.FromConfig(d.Definition)
 		if err != nil {
 			return nil, fmt.Errorf("declared service %d: %w", i+1, err)
 		}
-		s.declared[service.ID] = declaration{d.Binding, service.WithToken(client.Token())}
+		s.plan.Declared[service.ID] = plan.Declaration{Binding: d.Binding, Service: withTrimmedTokens(service).WithToken(client.Token())}
 	}
 	switch c.MaxWritesPerSecond {
 	case 0:
@@ -113,26 +121,14 @@ func (s *Setup) NeedsClientCertificates() bool { return s.agent.HasCertificate }
 // Client returns a client of the agent that calls with our token. It takes none of the registrar's connections.
 func (s *Setup) Client() *api.Client { return s.agent.Library }
 
-func (s *Setup) declaration(k key) (declaration, bool) {
-	d, isDeclared := s.declared[k.id()]
-	return d, isDeclared && !k.isCheck()
-}
-
-// plainGlob leaves path.Match only * and ?, and lets those match a slash.
-var plainGlob = strings.NewReplacer(`\`, `\\`, `[`, `\[`, "/", "\x00")
-
-// optOut says why the operator wants service left alone, if that is so.
-func (s *Setup) optOut(k key, service definition.Service) string {
-	if strings.EqualFold(service.Meta("readdress"), "ignore") {
-		return `its meta has readdress = "ignore"`
+// withTrimmedTokens drops the line break that a token brings along from a file or a heredoc.
+func withTrimmedTokens(s definition.Service) definition.Service {
+	s.Token = strings.TrimSpace(s.Token)
+	if s.Sidecar != nil {
+		s.Sidecar = new(withTrimmedTokens(*s.Sidecar))
 	}
-	for _, pattern := range s.settings.Follow.Exclude {
-		if slices.ContainsFunc([]string{k.id(), service.Name()}, func(name string) bool {
-			matches, _ := path.Match(plainGlob.Replace(pattern), strings.ReplaceAll(name, "/", "\x00"))
-			return matches && name != ""
-		}) {
-			return fmt.Sprintf("follow.exclude has %q", pattern)
-		}
+	for i, c := range s.Checks {
+		s.Checks[i].Token = strings.TrimSpace(c.Token)
 	}
-	return ""
+	return s
 }

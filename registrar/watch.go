@@ -2,58 +2,53 @@ package registrar
 
 import (
 	"context"
-	"net/netip"
-	"slices"
+	"maps"
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/plan"
+	"github.com/readdress/readdress/registrar/internal/probe"
 )
 
-// How long a service that does not answer is expected to start: after its
-// owner has registered it, as Nomad does before the task, and after a move.
-const (
-	startsAfterRegistration = 5 * time.Minute
-	startsAfterMove         = 10 * time.Second
-)
-
-// A watch is a ruling of the guard that a workload could overturn.
-type watch struct {
-	legs   follow.Legs
-	ruling follow.Ruling
-	// expectedUntil is when the service stops being expected to start.
-	expectedUntil time.Time
-}
-
-// isClose is false for a service that may well stay down. That is looked for
-// less often, and between syncs in the socket table only.
-func (w watch) isClose() bool { return w.ruling.Held() || time.Now().Before(w.expectedUntil) }
-
-func watchInterval(watched []watch) time.Duration {
-	if slices.ContainsFunc(watched, watch.isClose) {
-		return time.Second
-	}
-	return 3 * time.Second
-}
-
-// rulingChanged asks the kernel alone, so it costs the agent nothing.
-func (r *Registrar) rulingChanged(ctx context.Context, watched []watch) bool {
-	r.mu.Lock()
-	thorough := newProbe(ctx, r.host.Network)
-	r.mu.Unlock()
-	quick := thorough
-	quick.connects = func(netip.AddrPort) bool { return false }
-	return slices.ContainsFunc(watched, func(w watch) bool {
-		probe := quick
-		if w.isClose() {
-			probe = thorough
+// watch asks the guard again about the services that a workload could free or strand by opening
+// a port, during a long move too. It asks the kernel alone, so it costs the agent nothing.
+func (r *Registrar) watch(ctx context.Context) {
+	for tick := 1; ctx.Err() == nil; tick++ {
+		if watched, more := r.store.Watched(); len(watched) == 0 {
+			select {
+			case <-ctx.Done():
+			case <-more:
+			}
 		}
-		now := follow.Guard(w.legs, probe, false)
-		return now.Hold != w.ruling.Hold || now.Watch != w.ruling.Watch
-	})
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+			if r.findOverturned(ctx, tick%3 == 0) {
+				r.schedule.Replan()
+			}
+		}
+	}
 }
 
-func (e *entry) expect(within time.Duration) {
-	if until := time.Now().Add(within); until.After(e.expectedUntil) {
-		e.expectedUntil = until
+// findOverturned ends each watch that has done its job. Unless all is set, it looks only at the close ones.
+func (r *Registrar) findOverturned(ctx context.Context, all bool) (found bool) {
+	watched, _ := r.store.Watched()
+	closely, loosely := map[plan.Key]follow.Question{}, map[plan.Key]follow.Question{}
+	for k, m := range watched {
+		if m.IsWatchedClosely(time.Now()) {
+			closely[k] = m.Watch.Question
+		} else if all {
+			loosely[k] = m.Watch.Question
+		}
 	}
+	p := probe.New(ctx, r.store.Host().Network)
+	results := probe.Guard(p.WithoutConnecting(), loosely)
+	maps.Copy(results, probe.Guard(p, closely))
+	for k, result := range results {
+		if watch := watched[k].Watch; watch.IsOverturnedBy(result) {
+			r.store.EndWatch(k, watch)
+			found = true
+		}
+	}
+	return found
 }

@@ -18,14 +18,14 @@ var addr = netip.MustParseAddr
 
 // A world is a host whose links each have one address, and its workloads.
 type world struct {
-	Scene
+	Host
 	now time.Time
 	// listening holds "ADDRESS:PORT" for each TCP listener, with * for any address.
 	listening []string
 }
 
 func newWorld(links ...string) *world {
-	w := &world{Scene: Scene{Book: Book{}}, now: time.Unix(0, 0)}
+	w := &world{Host: Host{History: History{}}, now: time.Unix(0, 0)}
 	for i, address := range links {
 		w.renumber(fmt.Sprint("eth", i), address)
 	}
@@ -58,7 +58,7 @@ func (w *world) resolve(before netwatch.Snapshot) {
 		}
 	}
 	w.now = w.now.Add(time.Second)
-	w.Book.Note(w.Bindings, before, w.now)
+	w.History.Note(w.Bindings, before, w.now)
 }
 
 func (w *world) Usable(a netip.Addr) bool {
@@ -66,19 +66,19 @@ func (w *world) Usable(a netip.Addr) bool {
 	return usable
 }
 
-func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) bool {
-	return protocol == netwatch.TCP && (slices.Contains(w.listening, at.String()) || slices.Contains(w.listening, fmt.Sprint("*:", at.Port())))
+func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) Answer {
+	return YesIf(protocol == netwatch.TCP && (slices.Contains(w.listening, at.String()) || slices.Contains(w.listening, fmt.Sprint("*:", at.Port()))))
 }
 
-func (w *world) IsBound(protocol netwatch.Protocol, at netip.AddrPort) bool {
-	return protocol == netwatch.TCP && slices.Contains(w.listening, at.String())
+func (w *world) IsBound(protocol netwatch.Protocol, at netip.AddrPort) Answer {
+	return YesIf(protocol == netwatch.TCP && slices.Contains(w.listening, at.String()))
 }
 
 // A tenant is a registered service, and its ties.
 type tenant struct {
 	definition.Service
 	ties     Ties
-	ruling   Ruling
+	result   GuardResult
 	reverted bool
 }
 
@@ -94,12 +94,12 @@ func register(t *testing.T, address string) *tenant {
 // sync moves each tenant as a round would.
 func (w *world) sync(tenants ...*tenant) {
 	for _, s := range tenants {
-		var legs Legs
-		legs, s.reverted = w.Observed(s.Fields(), s.ties, false)
-		s.ruling = Guard(legs, w, false)
-		s.Service, s.ties = s.Moved(s.ruling.Placement), legs.Ties(s.ruling.Placement)
+		var tracked TrackedFields
+		tracked, s.reverted = w.Observed(s.Fields(), s.ties, false)
+		s.result = Guard(Question{Fields: tracked}, w)
+		s.Service, s.ties = s.Moved(s.result.Placement), tracked.Ties(s.result.Placement)
 	}
-	w.Book.Settle()
+	w.History.Settle()
 }
 
 func (s *tenant) requireOn(t *testing.T, address string) {
@@ -184,8 +184,8 @@ func TestGuard(t *testing.T) {
 			}
 			w.sync(s)
 			s.requireOn(t, test.want)
-			require.Equal(t, test.held, s.ruling.Held())
-			require.Equal(t, test.watch, s.ruling.Watch)
+			require.Equal(t, test.held, s.result.Held())
+			require.Equal(t, test.watch, s.result.Watch)
 		})
 	}
 }
@@ -194,7 +194,7 @@ func TestServiceGoesBackToWhereItTurnsOutToListen(t *testing.T) {
 	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")
 	w.bind(binder.Default, "eth1")
 	w.sync(s)
-	require.True(t, s.ruling.Silent.IsValid())
+	require.True(t, s.result.Silent.IsValid())
 
 	w.listening = []string{"10.0.0.1:80"}
 	w.sync(s)
@@ -213,9 +213,9 @@ func TestRevertIsToldFromOurOwnUnrecordedWrite(t *testing.T) {
 	require.True(t, reverted)
 
 	w.bind(binder.Default, "eth2")
-	legs, reverted := w.Observed(register(t, "10.0.2.1").Fields(), s.ties, true)
+	tracked, reverted := w.Observed(register(t, "10.0.2.1").Fields(), s.ties, true)
 	require.False(t, reverted)
-	require.Equal(t, Tie{Binding: binder.Default, At: addr("10.0.2.1"), Origin: "10.0.0.1"}, legs[0].Tie)
+	require.Equal(t, Tie{Binding: binder.Default, At: addr("10.0.2.1"), Origin: "10.0.0.1"}, tracked[0].Tie)
 }
 
 func TestRequestWithNoAddressGetsTheLastOne(t *testing.T) {
@@ -223,7 +223,7 @@ func TestRequestWithNoAddressGetsTheLastOne(t *testing.T) {
 	w.renumber("eth0", "10.0.0.2")
 	w.renumber("eth0", "")
 	s := register(t, "10.0.0.1")
-	s.Service = s.Moved(Guard(w.Requested(s.Fields(), nil), w, false).Placement)
+	s.Service = s.Moved(Guard(Question{Fields: w.Requested(s.Fields(), nil)}, w).Placement)
 	s.requireOn(t, "10.0.0.2")
 }
 
@@ -231,17 +231,17 @@ func TestFormerAddressIsForgottenOnlyAfterItsLastUse(t *testing.T) {
 	w := newWorld("10.0.0.1")
 	w.renumber("eth0", "10.0.0.2")
 	forget := func(minutes int, used bool) bool {
-		return w.Book.Forget(func(netip.Addr, Known) bool { return used }, time.Hour, w.now.Add(time.Duration(minutes)*time.Minute))
+		return w.History.Forget(func(netip.Addr, Known) bool { return used }, time.Hour, w.now.Add(time.Duration(minutes)*time.Minute))
 	}
 	require.True(t, forget(0, false))
 	require.False(t, forget(59, false), "waiting changes nothing that is stored")
 	forget(59, true)
 	forget(70, false)
 	forget(129, false)
-	require.True(t, w.Book.Knows(addr("10.0.0.1")))
+	require.True(t, w.History.Knows(addr("10.0.0.1")))
 	forget(130, false)
-	require.False(t, w.Book.Knows(addr("10.0.0.1")))
-	require.True(t, w.Book.Knows(addr("10.0.0.2")))
+	require.False(t, w.History.Knows(addr("10.0.0.1")))
+	require.True(t, w.History.Knows(addr("10.0.0.2")))
 }
 
 func TestStormOfAddressesKeepsTheOneInUse(t *testing.T) {
@@ -249,16 +249,16 @@ func TestStormOfAddressesKeepsTheOneInUse(t *testing.T) {
 	for i := range 2 * MaxKnown {
 		w.renumber("eth0", fmt.Sprintf("10.1.%d.%d", i/256, i%256))
 	}
-	require.Len(t, w.Book[binder.Default].Known, MaxKnown)
-	require.True(t, w.Book.Knows(addr("10.0.0.1")))
+	require.Len(t, w.History[binder.Default].Known, MaxKnown)
+	require.True(t, w.History.Knows(addr("10.0.0.1")))
 }
 
 func TestServiceJoinsItsCheckOnTheAddressWhereItAnswers(t *testing.T) {
 	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")
 	w.bind(binder.Default, "eth1")
-	legs, _ := w.Observed(s.Fields(), nil, false)
+	tracked, _ := w.Observed(s.Fields(), nil, false)
 	split := definition.Placement{definition.AddressPath: "10.0.1.1"}
-	s.Service, s.ties = s.Moved(split), legs.Ties(split)
+	s.Service, s.ties = s.Moved(split), tracked.Ties(split)
 
 	w.listening = []string{"10.0.0.1:80", "10.0.0.1:81"}
 	w.sync(s)
@@ -273,7 +273,7 @@ func TestGuardLooksAtEachPortOfAServiceThatHasSeveral(t *testing.T) {
 	w.listening = []string{"10.0.0.1:80", "*:81"}
 	w.bind(binder.Default, "eth1")
 	w.sync(s)
-	require.True(t, s.ruling.Held())
+	require.True(t, s.result.Held())
 }
 
 func TestPinFollowsItsBindingToAnAddressOfAnotherKind(t *testing.T) {

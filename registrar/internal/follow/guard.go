@@ -2,30 +2,54 @@ package follow
 
 import (
 	"net/netip"
-	"slices"
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
+// An Answer is what a Probe found. Unknown is never taken for No.
+type Answer int
+
+// The answers.
+const (
+	No Answer = iota
+	Yes
+	Unknown
+)
+
+// YesIf returns Yes or No.
+func YesIf(is bool) Answer {
+	if is {
+		return Yes
+	}
+	return No
+}
+
 // A Probe tells where workloads answer.
 type Probe interface {
 	// Usable reports that addr is on this host, and can be reached.
 	Usable(addr netip.Addr) bool
-	Serves(protocol netwatch.Protocol, at netip.AddrPort) bool
-	// IsBound reports a socket on exactly this address, rather than on all.
-	IsBound(protocol netwatch.Protocol, at netip.AddrPort) bool
+	Serves(protocol netwatch.Protocol, at netip.AddrPort) Answer
+	// IsBound asks for a socket on exactly this address, rather than on all.
+	IsBound(protocol netwatch.Protocol, at netip.AddrPort) Answer
 }
 
-// A Ruling is the guard's word on a service.
-type Ruling struct {
-	// Placement has each field that is to differ from the definition that the legs were made from.
+// A Question asks the guard where one service may go.
+type Question struct {
+	Fields TrackedFields
+	// WasSilent asks to look at the goal again, even if no other place is left.
+	WasSilent bool
+}
+
+// A GuardResult is the guard's word on a service.
+type GuardResult struct {
+	// Placement has each field that is to differ from the definition that the question was made from.
 	Placement definition.Placement
 	// Hold is zero unless the service is held.
 	Hold Hold
 	// Silent is a port on which nothing answers, at the place where the service is going.
 	Silent netip.AddrPort
-	// Watch says that a workload's opening or closing a port could change the ruling.
+	// Watch says that a workload's opening or closing a port could change the result.
 	Watch bool
 }
 
@@ -34,103 +58,117 @@ type Hold struct {
 	Protocol netwatch.Protocol
 	Answers  netip.AddrPort
 	Goal     netip.Addr
-	// Rival is the service that answers on Goal in its place, if one does.
-	Rival string
+	// Conflict is the service that answers on Goal in its place, if one does.
+	Conflict string
+	// Unknown says that the probe could not tell whether the port would be cut off.
+	Unknown bool
 }
 
 // Held reports whether the service must not be where it belongs.
-func (r Ruling) Held() bool { return r.Hold != Hold{} }
+func (r GuardResult) Held() bool { return r.Hold != Hold{} }
 
-// A spot gives each leg an address.
-type spot func(Leg) netip.Addr
+// Guard is Place, and also finds a port on which nothing answers where the service is going.
+func Guard(q Question, probe Probe) GuardResult {
+	result := Place(q.Fields, probe)
+	if result.Held() {
+		return result
+	}
+	origin := refuge(probe, TrackedField.origin)
+	for _, field := range q.Fields {
+		canReturn := origin(field) != field.Goal
+		if !field.Goal.IsValid() || field.At == field.Goal && !canReturn && !q.WasSilent {
+			continue
+		}
+		for _, port := range field.Ports() {
+			at := netip.AddrPortFrom(field.Goal, port)
+			answer := servesAny(probe, field.Protocols, at)
+			if answer == No {
+				result.Silent = at
+			}
+			result.Watch = result.Watch || answer != Yes && canReturn
+		}
+	}
+	return result
+}
 
-func goal(leg Leg) netip.Addr { return leg.Goal }
+// Place sends fields to their goals, unless that would cut the service off. Then
+// it stays where it is, or goes back to where its owner put it.
+func Place(fields TrackedFields, probe Probe) GuardResult {
+	here := refuge(probe, func(field TrackedField) netip.Addr { return field.At })
+	origin := refuge(probe, TrackedField.origin)
+	if hold, held := cutOff(fields, here, goal, probe); held {
+		gain, gains := cutOff(fields, origin, here, probe)
+		if _, loses := cutOff(fields, here, origin, probe); !gains || gain.Unknown || loses {
+			return GuardResult{Hold: hold, Watch: true, Placement: fields.place(here)}
+		}
+	}
+	switch hold, held := cutOff(fields, origin, goal, probe); {
+	case hold.Unknown:
+		return GuardResult{Hold: hold, Watch: true, Placement: fields.place(here)}
+	case held:
+		return GuardResult{Hold: hold, Watch: true, Placement: fields.place(origin)}
+	}
+	return GuardResult{Placement: fields.ToGoals()}
+}
 
-// refuge is where legs wait out a hold. One whose place there is gone moves regardless.
+// refuge is where fields wait out a hold. One whose place there is gone moves regardless.
 func refuge(probe Probe, old spot) spot {
-	return func(leg Leg) netip.Addr {
-		if probe.Usable(old(leg)) {
-			return old(leg)
+	return func(field TrackedField) netip.Addr {
+		if probe.Usable(old(field)) {
+			return old(field)
 		}
-		return leg.Goal
+		return field.Goal
 	}
 }
 
-// Guard sends legs to their goals, unless that would cut the service off. Then
-// it stays where it is, or goes back to where its owner put it. WasSilent asks
-// to look at the goal again, even if no other place is left.
-func Guard(legs Legs, probe Probe, wasSilent bool) Ruling {
-	here := refuge(probe, func(leg Leg) netip.Addr { return leg.At })
-	origin := refuge(probe, func(leg Leg) netip.Addr { return leg.origin() })
-	if hold, held := cutOff(legs, here, goal, probe); held {
-		_, gains := cutOff(legs, origin, here, probe)
-		if _, loses := cutOff(legs, here, origin, probe); !gains || loses {
-			return Ruling{Hold: hold, Watch: true, Placement: legs.place(here)}
-		}
-	}
-	if hold, held := cutOff(legs, origin, goal, probe); held {
-		return Ruling{Hold: hold, Watch: true, Placement: legs.place(origin)}
-	}
-
-	ruling := Ruling{Placement: legs.ToGoals()}
-	for _, leg := range legs {
-		canReturn := origin(leg) != leg.Goal
-		if !leg.Goal.IsValid() || leg.At == leg.Goal && !canReturn && !wasSilent {
+// cutOff finds a port that a field serves at from, and would not at to. It prefers one that it is sure of.
+func cutOff(fields TrackedFields, from, to spot, probe Probe) (hold Hold, found bool) {
+	for _, field := range fields {
+		if !field.Goal.IsValid() || from(field) == to(field) {
 			continue
 		}
-		for _, port := range leg.Ports() {
-			at := netip.AddrPortFrom(leg.Goal, port)
-			if !slices.ContainsFunc(leg.Protocols, func(p netwatch.Protocol) bool { return probe.Serves(p, at) }) {
-				ruling.Silent, ruling.Watch = at, ruling.Watch || canReturn
-			}
-		}
-	}
-	return ruling
-}
-
-// cutOff finds a port that a leg serves at from, and would not at to.
-func cutOff(legs Legs, from, to spot, probe Probe) (Hold, bool) {
-	for _, leg := range legs {
-		if !leg.Goal.IsValid() || from(leg) == to(leg) {
-			continue
-		}
-		for _, port := range leg.Ports() {
-			old, next := netip.AddrPortFrom(from(leg), port), netip.AddrPortFrom(to(leg), port)
-			for _, p := range leg.Protocols {
-				if !probe.Serves(p, next) && probe.Serves(p, old) {
-					return Hold{p, old, leg.Goal, ""}, true
+		for _, port := range field.Ports() {
+			old, next := netip.AddrPortFrom(from(field), port), netip.AddrPortFrom(to(field), port)
+			for _, p := range field.Protocols {
+				lost, conflict := isLost(probe, p, old, next), ""
+				if lost == No && field.Conflict != "" && to(field) == field.Goal {
+					lost, conflict = probe.IsBound(p, old), field.Conflict
 				}
-				if leg.Rival != "" && to(leg) == leg.Goal && probe.IsBound(p, old) {
-					return Hold{p, old, leg.Goal, leg.Rival}, true
+				if lost == Yes {
+					return Hold{p, old, field.Goal, conflict, false}, true
+				}
+				if lost == Unknown && !found {
+					hold, found = Hold{p, old, field.Goal, "", true}, true
 				}
 			}
 		}
 	}
-	return Hold{}, false
+	return hold, found
 }
 
-// ToGoals places legs where they belong, whatever the guard says.
-func (legs Legs) ToGoals() definition.Placement { return legs.place(goal) }
-
-// InPlace places legs where they are.
-func (legs Legs) InPlace() definition.Placement {
-	return legs.place(func(leg Leg) netip.Addr { return leg.At })
+// isLost says whether old is served and next is not.
+func isLost(probe Probe, protocol netwatch.Protocol, old, next netip.AddrPort) Answer {
+	after := probe.Serves(protocol, next)
+	if after == Yes {
+		return No
+	}
+	before := probe.Serves(protocol, old)
+	if before == Yes && after == Unknown {
+		return Unknown
+	}
+	return before
 }
 
-func (legs Legs) place(where spot) definition.Placement {
-	placement := definition.Placement{}
-	for _, leg := range legs {
-		to := leg.At
-		if leg.Goal.IsValid() {
-			to = where(leg)
-		}
-		switch to {
-		case leg.Addr:
-		case leg.origin():
-			placement[leg.Path] = leg.Origin
+func servesAny(probe Probe, protocols []netwatch.Protocol, at netip.AddrPort) Answer {
+	answer := No
+	for _, p := range protocols {
+		switch probe.Serves(p, at) {
+		case Yes:
+			return Yes
+		case Unknown:
+			answer = Unknown
 		default:
-			placement[leg.Path] = to.String()
 		}
 	}
-	return placement
+	return answer
 }

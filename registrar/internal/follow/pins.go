@@ -8,31 +8,31 @@ import (
 )
 
 // pinned returns t pinned to a link.
-func (s Scene) pinned(t Tie, link string) Tie {
-	a, _ := s.find(link, t.At)
+func (h Host) pinned(t Tie, link string) Tie {
+	a, _ := h.find(link, t.At)
 	t.Binding, t.Pin, t.Label = "", link, a.Label
 	return t
 }
 
 // pinnedGoal follows a renumbering of t's link, but not onto an address that was merely beside t's.
-func (s Scene) pinnedGoal(t Tie) netip.Addr {
-	own, isThere := s.find(t.Pin, t.At)
+func (h Host) pinnedGoal(t Tie) netip.Addr {
+	own, isThere := h.find(t.Pin, t.At)
 	if isThere && !own.Deprecated {
 		return t.At
 	}
 	mayReplace := func(a netwatch.Address) bool {
 		addr := a.Prefix.Addr()
-		return addr.Is4() == t.At.Is4() && a.Label == t.Label && !s.cameFirst(addr, t)
+		return addr.Is4() == t.At.Is4() && a.Label == t.Label && !h.cameFirst(addr, t)
 	}
-	for _, b := range s.Bindings {
-		if b.Interface == t.Pin && s.knows(b.Name, t.At) {
-			if a, found := s.find(t.Pin, ofFamily(t.At, b.IPv4, b.IPv6)); found && mayReplace(a) {
+	for _, b := range h.Bindings {
+		if b.Interface == t.Pin && h.knows(b.Name, t.At) {
+			if a, found := h.find(t.Pin, ofFamily(t.At, b.IPv4, b.IPv6)); found && mayReplace(a) {
 				return a.Prefix.Addr()
 			}
 		}
 	}
 	// No selector vouches for another address, so only a plain one will do, and none that would expose a private service.
-	for _, a := range s.addressesOn(t.Pin) {
+	for _, a := range h.addressesOn(t.Pin) {
 		floats := a.Prefix.IsSingleIP() && !a.PointToPoint && !a.Leased
 		plain := a.Global && !a.Temporary && !a.Deprecated && !a.Tentative && !a.Duplicate && !floats && (!a.Secondary || a.Label != "")
 		if plain && mayReplace(a) && (a.Prefix.Addr().IsPrivate() || !t.At.IsPrivate()) {
@@ -46,8 +46,8 @@ func (s Scene) pinnedGoal(t Tie) netip.Addr {
 }
 
 // cameFirst reports that a binding was on addr before it came to where t's owner put it.
-func (s Scene) cameFirst(addr netip.Addr, t Tie) bool {
-	for _, l := range s.Book {
+func (h Host) cameFirst(addr netip.Addr, t Tie) bool {
+	for _, l := range h.History {
 		if k, known := l.Known[addr]; known && k.Since.Before(l.Known[t.origin()].Since) {
 			return true
 		}
@@ -55,15 +55,15 @@ func (s Scene) cameFirst(addr netip.Addr, t Tie) bool {
 	return false
 }
 
-func (s Scene) addressesOn(link string) []netwatch.Address {
-	if at := slices.IndexFunc(s.Network.Links, func(l netwatch.Link) bool { return l.Name == link }); at >= 0 {
-		return s.Network.Links[at].Addresses
+func (h Host) addressesOn(link string) []netwatch.Address {
+	if at := slices.IndexFunc(h.Network.Links, func(l netwatch.Link) bool { return l.Name == link }); at >= 0 {
+		return h.Network.Links[at].Addresses
 	}
 	return nil
 }
 
-func (s Scene) find(link string, addr netip.Addr) (netwatch.Address, bool) {
-	for _, a := range s.addressesOn(link) {
+func (h Host) find(link string, addr netip.Addr) (netwatch.Address, bool) {
+	for _, a := range h.addressesOn(link) {
 		if a.Prefix.Addr() == addr {
 			return a, true
 		}

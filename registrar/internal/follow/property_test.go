@@ -25,23 +25,23 @@ func TestProperties(t *testing.T) {
 			at := fmt.Sprintf("seed %d, step %d", seed, step)
 			disturb(w, random)
 			was := netip.AddrPortFrom(addr(s.Address()), 80)
-			answered := w.Usable(was.Addr()) && w.Serves(netwatch.TCP, was)
+			answered := w.Usable(was.Addr()) && w.Serves(netwatch.TCP, was) == Yes
 			w.sync(s, stranger)
 
 			switch current := w.Binding(binder.Default).IPv4; {
 			case !current.IsValid():
 				s.requireOn(t, was.Addr().String())
-			case !s.ruling.Held():
+			case !s.result.Held():
 				s.requireOn(t, current.String())
 			}
-			require.True(t, !answered || w.Serves(netwatch.TCP, netip.AddrPortFrom(addr(s.Address()), 80)), "cut off at %s", at)
+			require.True(t, !answered || w.Serves(netwatch.TCP, netip.AddrPortFrom(addr(s.Address()), 80)) == Yes, "cut off at %s", at)
 			stranger.requireOn(t, "10.0.0.100")
 			shown := w.Shown(s.ties)
 			for _, f := range s.Fields() {
 				require.Equal(t, "10.0.0.1", shown(f), at)
 			}
 			w.sync(s)
-			require.Empty(t, s.ruling.Placement, at)
+			require.Empty(t, s.result.Placement, at)
 			require.False(t, s.reverted, at)
 		}
 	}

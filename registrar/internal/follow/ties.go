@@ -52,28 +52,28 @@ func (ties Ties) find(match func(Tie) bool) (Tie, bool) {
 	return Tie{}, false
 }
 
-// A Leg is a field that follows, and where it belongs.
-type Leg struct {
+// A TrackedField is a field that follows, and where it belongs.
+type TrackedField struct {
 	definition.Field
 	Tie
 	// Goal is zero while the field has no address to go to.
 	Goal netip.Addr
-	// Rival is the ID of another service that is registered on Goal, with the same port.
-	Rival string
+	// Conflict is the ID of another service that is registered on Goal, with the same port.
+	Conflict string
 }
 
-// Legs are the legs of one service.
-type Legs []Leg
+// TrackedFields are the fields of one service.
+type TrackedFields []TrackedField
 
-// Ties returns the ties of legs once they are placed.
-func (legs Legs) Ties(placed definition.Placement) Ties {
-	ties := make(Ties, len(legs))
-	for _, leg := range legs {
-		leg.At = leg.Addr
-		if host, moved := placed[leg.Path]; moved {
-			leg.At = definition.ParseAddr(host)
+// Ties returns the ties of fields once they are placed.
+func (tracked TrackedFields) Ties(placed definition.Placement) Ties {
+	ties := make(Ties, len(tracked))
+	for _, field := range tracked {
+		field.At = field.Addr
+		if host, moved := placed[field.Path]; moved {
+			field.At = definition.ParseAddr(host)
 		}
-		ties[leg.Path] = leg.Tie
+		ties[field.Path] = field.Tie
 	}
 	return ties
 }
@@ -81,15 +81,15 @@ func (legs Legs) Ties(placed definition.Placement) Ties {
 // Observed ties the fields of a service as the agent has them, given the ties
 // from last time. Unsure says that a write of ours may have gone unrecorded.
 // Reverted reports that the owner has undone a move.
-func (s Scene) Observed(fields []definition.Field, old Ties, unsure bool) (legs Legs, reverted bool) {
+func (h Host) Observed(fields []definition.Field, old Ties, unsure bool) (tracked TrackedFields, reverted bool) {
 	kept := make(Ties, len(old))
-	legs = make(Legs, 0, len(fields))
+	tracked = make(TrackedFields, 0, len(fields))
 	for _, f := range fields {
 		if t, tied := old[f.Path]; tied && f.Addr.IsValid() {
 			undone := !unsure && f.Addr != t.At && (f.Host == t.Origin || f.Addr == t.origin())
-			if t, holds := s.retie(t, f, unsure, undone); holds {
+			if t, holds := h.retie(t, f, unsure, undone); holds {
 				kept[f.Path] = t
-				reverted = reverted || undone && s.goal(t) != t.At
+				reverted = reverted || undone && h.goal(t) != t.At
 			}
 		}
 	}
@@ -99,49 +99,51 @@ func (s Scene) Observed(fields []definition.Field, old Ties, unsure bool) (legs 
 			t, tied = kept.find(func(sibling Tie) bool { return sibling.At == f.Addr })
 		}
 		if !tied {
-			if t, tied = s.tie(f); tied {
-				t = s.pinIfEarly(t)
+			if t, tied = h.tie(f); tied {
+				t = h.pinIfEarly(t)
 			}
 		}
 		if tied {
-			legs = append(legs, s.leg(f, t))
+			tracked = append(tracked, h.track(f, t))
 		}
 	}
-	return legs, reverted
+	return tracked, reverted
 }
 
-func (s Scene) leg(f definition.Field, t Tie) Leg { return Leg{Field: f, Tie: t, Goal: s.goal(t)} }
+func (h Host) track(f definition.Field, t Tie) TrackedField {
+	return TrackedField{Field: f, Tie: t, Goal: h.goal(t)}
+}
 
-func (s Scene) tie(f definition.Field) (Tie, bool) {
-	binding, _ := s.Holder(f.Addr)
+func (h Host) tie(f definition.Field) (Tie, bool) {
+	binding, _ := h.Holder(f.Addr)
 	return Tie{Binding: binding, At: f.Addr, Origin: f.Host}, binding != ""
 }
 
 // pinIfEarly pins a field that was on its address before the binding was.
-func (s Scene) pinIfEarly(t Tie) Tie {
-	if l := s.Book[t.Binding]; l != nil && l.Known[t.At].ArrivedOn != "" && t.Origin != "" && !slices.Contains(s.From, t.At) {
-		return s.pinned(t, l.Known[t.At].ArrivedOn)
+func (h Host) pinIfEarly(t Tie) Tie {
+	if l := h.History[t.Binding]; l != nil && l.Known[t.At].ArrivedOn != "" && t.Origin != "" && !slices.Contains(h.From, t.At) {
+		return h.pinned(t, l.Known[t.At].ArrivedOn)
 	}
 	return t
 }
 
-func (s Scene) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, holds bool) {
+func (h Host) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, holds bool) {
 	changed := f.Addr != t.At
 	if t.At = f.Addr; changed && !unsure {
 		t.Origin = f.Host
 	}
 	switch {
 	case t.Pin != "":
-		_, isThere := s.find(t.Pin, f.Addr)
-		return t, !changed || undone || isThere || unsure && s.Book.Knows(f.Addr)
-	case s.knows(t.Binding, f.Addr):
+		_, isThere := h.find(t.Pin, f.Addr)
+		return t, !changed || undone || isThere || unsure && h.History.Knows(f.Addr)
+	case h.knows(t.Binding, f.Addr):
 		return t, true
 	}
 	// Its binding is gone or renamed. One that merely was on the address once must not carry it off.
 	var isCurrent bool
-	t.Binding, isCurrent = s.Holder(f.Addr)
-	if link, _ := s.Network.Find(f.Addr); t.Binding != "" && !isCurrent && link.Index != 0 {
-		t = s.pinned(t, link.Name)
+	t.Binding, isCurrent = h.Holder(f.Addr)
+	if link, _ := h.Network.Find(f.Addr); t.Binding != "" && !isCurrent && link.Index != 0 {
+		t = h.pinned(t, link.Name)
 	}
 	// Following nothing, it must still be shown to its owner as it was registered.
 	return t, !changed && (t.Binding != "" || t.Pin != "" || t.Displaced())
@@ -149,7 +151,7 @@ func (s Scene) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, hol
 
 // Requested ties the fields of a registration that its owner is sending. A
 // field that the owner has not changed is taken to be where we last put it.
-func (s Scene) Requested(fields []definition.Field, old Ties) (legs Legs) {
+func (h Host) Requested(fields []definition.Field, old Ties) (tracked TrackedFields) {
 	for _, f := range fields {
 		same := func(t Tie) bool { return f.Addr.IsValid() && (t.Origin == f.Host || t.origin() == f.Addr) }
 		t, tied := old[f.Path]
@@ -157,21 +159,21 @@ func (s Scene) Requested(fields []definition.Field, old Ties) (legs Legs) {
 			t, tied = old.find(same)
 		}
 		if !tied {
-			if t, tied = s.tie(f); tied && !s.goal(t).IsValid() {
-				t.At = cmp.Or(s.last(t), t.At)
+			if t, tied = h.tie(f); tied && !h.goal(t).IsValid() {
+				t.At = cmp.Or(h.last(t), t.At)
 			}
 		}
 		if t.Origin = f.Host; tied {
-			legs = append(legs, s.leg(f, t))
+			tracked = append(tracked, h.track(f, t))
 		}
 	}
-	return legs
+	return tracked
 }
 
 // Filled ties the fields of a declaration that stand for a binding's address.
 // Now says where the agent has each field, as far as that is known.
-func (s Scene) Filled(fields []definition.Field, binding string, now map[string]netip.Addr, old Ties) (legs Legs) {
-	goal := s.Preferred(binding)
+func (h Host) Filled(fields []definition.Field, binding string, now map[string]netip.Addr, old Ties) (tracked TrackedFields) {
+	goal := h.Preferred(binding)
 	company := goal // where a field that is new joins the others
 	for _, f := range fields {
 		at := cmp.Or(old[f.Path].At, company)
@@ -186,24 +188,24 @@ func (s Scene) Filled(fields []definition.Field, binding string, now map[string]
 		if at == goal {
 			t.Origin = cmp.Or(old[f.Path].Origin, t.Origin)
 		}
-		legs = append(legs, Leg{Field: f, Tie: t, Goal: goal})
+		tracked = append(tracked, TrackedField{Field: f, Tie: t, Goal: goal})
 	}
-	return legs
+	return tracked
 }
 
 // Spelled ties the fields of a declaration that spell an address out. Now is as for Filled.
-func (s Scene) Spelled(fields []definition.Field, now map[string]netip.Addr, old Ties) Legs {
-	legs := s.Requested(fields, old)
-	for i, leg := range legs {
-		if tied, had := old[leg.Path]; had && tied.origin() == leg.Addr {
-			leg.Tie, _ = s.retie(tied, definition.Field{Addr: tied.At}, false, false)
-			leg.At = cmp.Or(now[leg.Path], leg.At)
-		} else if now[leg.Path] == leg.Addr {
-			leg.Tie = s.pinIfEarly(leg.Tie)
+func (h Host) Spelled(fields []definition.Field, now map[string]netip.Addr, old Ties) TrackedFields {
+	tracked := h.Requested(fields, old)
+	for i, field := range tracked {
+		if tied, had := old[field.Path]; had && tied.origin() == field.Addr {
+			field.Tie, _ = h.retie(tied, definition.Field{Addr: tied.At}, false, false)
+			field.At = cmp.Or(now[field.Path], field.At)
+		} else if now[field.Path] == field.Addr {
+			field.Tie = h.pinIfEarly(field.Tie)
 		}
-		legs[i] = s.leg(leg.Field, leg.Tie)
+		tracked[i] = h.track(field.Field, field.Tie)
 	}
-	return legs
+	return tracked
 }
 
 // Pins returns those of ties that are pins.
@@ -215,11 +217,11 @@ func (ties Ties) Pins() Ties {
 
 // Shown returns the function that gives each field of a listed service, in
 // order, the host that its owner registered.
-func (s Scene) Shown(ties Ties) func(definition.Field) string {
+func (h Host) Shown(ties Ties) func(definition.Field) string {
 	origins := map[netip.Addr]string{}
 	return func(f definition.Field) string {
 		// At trails the agent while a write of ours is under way.
-		if t, tied := ties[f.Path]; tied && f.Host != "" && (f.Addr == t.At || f.Addr == s.goal(t) || s.knows(t.Binding, f.Addr)) {
+		if t, tied := ties[f.Path]; tied && f.Host != "" && (f.Addr == t.At || f.Addr == h.goal(t) || h.knows(t.Binding, f.Addr)) {
 			origins[f.Addr] = t.Origin
 			return t.Origin
 		}

@@ -3,7 +3,6 @@
 package proxy
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,80 +11,55 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
-	"github.com/readdress/readdress/registrar/internal/agent"
+	"github.com/readdress/readdress/registrar/internal/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/plan"
+	"github.com/readdress/readdress/registrar/internal/schedule"
+	"github.com/readdress/readdress/registrar/internal/store"
 	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
-// A Ledger decides where registrations go, and remembers them. Each of its
-// writes calls send at most once, while no other write to that service runs;
-// send reports whether the agent took it.
-type Ledger interface {
-	Agent() *agent.Client
-	// Called notes a sign of life from a program that may own services.
-	Called(caller string, isNomad bool)
-
-	Register(ctx context.Context, reg Registration, send func(definition.Placement) bool) error
-	DeregisterService(ctx context.Context, id string, send func() bool) error
-	DeregisterCheck(ctx context.Context, id string, send func() bool) error
-
-	// Edition changes whenever Show's answers may. AnyHidden says that a Treatment is more than Translated.
-	Edition() (edition uint64, anyHidden bool)
-	Treatment(serviceID string) Treatment
-	// Show changes a service as the agent lists it into what its owner registered.
-	Show(serviceID string, listed definition.Body) (changed bool)
+// Options is the rest of the registrar, as the proxy needs it.
+type Options struct {
+	Log      *zap.Logger
+	Store    *store.Store
+	Schedule *schedule.Schedule
+	// Current returns the agent and the settings that are in force.
+	Current func() (*consul.Client, plan.Settings)
 }
-
-// A Registration is a service, or one check, as its owner sent it.
-type Registration struct {
-	definition.Service
-	Caller         string
-	ReplacesChecks bool
-}
-
-// A Treatment is how a service appears in the agent's lists.
-type Treatment int
-
-// Each treatment includes those before it.
-const (
-	AsItIs Treatment = iota
-	Translated
-	ChecksHidden
-	Hidden
-)
 
 type handler struct {
-	ledger Ledger
-	log    *zap.Logger
+	Options
 	// via marks the requests that we have passed on, to catch one that comes back.
 	via    string
 	nomad  *nomadSpotter
 	shared httputil.ReverseProxy
-	// lastView spares an owner that polls the work of translating the same answer again.
-	lastView atomic.Pointer[translation]
+	// failures keeps an outage from flooding the log.
+	failures rate.Sometimes
 }
 
 // New returns the proxy.
-func New(ledger Ledger, log *zap.Logger) http.Handler {
-	errorLog, _ := zap.NewStdLogAt(log, zap.DebugLevel) // fails only for an unknown level
+func New(opts Options) http.Handler {
+	errorLog, _ := zap.NewStdLogAt(opts.Log, zap.DebugLevel) // fails only for an unknown level
 	return &handler{
-		ledger: ledger,
-		log:    log,
-		via:    "1.1 readdress-" + rand.Text()[:8],
-		nomad:  &nomadSpotter{},
-		shared: httputil.ReverseProxy{ErrorLog: errorLog, BufferPool: &buffers{}},
+		Options:  opts,
+		via:      "1.1 readdress-" + rand.Text()[:8],
+		nomad:    &nomadSpotter{},
+		shared:   httputil.ReverseProxy{ErrorLog: errorLog},
+		failures: rate.Sometimes{Interval: 10 * time.Second},
 	}
 }
 
 // An exchange is one call, on its way to one agent.
 type exchange struct {
 	*handler
-	agent *agent.Client
+	agent    *consul.Client
+	settings plan.Settings
 }
 
 type roundTrip func(*http.Request) (*http.Response, error)
@@ -93,7 +67,8 @@ type roundTrip func(*http.Request) (*http.Response, error)
 func (f roundTrip) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	x := exchange{h, h.ledger.Agent()}
+	x := exchange{handler: h}
+	x.agent, x.settings = h.Current()
 	if slices.ContainsFunc(req.Header["Via"], func(via string) bool { return strings.Contains(via, h.via) }) {
 		http.Error(w, "readdress: the proxy is pointed at itself; set consul.address to the agent's own address", http.StatusLoopDetected)
 		return
@@ -102,7 +77,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, "readdress: Consul demands a client certificate, and so does its proxy", http.StatusForbidden)
 		return
 	}
-	h.ledger.Called(caller(req), h.nomad.spots(req))
+	h.Store.Called(caller(req))
+	if h.nomad.spots(req) {
+		x.sawNomad()
+	}
 
 	reverse := h.shared
 	reverse.Rewrite, reverse.Transport, reverse.ErrorHandler = x.rewrite, x.route(req), x.fail
@@ -140,15 +118,15 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 	}
 	call := req.Method + " " + route
 	if id, ok := strings.CutPrefix(call, "PUT service/deregister/"); ok {
-		return x.deregister(x.ledger.DeregisterService, id)
+		return x.deregister(x.deregisterService, id)
 	}
 	if id, ok := strings.CutPrefix(call, "PUT check/deregister/"); ok && definition.IsMaintenance(id) {
 		return roundTrip(x.keepMaintenance)
 	} else if ok {
-		return x.deregister(x.ledger.DeregisterCheck, id)
+		return x.deregister(x.deregisterCheck, id)
 	}
 	if id, ok := strings.CutPrefix(call, "GET service/"); ok {
-		return x.view(func(body []byte) ([]byte, bool) { return x.showService(id, body) })
+		return x.edited(func(body []byte) ([]byte, bool) { return x.viewOf(id).edit(body) })
 	}
 	switch call {
 	case "PUT service/register":
@@ -156,10 +134,10 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 	case "PUT check/register":
 		return x.register(definition.ParseCheckRequest)
 	case "GET services":
-		return x.view(x.showServices)
+		return x.edited(x.showServices)
 	case "GET checks":
-		if _, anyHidden := x.ledger.Edition(); anyHidden {
-			return x.view(x.showChecks)
+		if x.Store.HidesAny() {
+			return x.edited(x.showChecks)
 		}
 	}
 	return x.agent.Shared
@@ -175,24 +153,18 @@ func (x exchange) isOurs(namespaces ...string) bool {
 	return true
 }
 
-func (x exchange) fail(w http.ResponseWriter, _ *http.Request, err error) {
-	if errors.As(err, new(*http.MaxBytesError)) {
-		http.Error(w, fmt.Sprintf("readdress: a registration may be at most %d MiB", MaxRegistration>>20), http.StatusRequestEntityTooLarge)
-		return
+func (x exchange) fail(w http.ResponseWriter, req *http.Request, err error) {
+	status, message := http.StatusBadGateway, fmt.Sprintf("the Consul agent at %s does not answer: %v", x.agent.Address, err)
+	switch {
+	case errors.As(err, new(*http.MaxBytesError)):
+		status, message = http.StatusRequestEntityTooLarge, fmt.Sprintf("a registration may be at most %d MiB", MaxRegistration>>20)
+	case errors.Is(err, consul.ErrNoConnectionLeft):
+		status, message = http.StatusTooManyRequests, consul.ErrNoConnectionLeft.Error()
 	}
-	http.Error(w, fmt.Sprintf("readdress: the Consul agent at %s does not answer: %v", x.agent.Address, err), http.StatusBadGateway)
-}
-
-// buffers spares each response the allocation of its own.
-type buffers struct{ pool sync.Pool }
-
-type buffer = [16 << 10]byte
-
-func (b *buffers) Get() []byte {
-	if pooled, ok := b.pool.Get().(*buffer); ok {
-		return pooled[:]
+	if req.Context().Err() == nil { // or else the caller has hung up, which is its right
+		x.failures.Do(func() {
+			x.Log.Warn("the proxy could not pass a call on", zap.Int("status", status), zap.String("reason", message))
+		})
 	}
-	return new(buffer)[:]
+	http.Error(w, "readdress: "+message, status)
 }
-
-func (b *buffers) Put(used []byte) { b.pool.Put((*buffer)(used)) }

@@ -10,20 +10,14 @@ import (
 	"sync"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
 // An edit changes an answer of the agent's.
 type edit func(body []byte) (edited []byte, changed bool)
 
-// A translation is an answer as the agent sent it, and as it was passed on.
-type translation struct {
-	path          string
-	edition       uint64
-	answer, shown []byte
-}
-
-// view passes a read on, and edits the answer.
-func (x exchange) view(edit edit) roundTrip {
+// edited passes a read on, and edits the answer.
+func (x exchange) edited(edit edit) roundTrip {
 	return func(req *http.Request) (*http.Response, error) {
 		resp, err := x.agent.Shared.RoundTrip(req)
 		if !taken(resp) {
@@ -33,21 +27,14 @@ func (x exchange) view(edit edit) roundTrip {
 		if err != nil {
 			return nil, err
 		}
-		edition, anyHidden := x.ledger.Edition()
-		t := x.lastView.Load()
-		if t == nil || anyHidden || t.path != req.URL.Path || t.edition != edition || !bytes.Equal(t.answer, answer) {
-			t = &translation{path: req.URL.Path, edition: edition, answer: answer}
-			if t.shown, err = translate(answer, resp.Header.Get("Content-Encoding") == "gzip", edit); err != nil {
-				return nil, err
-			}
-			if !anyHidden { // hiding ends by the clock
-				x.lastView.Store(t)
-			}
+		shown, err := translate(answer, resp.Header.Get("Content-Encoding") == "gzip", edit)
+		if err != nil {
+			return nil, err
 		}
-		resp.Body = io.NopCloser(bytes.NewReader(t.shown))
-		if len(t.shown) != len(answer) {
-			resp.ContentLength = int64(len(t.shown))
-			resp.Header.Set("Content-Length", strconv.Itoa(len(t.shown)))
+		resp.Body = io.NopCloser(bytes.NewReader(shown))
+		if len(shown) != len(answer) {
+			resp.ContentLength = int64(len(shown))
+			resp.Header.Set("Content-Length", strconv.Itoa(len(shown)))
 		}
 		return resp, nil
 	}
@@ -76,9 +63,9 @@ func translate(answer []byte, zipped bool, edit edit) (shown []byte, err error) 
 	return shown, nil
 }
 
-func (x exchange) showService(id string, body []byte) ([]byte, bool) {
+func (v view) edit(body []byte) ([]byte, bool) {
 	var listed definition.Body
-	if x.ledger.Treatment(id) == AsItIs || json.Unmarshal(body, &listed) != nil || !x.ledger.Show(id, listed) {
+	if v.treatment == plan.AsItIs || json.Unmarshal(body, &listed) != nil || !v.show(listed) {
 		return body, false
 	}
 	edited, err := json.Marshal(listed)
@@ -87,17 +74,18 @@ func (x exchange) showService(id string, body []byte) ([]byte, bool) {
 
 func (x exchange) showServices(body []byte) ([]byte, bool) {
 	return editList(body, func(id string, service []byte) ([]byte, bool) {
-		if x.ledger.Treatment(id) == Hidden {
+		view := x.viewOf(id)
+		if view.treatment == plan.Hidden {
 			return nil, true
 		}
-		return x.showService(id, service)
+		return view.edit(service)
 	})
 }
 
 func (x exchange) showChecks(body []byte) ([]byte, bool) {
 	return editList(body, func(id string, check []byte) ([]byte, bool) {
 		var of struct{ ServiceID string }
-		return nil, !definition.IsMaintenance(id) && json.Unmarshal(check, &of) == nil && x.ledger.Treatment(of.ServiceID) >= ChecksHidden
+		return nil, !definition.IsMaintenance(id) && json.Unmarshal(check, &of) == nil && x.viewOf(of.ServiceID).treatment >= plan.ChecksHidden
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
 const (
@@ -36,13 +37,13 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 			takeReplaceFlag(req)
 			return x.agent.Shared.RoundTrip(withBody(req, body))
 		}
-		reg := Registration{Service: request.Definition(token(req)), Caller: caller(req)}
+		reg := plan.Registration{Service: request.Definition(token(req))}
 		if !x.isOurs(reg.Namespace()) {
 			return x.agent.Shared.RoundTrip(withBody(req, body))
 		}
 		reg.ReplacesChecks = takeReplaceFlag(req) && reg.Body != nil
 
-		turnErr := x.ledger.Register(req.Context(), reg, func(placement definition.Placement) bool {
+		lockErr := x.registerLocked(req.Context(), reg, caller(req), func(placement definition.Placement) bool {
 			if len(placement) > 0 {
 				if body, err = request.Moved(placement); err != nil {
 					return false
@@ -59,23 +60,23 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 			}
 			return true
 		})
-		return resp, cmp.Or(turnErr, err)
+		return resp, cmp.Or(lockErr, err)
 	}
 }
 
 func (x exchange) deregister(record func(context.Context, string, func() bool) error, id string) roundTrip {
 	return func(req *http.Request) (resp *http.Response, err error) {
-		turnErr := record(req.Context(), id, func() bool {
+		lockErr := record(req.Context(), id, func() bool {
 			resp, err = x.send(req) //nolint:bodyclose // ReverseProxy closes it
 			return taken(resp)
 		})
-		return resp, cmp.Or(turnErr, err)
+		return resp, cmp.Or(lockErr, err)
 	}
 }
 
 // keepMaintenance answers an owner that takes a maintenance check for a stray of its own. The operator's commands use another route.
 func (x exchange) keepMaintenance(req *http.Request) (*http.Response, error) {
-	x.log.Debug("maintenance kept from a caller that deregisters its check", zap.String("path", req.URL.Path))
+	x.Log.Debug("maintenance kept from a caller that deregisters its check", zap.String("path", req.URL.Path))
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody, Request: req}, nil
 }
 

@@ -75,12 +75,12 @@ func TestAChangedFileIsReadAgain(t *testing.T) {
 	var reader stored.DataDir
 	dir := write(t, t.TempDir(), map[string]string{"services/web": webFile, "services/db": dbFile})
 	before := reader.Read(dir, "").Services["web"]
-	require.True(t, before.File.Holds())
+	require.True(t, stored.Unchanged(before.File))
 
 	write(t, dir, map[string]string{"services/web": strings.Replace(webFile, "192.0.2.10", "192.0.2.11", 1)})
 	require.NoError(t, os.Remove(filepath.Join(dir, "services", "db")))
 
-	require.False(t, before.File.Holds())
+	require.False(t, stored.Unchanged(before.File))
 	after := reader.Read(dir, "")
 	require.Equal(t, []string{"web"}, serviceIDs(after))
 	require.Equal(t, "192.0.2.11", after.Services["web"].Address())

@@ -31,8 +31,8 @@ func stampOf(path string) (Stamp, fs.FileInfo, error) {
 	return Stamp{path, sys.Ino, sys.Size, sys.Ctim}, info, nil
 }
 
-// Holds reports whether the file is still as it was read.
-func (s Stamp) Holds() bool {
+// Unchanged reports whether a file is still as it was read.
+func Unchanged(s Stamp) bool {
 	now, _, err := stampOf(s.Path)
 	return err == nil && now == s
 }

@@ -1,0 +1,189 @@
+// Package consul does all I/O with the local Consul agent: it reads its API and
+// its files into a Snapshot, and carries out Writes. It decides nothing.
+package consul
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Settings says how to reach the agent. An empty field is taken from the CONSUL_* variables.
+type Settings struct {
+	Address                                  string
+	Token, TokenFile                         string
+	CAFile, CertFile, KeyFile, TLSServerName string
+	Namespace, Partition                     string
+}
+
+// defaultAddress needs no name lookup, unlike the library's "localhost".
+const defaultAddress = "127.0.0.1:8500"
+
+// Connections is how many connections a Client keeps for its rounds.
+const Connections = 2
+
+// A Client talks to one agent.
+type Client struct {
+	*route
+	// Library is for calls that are no part of a round. It has our token, and connections of its own.
+	Library              *api.Client
+	api                  *api.Client
+	token                string
+	Namespace, Partition string
+}
+
+// A route is the way to the agent. It outlives a reload that does not change it, and so do its connections.
+type route struct {
+	// Address is the agent's, for messages.
+	Address string
+	// URL is where requests go.
+	URL *url.URL
+	// Shared carries other programs' requests, and adds nothing to them.
+	Shared *http.Transport
+	// HasCertificate says that the agent sees our client certificate on every request.
+	HasCertificate bool
+
+	own, aside  *http.Transport
+	shared      connectionCount
+	calls       callsInFlight
+	fingerprint [sha256.Size]byte
+}
+
+// New reads the files that settings name. It takes over the connections of previous, which may be nil, if they still fit.
+func New(settings Settings, previous *Client) (*Client, error) {
+	conf := api.DefaultConfig()
+	conf.Address = cmp.Or(settings.Address, os.Getenv(api.HTTPAddrEnvName), defaultAddress)
+	conf.Namespace = cmp.Or(settings.Namespace, conf.Namespace)
+	conf.Partition = cmp.Or(settings.Partition, conf.Partition)
+	conf.TLSConfig.Address = cmp.Or(settings.TLSServerName, conf.TLSConfig.Address)
+	conf.TLSConfig.CAFile = cmp.Or(settings.CAFile, conf.TLSConfig.CAFile)
+	conf.TLSConfig.CertFile = cmp.Or(settings.CertFile, conf.TLSConfig.CertFile)
+	conf.TLSConfig.KeyFile = cmp.Or(settings.KeyFile, conf.TLSConfig.KeyFile)
+	if settings.Token != "" || settings.TokenFile != "" {
+		conf.Token, conf.TokenFile = settings.Token, settings.TokenFile
+	}
+
+	c := &Client{token: strings.TrimSpace(conf.Token), Namespace: conf.Namespace, Partition: conf.Partition}
+	var err error
+	if conf.TokenFile != "" {
+		if c.token, err = readToken(conf.TokenFile); err != nil {
+			return nil, err
+		}
+	}
+	if c.route, err = newRoute(conf); err != nil {
+		return nil, err
+	}
+	if previous != nil && previous.fingerprint == c.fingerprint {
+		c.route = previous.route
+	}
+	// The library would put a token of its own finding on any request that has
+	// none, so authorizer decides the token and the library's is a dummy.
+	conf.Address, conf.Token, conf.TokenFile = c.URL.String(), "unused", ""
+	conf.HttpClient = &http.Client{Transport: authorizer{c.own, ""}}
+	if c.api, err = api.NewClient(conf); err != nil {
+		return nil, err
+	}
+	conf.HttpClient = &http.Client{Transport: authorizer{c.aside, c.token}}
+	c.Library, err = api.NewClient(conf)
+	return c, err
+}
+
+// Retire closes the idle connections that next does not use.
+func (c *Client) Retire(next *Client) {
+	if next.route != c.route {
+		c.own.CloseIdleConnections()
+		c.aside.CloseIdleConnections()
+		c.Shared.CloseIdleConnections()
+	}
+}
+
+func readToken(path string) (string, error) {
+	raw, err := os.ReadFile(path)
+	if err == nil {
+		raw, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	}
+	if err != nil {
+		return "", fmt.Errorf("consul.token_file: %w", err)
+	}
+	if words := strings.Fields(string(raw)); len(words) == 1 {
+		return words[0], nil
+	}
+	return "", fmt.Errorf("consul.token_file: %s must hold the token and nothing else", path)
+}
+
+func newRoute(conf *api.Config) (*route, error) {
+	tlsConfig, err := api.SetupTLSConfig(&conf.TLSConfig)
+	if err != nil {
+		return nil, fmt.Errorf("TLS files for Consul: %w", err)
+	}
+	dialer := &net.Dialer{Timeout: 2 * time.Second}
+	r := &route{Shared: &http.Transport{
+		DialContext:         dialer.DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: readTimeout,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     time.Minute,
+	}}
+	address := conf.Address
+	if socket, ok := strings.CutPrefix(address, "unix://"); ok {
+		r.Shared.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", socket)
+		}
+		address, r.Address = "localhost", conf.Address
+	}
+	if !strings.Contains(address, "://") {
+		address = conf.Scheme + "://" + address
+	} else if conf.Scheme == "https" { // CONSUL_HTTP_SSL wins, as it does for the consul command
+		address = strings.Replace(address, "http://", "https://", 1)
+	}
+	if r.URL, err = url.Parse(strings.TrimSuffix(address, "/")); err != nil || r.URL.User != nil || r.URL.Scheme != "http" && r.URL.Scheme != "https" {
+		return nil, errAddress
+	}
+	r.Address = cmp.Or(r.Address, r.URL.String())
+	r.HasCertificate = r.URL.Scheme == "https" && len(tlsConfig.Certificates) > 0
+
+	r.own, r.aside = r.Shared.Clone(), r.Shared.Clone()
+	r.own.MaxConnsPerHost, r.own.IdleConnTimeout = Connections, 0
+	r.shared.limit.Store(defaultConnectionLimit)
+	r.Shared.DialContext = r.shared.limited(r.Shared.DialContext)
+
+	identity := fmt.Appendf(nil, "%s %s %+v", r.Address, r.URL, conf.TLSConfig)
+	for _, path := range []string{conf.TLSConfig.CAFile, conf.TLSConfig.CertFile} {
+		content, _ := os.ReadFile(path) // SetupTLSConfig has reported a file that can't be read
+		identity = append(identity, content...)
+	}
+	if conf.TLSConfig.CAPath != "" { // a folder's content is not worth tracking
+		identity = fmt.Append(identity, time.Now())
+	}
+	r.fingerprint = sha256.Sum256(identity)
+	return r, nil
+}
+
+type tokenKey struct{}
+
+// An authorizer gives each request exactly the token in its context, or else its own.
+type authorizer struct {
+	next  http.RoundTripper
+	token string
+}
+
+func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Del("X-Consul-Token")
+	if token, _ := req.Context().Value(tokenKey{}).(string); token+a.token != "" {
+		req.Header.Set("X-Consul-Token", cmp.Or(token, a.token))
+	}
+	return a.next.RoundTrip(req)
+}

@@ -1,0 +1,84 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/stored"
+)
+
+// A Snapshot is the agent at one moment. It is a plain value, and is never changed.
+type Snapshot struct {
+	Info Info
+	// InfoErr is why Info is empty: the token may not read it.
+	InfoErr  error
+	Services map[string]definition.Service
+	// Checks is by service ID, and has the node's under "". Maintenance is left out, and so is never written.
+	Checks map[string][]Check
+	Hidden Hidden
+
+	// DataDir is empty if the agent stores nothing, or if we can't learn where.
+	DataDir string
+	// Persisted is what the data_dir holds, and Files what the agent's configuration files do.
+	Persisted, Files stored.Definitions
+}
+
+// StoresNothing reports an agent that runs with -dev.
+func (s *Snapshot) StoresNothing() bool { return s.DataDir == "" && s.InfoErr == nil }
+
+// ACLsAreOff is false too if the token may not ask.
+func (s *Snapshot) ACLsAreOff() bool { return !s.Info.ACLs && s.InfoErr == nil }
+
+// A Query says where and how to read an agent.
+type Query struct {
+	// DataDir is asked of the agent when it is empty.
+	DataDir    string
+	ConfigDirs []string
+	// Info, if it is known, spares the agent one question.
+	Info Info
+}
+
+// A Reader takes Snapshots, and parses again only what has changed. The zero value is ready for use, by one goroutine.
+type Reader struct {
+	services   Listing
+	dataDir    stored.DataDir
+	configDirs stored.ConfigDirs
+	hidden     Hidden
+}
+
+// Read returns the agent as it is now. Hidden is as FindHidden last found it.
+func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, error) {
+	s := &Snapshot{Info: q.Info, Checks: map[string][]Check{}}
+	if q.Info.Version == "" {
+		if s.Info, s.InfoErr = client.Self(ctx); s.InfoErr != nil && !IsDenied(s.InfoErr) {
+			return nil, s.InfoErr
+		}
+	}
+	var checks map[string]Check
+	var servicesErr, checksErr error
+	var lists sync.WaitGroup
+	lists.Go(func() { servicesErr = client.Services(ctx, &r.services) })
+	lists.Go(func() { checks, checksErr = client.Checks(ctx) })
+	if s.DataDir = cmp.Or(q.DataDir, s.Info.DataDir); s.DataDir != "" {
+		s.Persisted = r.dataDir.Read(s.DataDir, client.Namespace)
+	} else if s.InfoErr != nil {
+		s.Persisted.Err = errors.New("the token may not ask the agent where it is")
+	}
+	s.Files = r.configDirs.Read(q.ConfigDirs)
+	lists.Wait()
+
+	s.Services = r.services.ByID
+	for _, c := range checks {
+		if !definition.IsMaintenance(c.CheckID) {
+			s.Checks[c.ServiceID] = append(s.Checks[c.ServiceID], c)
+		}
+	}
+	if !s.ACLsAreOff() {
+		s.Hidden = r.hidden
+		s.Hidden.Unchecked = true
+	}
+	return s, cmp.Or(servicesErr, checksErr)
+}

@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/stored"
+)
+
+// A Memory is all that is remembered of one key. Its maps, slices and pointers are replaced, never changed.
+type Memory struct {
+	// Record is stored. The rest lasts as long as the process.
+	Record Record
+
+	// Statuses holds the service's, and then its sidecar's.
+	Statuses []Status
+	// Watch is set while a workload could overturn the guard's result.
+	Watch *Watch
+	Retry Retry
+	View  View
+
+	// Registered is set once this process has registered a declared service.
+	Registered bool
+	// Excluded is set while the service is to be left alone.
+	Excluded bool
+	// Silent is set while nothing answers where the service was moved.
+	Silent bool
+	// StartsBy is until when a workload that does not answer is expected to start.
+	StartsBy time.Time
+	// Unreadable is set once a definition was not found. The first time, its owner may have been writing it.
+	Unreadable bool
+	// These say since when the agent has not listed it, and its file has not defined it.
+	MissingSince, UndefinedSince time.Time
+	// Revived holds the files of what our last write brought back, though its owner had just removed it.
+	Revived   []stored.Stamp
+	RevivedAt time.Time
+}
+
+// A Record is what is stored about one key. A new field must be left out of the JSON when it is zero.
+type Record struct {
+	Ties     follow.Ties `json:"ties,omitempty"`
+	Declared bool        `json:"declared,omitempty"`
+	Proxied  bool        `json:"proxied,omitempty"`
+	// CopyOf is the file of Consul's that we have registered a copy from.
+	CopyOf string `json:"copy_of,omitempty"`
+	// Made holds the checks that exist because we registered them, each with the file that it is a copy from, if any.
+	Made map[string]string `json:"made,omitempty"`
+	// Definition is what was last registered through us. It is not kept for an adopted service.
+	Definition *definition.Service `json:"definition,omitempty"`
+	// Unsure says that a write of ours may have been carried out without our knowing.
+	Unsure bool `json:"unsure,omitempty"`
+	// Reverts holds the times at which its owner undid a move.
+	Reverts []time.Time `json:"reverts,omitempty"`
+	// GoneSince is set for a service that is gone, of which only the pins are kept.
+	GoneSince time.Time `json:"gone_since,omitzero"`
+}
+
+// IsLive reports the record of something that the agent is thought to have.
+func (r Record) IsLive() bool {
+	return r.GoneSince.IsZero() && (len(r.Ties)+len(r.Made) > 0 || r.Definition != nil || r.Declared)
+}
+
+// CheckIDs returns the checks that were last registered through us.
+func (r Record) CheckIDs() (ids []string) {
+	if r.Definition != nil {
+		for _, c := range r.Definition.AllChecks() {
+			ids = append(ids, c.ID)
+		}
+	}
+	return ids
+}
+
+// check returns a check as it was last registered through us.
+func (r Record) check(id string) (definition.Check, bool) {
+	if r.Definition == nil {
+		return definition.Check{}, false
+	}
+	return r.Definition.Check(id)
+}
+
+// describing returns the remembered definition, if it is still that of live.
+func (r Record) describing(live definition.Service) (found definition.Service, ok bool) {
+	if r.Definition == nil {
+		return found, false
+	}
+	found = r.Definition.Following(live)
+	return found, fits(found, live)
+}
+
+// Afresh gives m a new chance, as a new address or a reload deserves.
+func (m Memory) Afresh(newAddress bool) Memory {
+	if m.Retry = (Retry{}); newAddress {
+		m.Record.Reverts = nil
+	}
+	return m
+}

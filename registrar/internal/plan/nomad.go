@@ -1,0 +1,50 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// nomadSilence is two of Nomad's sync periods, and a margin.
+const nomadSilence = 75 * time.Second
+
+// NomadCaller stands for Nomad among an address's callers. Its User-Agent is that of any Go program.
+const NomadCaller = "nomad"
+
+// IsNomads reports the ID of a service or check that Nomad has registered.
+func IsNomads(id string) bool { return strings.HasPrefix(id, "_nomad-") }
+
+// isNomadServers reports a service that may be another process's than the tasks' are.
+func isNomadServers(id string) bool { return strings.HasPrefix(id, "_nomad-server-") }
+
+// IsNomadClients reports a service whose registration shows which way the tasks' Nomad goes.
+func IsNomadClients(id string) bool { return IsNomads(id) && !isNomadServers(id) }
+
+// Nomad says when Nomad was seen to use the proxy. Only while it does may its
+// services be moved: one revert by Nomad can end a maintenance.
+type Nomad struct {
+	// Since and Last bound the present spell of sightings.
+	Since, Last time.Time
+}
+
+// UsesProxy is false for the zero value.
+func (n Nomad) UsesProxy() bool { return !n.Last.IsZero() }
+
+// SeenAt returns n after another sighting.
+func (n Nomad) SeenAt(now time.Time) Nomad { return Nomad{cmp.Or(n.Since, now), now} }
+
+func (n Nomad) lapse() time.Time { return n.Last.Add(nomadSilence) }
+
+// losesNomad reports that a Nomad which used the proxy has fallen silent, or has written past it.
+func (in *Input) losesNomad(services []*service) bool {
+	if !in.Nomad.UsesProxy() {
+		return false
+	}
+	return in.Now.After(in.Nomad.lapse()) || slices.ContainsFunc(services, func(s *service) bool {
+		_, isKnown := in.Memory[s.key]
+		isNew := !isKnown && in.Nomad.Since.Before(in.Overview.At)
+		return isNew && IsNomadClients(s.key.ID()) || s.reverted && IsNomads(s.key.ID())
+	})
+}

@@ -1,0 +1,55 @@
+package plan
+
+import (
+	"cmp"
+	"hash/crc32"
+	"time"
+)
+
+// An urgency says how much harm it does when a write has to wait.
+type urgency struct {
+	// cutOff says that clients can't reach the service where it is registered.
+	cutOff bool
+	// deletedAfter is for how long its moved checks may fail before Consul deletes it, or 0 for ever.
+	deletedAfter time.Duration
+}
+
+func (in *Input) urgency(s *service, a action) urgency {
+	u := urgency{cutOff: !s.seen.exists || a.guard.Held()}
+	for _, f := range s.fields {
+		if _, moves := a.guard.Placement[f.Path]; moves || s.declared != nil {
+			_, works := in.Host.Network.Find(f.At)
+			u.cutOff = u.cutOff || !works
+		}
+	}
+	for _, c := range a.write.SentChecks() {
+		if after := c.DeregistersAfter(); after > 0 && (u.deletedAfter == 0 || after < u.deletedAfter) {
+			u.deletedAfter = after
+		}
+	}
+	return u
+}
+
+// byUrgency puts writes first, and of those the most endangered. The rest are in an order
+// that is always the same, but out of step with an owner that is working through its services.
+func byUrgency(a, b Decision) int {
+	return cmp.Or(
+		trueFirst(!a.Write.IsEmpty(), !b.Write.IsEmpty()),
+		trueFirst(a.urgency.cutOff, b.urgency.cutOff),
+		trueFirst(a.urgency.deletedAfter > 0, b.urgency.deletedAfter > 0),
+		cmp.Compare(a.urgency.deletedAfter, b.urgency.deletedAfter),
+		cmp.Compare(crc32.ChecksumIEEE([]byte(a.Key)), crc32.ChecksumIEEE([]byte(b.Key))),
+		cmp.Compare(a.Key, b.Key),
+	)
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	default:
+		return 1
+	}
+}

@@ -1,0 +1,186 @@
+// Package probe asks the kernel who answers on a port: yes, no, or unknown.
+package probe
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/follow"
+)
+
+const (
+	// connectTimeout is ample for a connection that never leaves the host.
+	connectTimeout = 250 * time.Millisecond
+	// atOnce bounds the connections that are open. A firewall can make each wait for its timeout.
+	atOnce = 256
+	// freshFor is how long answers count as current. Within it, the writes of a move share one reading of the socket table.
+	freshFor = 20 * time.Millisecond
+)
+
+// A Probe is a follow.Probe that asks each question once. It is safe for concurrent use.
+type Probe struct {
+	network netwatch.Snapshot
+	made    time.Time
+	// dropped holds the ports where a connection has timed out. Those that Fresh returns share it.
+	dropped *sync.Map
+	next    atomic.Pointer[Probe]
+	err     atomic.Pointer[error]
+
+	listeners func(netwatch.Protocol) socketTable
+	locate    func(netip.Addr) location
+	connects  func(netip.AddrPort) follow.Answer
+}
+
+// A socketTable holds the listening sockets by port. It is nil if it could not be read.
+type socketTable map[uint16][]netwatch.Listener
+
+type location struct {
+	link   int
+	usable bool
+}
+
+// New returns a Probe of a network. Once ctx has ended, what takes a connection is unknown.
+func New(ctx context.Context, network netwatch.Snapshot) *Probe {
+	p := &Probe{network: network, made: time.Now(), dropped: &sync.Map{}}
+	p.listeners = memoize(p.readTable)
+	p.locate = memoize(func(addr netip.Addr) location {
+		link, usable := network.Find(addr)
+		return location{link.Index, usable}
+	})
+	p.connects = memoize(func(at netip.AddrPort) follow.Answer { return p.connect(ctx, at) })
+	return p
+}
+
+// Fresh returns a Probe whose answers are current, but that does not wait again for a port that a firewall drops.
+func (p *Probe) Fresh(ctx context.Context) *Probe {
+	next := p.next.Load()
+	if next == nil || time.Since(next.made) > freshFor {
+		next = New(ctx, p.network)
+		next.dropped, next.locate = p.dropped, p.locate
+		p.next.Store(next)
+	}
+	return next
+}
+
+// WithoutConnecting returns a Probe that takes a port with no socket for closed.
+func (p *Probe) WithoutConnecting() *Probe {
+	return &Probe{listeners: p.listeners, locate: p.locate, connects: func(netip.AddrPort) follow.Answer { return follow.No }}
+}
+
+// Err returns why an answer was unknown, unless that was only for the context's ending.
+func (p *Probe) Err() error {
+	if err := p.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Usable implements follow.Probe.
+func (p *Probe) Usable(addr netip.Addr) bool { return p.locate(addr).usable }
+
+// Serves implements follow.Probe.
+func (p *Probe) Serves(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {
+	where := p.locate(at.Addr())
+	inTable := p.listeners(protocol).has(at.Port(), func(l netwatch.Listener) bool { return l.Accepts(at.Addr(), where.link) })
+	if inTable == follow.Yes || protocol != netwatch.TCP || !where.usable {
+		return inTable
+	}
+	return p.connects(at) // a port that NAT publishes has no socket here
+}
+
+// IsBound implements follow.Probe.
+func (p *Probe) IsBound(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {
+	return p.listeners(protocol).has(at.Port(), func(l netwatch.Listener) bool { return l.Addr == at })
+}
+
+func (t socketTable) has(port uint16, match func(netwatch.Listener) bool) follow.Answer {
+	if t == nil {
+		return follow.Unknown
+	}
+	return follow.YesIf(slices.ContainsFunc(t[port], match))
+}
+
+func (p *Probe) readTable(protocol netwatch.Protocol) socketTable {
+	table, err := netwatch.Listeners(protocol)
+	switch {
+	case err == nil:
+		return table
+	case isAny(err, syscall.ENOENT, syscall.EPROTONOSUPPORT, syscall.EAFNOSUPPORT, syscall.EOPNOTSUPP):
+		return socketTable{} // a kernel without sock_diag will never tell, and leaves us to connect
+	default:
+		p.err.Store(&err)
+		return nil
+	}
+}
+
+func (p *Probe) connect(ctx context.Context, at netip.AddrPort) follow.Answer {
+	if _, isDropped := p.dropped.Load(at); isDropped {
+		return follow.No
+	}
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", at.String())
+	timeout, isNetError := errors.AsType[net.Error](err)
+	switch {
+	case err == nil:
+		_ = conn.Close()
+		return follow.Yes
+	case isAny(err, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EHOSTUNREACH, syscall.ENETUNREACH, syscall.EPERM, syscall.EACCES):
+		return follow.No
+	case ctx.Err() != nil:
+		return follow.Unknown
+	case isNetError && timeout.Timeout():
+		p.dropped.Store(at, nil)
+		return follow.No
+	default:
+		p.err.Store(&err)
+		return follow.Unknown
+	}
+}
+
+func isAny(err error, codes ...syscall.Errno) bool {
+	code, _ := errors.AsType[syscall.Errno](err)
+	return slices.Contains(codes, code)
+}
+
+// Guard puts each question to the guard, many at once.
+func Guard[K comparable](probe follow.Probe, questions map[K]follow.Question) map[K]follow.GuardResult {
+	results := make(map[K]follow.GuardResult, len(questions))
+	var mu sync.Mutex
+	var workers errgroup.Group
+	workers.SetLimit(atOnce)
+	for k, q := range questions {
+		workers.Go(func() error {
+			result := follow.Guard(q, probe)
+			mu.Lock()
+			defer mu.Unlock()
+			results[k] = result
+			return nil
+		})
+	}
+	_ = workers.Wait() // none fails
+	return results
+}
+
+func memoize[K comparable, V any](compute func(K) V) func(K) V {
+	var mu sync.Mutex
+	answers := map[K]func() V{}
+	return func(question K) V {
+		mu.Lock()
+		answer, asked := answers[question]
+		if !asked {
+			answer = sync.OnceValue(func() V { return compute(question) })
+			answers[question] = answer
+		}
+		mu.Unlock()
+		return answer()
+	}
+}

@@ -1,0 +1,117 @@
+package proxy
+
+import (
+	"context"
+	"time"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/plan"
+	"github.com/readdress/readdress/registrar/internal/probe"
+)
+
+// This file joins an owner's writes to the planner and the store. Each calls send at most
+// once, while no other write to that service runs; send reports whether the agent took it.
+
+// locked runs an owner's write, and stores what came of it before the owner hears back.
+func (x exchange) locked(ctx context.Context, k plan.Key, write func() (needsRound bool)) error {
+	unlock, err := x.Store.LockForOwner(ctx, k)
+	if err != nil {
+		return err
+	}
+	needsRound := func() bool {
+		defer unlock()
+		return write()
+	}()
+	// The agent has taken the write, so the owner must hear so. A round reports a failure to save, and tries again.
+	if x.Store.Save() != nil || needsRound {
+		x.Schedule.Soon()
+	}
+	return nil
+}
+
+func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, caller string, send func(definition.Placement) bool) error {
+	if plan.IsNomadClients(sent.Key().ID()) {
+		caller = plan.NomadCaller
+		x.sawNomad()
+	}
+	return x.locked(ctx, sent.Key(), func() (needsRound bool) {
+		// The past is read first, so that no address in it is newer than what is saved.
+		past, _ := x.Store.PastOf(sent.Key())
+		request := plan.PrepareRequest(time.Now(), x.settings, past, sent, x.Store.SaveAddresses() == nil)
+		guard := request.Place(probe.New(ctx, past.Host.Network))
+		if !send(guard.Placement) {
+			return true // it may have been carried out all the same
+		}
+		x.Store.Registered(caller, request.Addresses(), sent.AllChecks())
+		if request.IsDeclared() {
+			return true
+		}
+		host := x.Store.Host()
+		x.Store.Update(request.Key, func(m plan.Memory) (plan.Memory, bool) {
+			m, needsRound = request.Taken(m, guard, host)
+			return m, true
+		})
+		return needsRound
+	})
+}
+
+func (x exchange) deregisterService(ctx context.Context, id string, send func() bool) error {
+	k := plan.ServiceKey(id)
+	return x.locked(ctx, k, func() (needsRound bool) {
+		if !send() {
+			return true
+		}
+		var checks []string
+		x.Store.Update(k, func(m plan.Memory) (plan.Memory, bool) {
+			checks = m.Record.CheckIDs()
+			return m.Gone(time.Now())
+		})
+		x.Store.Deregistered(checks...)
+		return x.settings.Declares(k.Family())
+	})
+}
+
+func (x exchange) deregisterCheck(ctx context.Context, id string, send func() bool) error {
+	k := x.Store.KeyOfCheck(id)
+	return x.locked(ctx, k, func() (needsRound bool) {
+		if !send() {
+			return true
+		}
+		x.Store.Deregistered(id)
+		x.Store.Update(k, func(m plan.Memory) (plan.Memory, bool) {
+			if k.IsCheck() {
+				return m.Gone(time.Now())
+			}
+			return m.WithoutCheck(id), m.Record.IsLive() || m.Statuses != nil
+		})
+		return x.settings.Declares(k.Family())
+	})
+}
+
+func (x exchange) sawNomad() {
+	if x.Store.SawNomad() {
+		x.Schedule.Now()
+	}
+}
+
+// A view is how one service is shown to its owner.
+type view struct {
+	treatment plan.Treatment
+	// show changes the service as the agent lists it into what its owner registered.
+	show func(listed definition.Body) (changed bool)
+}
+
+func (x exchange) viewOf(id string) view {
+	k := plan.ServiceKey(id)
+	past, moving := x.Store.PastOf(k)
+	m, isKnown := past.Memory[k]
+	if !isKnown {
+		if m, isKnown = past.Memory[k.Family()]; !isKnown {
+			return view{}
+		}
+		k = k.Family()
+	}
+	return view{m.Treatment(id, moving, time.Now()), func(listed definition.Body) bool {
+		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties))
+	}}
+}

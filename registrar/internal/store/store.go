@@ -1,0 +1,227 @@
+// Package store holds what the registrar remembers, behind its own lock, and saves what
+// has changed of it. It decides nothing: each change is a value from package plan.
+package store
+
+import (
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/plan"
+)
+
+// A Store is safe for concurrent use. What it hands out is never changed afterwards.
+type Store struct {
+	// troubled is told of each service that newly needs a look.
+	troubled func(plan.Status)
+	disk     disk
+	locks    locks
+	// watching holds a signal that a watch has been set.
+	watching chan struct{}
+
+	mu sync.Mutex // guards the rest, and is held across no I/O
+	// host's History is replaced, never changed.
+	host     follow.Host
+	memory   map[plan.Key]plan.Memory
+	overview plan.Overview
+	nomad    plan.Nomad
+	moves    []Move
+	// moving is set from before a move's first write until its results are in memory.
+	moving bool
+	// epoch counts the new bindings and settings, each of which outdates the running round.
+	epoch   uint64
+	watched map[plan.Key]bool
+	owners  owners
+	unsaved unsaved
+	// news is what troubled is to be told once mu is released.
+	news []plan.Status
+}
+
+// A Move is one service's change of address. The registrar's Move documents the fields.
+type Move struct {
+	Time        time.Time `json:"time"`
+	ID          string    `json:"id"`
+	From        string    `json:"from"`
+	To          string    `json:"to"`
+	Cause       string    `json:"cause"`
+	TookSeconds float64   `json:"took_seconds"`
+}
+
+// maxMoves is how many recent moves are kept.
+const maxMoves = 20
+
+func (s *Store) unlock() {
+	news := s.news
+	s.news = nil
+	s.mu.Unlock()
+	for _, status := range news {
+		s.troubled(status)
+	}
+}
+
+// SetHost enters the host's addresses. Changed reports that a binding is on an address or link other than its last.
+func (s *Store) SetHost(bindings []binder.Binding, network netwatch.Snapshot, from []netip.Addr) (changed bool) {
+	s.mu.Lock()
+	defer s.unlock()
+	before := s.host.Network
+	s.host.Bindings, s.host.Network, s.host.From = bindings, network, from
+	if changed = s.editHistory(beforeWrite, func(h follow.History) bool { return h.Note(bindings, before, time.Now()) }); changed {
+		s.moving, s.unsaved.addresses = true, s.unsaved.version
+	}
+	return changed
+}
+
+// Host returns the host's addresses, now and earlier.
+func (s *Store) Host() follow.Host {
+	s.mu.Lock()
+	defer s.unlock()
+	return s.host
+}
+
+// Expire forgets the former addresses whose time has run out, as it may have while readdress was down.
+func (s *Store) Expire(forgetAfter time.Duration) {
+	s.mu.Lock()
+	defer s.unlock()
+	s.editHistory(whenever, func(h follow.History) bool { return h.Expire(s.host.Network, forgetAfter, time.Now()) })
+}
+
+// StartAfresh outdates the running round, and gives every service a new chance.
+func (s *Store) StartAfresh(newAddress bool) {
+	s.mu.Lock()
+	defer s.unlock()
+	s.epoch++
+	for k, m := range s.memory {
+		s.put(k, m.Afresh(newAddress), true)
+	}
+}
+
+// Update is one transaction on one key. Change must not block; the key is forgotten unless it says to keep it.
+func (s *Store) Update(k plan.Key, change func(plan.Memory) (_ plan.Memory, keep bool)) {
+	s.mu.Lock()
+	defer s.unlock()
+	m, keep := change(s.memory[k])
+	s.put(k, m, keep)
+}
+
+// All returns what is remembered of each key.
+func (s *Store) All() map[plan.Key]plan.Memory {
+	s.mu.Lock()
+	defer s.unlock()
+	return maps.Clone(s.memory)
+}
+
+// LiveServices returns the IDs of the services that the agent is thought to have.
+func (s *Store) LiveServices() (ids []string) {
+	s.mu.Lock()
+	defer s.unlock()
+	for k, m := range s.memory {
+		if !k.IsCheck() && m.Record.IsLive() {
+			ids = append(ids, k.ID())
+		}
+	}
+	return ids
+}
+
+// Ties returns the addresses that fields are on, and the links that they are pinned to.
+func (s *Store) Ties() (addresses map[netip.Addr]bool, pins map[string]bool) {
+	s.mu.Lock()
+	defer s.unlock()
+	addresses, pins = map[netip.Addr]bool{}, map[string]bool{}
+	for _, m := range s.memory {
+		for _, t := range m.Record.Ties {
+			addresses[t.At], pins[t.Pin] = true, true
+		}
+	}
+	return addresses, pins
+}
+
+// AddMove notes a move, and drops the oldest.
+func (s *Store) AddMove(move Move) {
+	s.mu.Lock()
+	defer s.unlock()
+	s.moves = slices.Concat(s.moves[max(0, len(s.moves)+1-maxMoves):], []Move{move})
+	s.unsaved.note(whenever)
+}
+
+// Moves returns the recent moves, oldest first.
+func (s *Store) Moves() []Move {
+	s.mu.Lock()
+	defer s.unlock()
+	return s.moves
+}
+
+// Watched returns the memory of each key that has a watch, and a channel that fires when one is set.
+func (s *Store) Watched() (_ map[plan.Key]plan.Memory, more <-chan struct{}) {
+	s.mu.Lock()
+	defer s.unlock()
+	watched := make(map[plan.Key]plan.Memory, len(s.watched))
+	for k := range s.watched {
+		watched[k] = s.memory[k]
+	}
+	return watched, s.watching
+}
+
+// EndWatch ends a watch of k's, unless it has been replaced.
+func (s *Store) EndWatch(k plan.Key, watch *plan.Watch) {
+	s.mu.Lock()
+	defer s.unlock()
+	if m := s.memory[k]; m.Watch == watch {
+		m.Watch = nil
+		s.put(k, m, true)
+	}
+}
+
+// put is the one way in which memory changes. The caller holds s.mu.
+func (s *Store) put(k plan.Key, m plan.Memory, keep bool) {
+	old := s.memory[k]
+	if keep {
+		s.memory[k] = m
+	} else {
+		m = plan.Memory{}
+		delete(s.memory, k)
+	}
+	if !sameRecord(old.Record, m.Record) {
+		s.unsaved.records[k] = true
+		s.unsaved.note(beforeWrite)
+	}
+	if delete(s.watched, k); m.Watch != nil {
+		s.watched[k] = true
+		select {
+		case s.watching <- struct{}{}:
+		default:
+		}
+	}
+	if now := first(m.Statuses); now.State.IsTrouble() && now.State != first(old.Statuses).State {
+		s.news = append(s.news, now)
+	}
+}
+
+// sameRecord may take two equal records for different, which only costs their encoding.
+func sameRecord(a, b plan.Record) bool {
+	sameTies := maps.Equal(a.Ties, b.Ties)
+	a.Ties, b.Ties = nil, nil
+	return sameTies && reflect.DeepEqual(a, b)
+}
+
+func first(statuses []plan.Status) (status plan.Status) {
+	if len(statuses) > 0 {
+		return statuses[0]
+	}
+	return status
+}
+
+// editHistory lets edit change a copy of the history. The caller holds s.mu.
+func (s *Store) editHistory(when need, edit func(follow.History) (changed bool)) (changed bool) {
+	history := s.host.History.Clone()
+	if changed = edit(history); changed {
+		s.unsaved.note(when)
+	}
+	s.host.History = history
+	return changed
+}
