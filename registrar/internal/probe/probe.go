@@ -45,7 +45,7 @@ type Probe struct {
 type socketTable map[uint16][]netwatch.Listener
 
 type location struct {
-	link   int
+	link   netwatch.Link
 	usable bool
 }
 
@@ -55,7 +55,7 @@ func New(ctx context.Context, network netwatch.Snapshot) *Probe {
 	p.listeners = memoize(p.readTable)
 	p.locate = memoize(func(addr netip.Addr) location {
 		link, usable := network.Find(addr)
-		return location{link.Index, usable}
+		return location{link, usable}
 	})
 	p.connects = memoize(func(at netip.AddrPort) follow.Answer { return p.connect(ctx, at) })
 	return p
@@ -91,7 +91,7 @@ func (p *Probe) Usable(addr netip.Addr) bool { return p.locate(addr).usable }
 // Serves implements follow.Probe.
 func (p *Probe) Serves(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {
 	where := p.locate(at.Addr())
-	inTable := p.listeners(protocol).has(at.Port(), func(l netwatch.Listener) bool { return l.Accepts(at.Addr(), where.link) })
+	inTable := p.listeners(protocol).has(at.Port(), func(l netwatch.Listener) bool { return l.AcceptsOn(at.Addr(), where.link) })
 	if inTable == follow.Yes || protocol != netwatch.TCP || !where.usable {
 		return inTable
 	}
