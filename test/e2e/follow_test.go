@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -135,7 +134,7 @@ func TestAPinOutlastsItsServicesRestart(t *testing.T) {
 		require.NoError(s, s.consul.API.Agent().ServiceDeregister("passing"))
 		d.Sync(1)
 		s.Eventually(func(t require.TestingT) {
-			require.NotContains(t, s.ReadFile(filepath.Join(d.StateDir, "state.json")), "service:passing")
+			require.NotContains(t, d.Records(), "service:passing")
 		})
 		s.consul.Register(service("admin", onEth1))
 

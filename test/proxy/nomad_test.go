@@ -134,7 +134,7 @@ func TestNomadJobsComeAndGoAfterASwap(t *testing.T) {
 				require.Zero(t, status.Service(id))
 				require.NotContains(t, n.consul.Services(), id)
 				require.Empty(t, checkIDs(n.consul, id))
-				require.NotContains(t, n.ReadFile(stateFile(n.daemon)), id)
+				require.NotContains(t, n.daemon.Records(), id)
 			})
 		}
 		n.daemon.WaitHealthy()

@@ -115,7 +115,7 @@ func TestWhatTheProxyLearnedGoesWithTheService(t *testing.T) {
 		daemon.Reload(on("eth1", plainProxy))
 		owner := newOwner(h)
 		const mark = "a-tag-to-look-for"
-		stored := func() bool { return strings.Contains(h.ReadFile(stateFile(daemon)), mark) }
+		stored := func() bool { return strings.Contains(daemon.Records(), mark) }
 
 		for _, deregister := range []func(id string) error{owner.ServiceDeregister, consul.API.Agent().ServiceDeregister} {
 			owner.register(tagged(mark))

@@ -11,6 +11,9 @@ import (
 // bookkeepingDelay gathers a burst of rounds, and keeps the bookkeeper's disk work away from a move's.
 const bookkeepingDelay = 50 * time.Millisecond
 
+// flushInterval is how soon a state_dir that somebody has emptied is noticed. A flush with nothing to write only looks.
+const flushInterval = 5 * time.Second
+
 // poke tells the bookkeeper that something may have changed.
 func (d *daemon) poke() {
 	select {
@@ -19,13 +22,11 @@ func (d *daemon) poke() {
 	}
 }
 
-// keepBooks does what can wait until after a move: it flushes the state,
-// updates systemd's status line, and gives memory back.
+// keepBooks does what can wait until after a move: it flushes the state, and updates systemd's status line.
 func (d *daemon) keepBooks(ctx context.Context) {
-	var due, quiet <-chan time.Time
-	var memory trimmer
+	var due <-chan time.Time
 	var shown string
-	for {
+	for flushes := time.Tick(flushInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -33,10 +34,9 @@ func (d *daemon) keepBooks(ctx context.Context) {
 			if due == nil {
 				due = time.After(bookkeepingDelay)
 			}
-			quiet = time.After(quietSpell)
 			continue
-		case <-quiet:
-			memory.trim()
+		case <-flushes:
+			d.flush()
 			continue
 		case <-due:
 		}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -30,32 +31,34 @@ func (d *daemon) openState(dir string) (stored state.Contents, err error) {
 	if d.store, err = state.Open(dir); err != nil {
 		return stored, err
 	}
-	if stored, err = d.store.Load(); err == nil {
-		if err = d.newRegistrar(stored.Registrar); err == nil {
-			return stored, nil
+	// Each turn sets something aside: first the records that are corrupt, and if that is not enough, all.
+	for {
+		if stored, err = d.store.Load(); err == nil {
+			if err = d.newRegistrar(stored.Registrar); err == nil {
+				return stored, nil
+			}
+		} else if !errors.Is(err, state.ErrCorrupt) {
+			return stored, err
 		}
-	} else if !errors.Is(err, state.ErrCorrupt) {
-		return stored, err
+		aside, renameErr := d.store.SetAside(time.Now())
+		if renameErr != nil {
+			return stored, errors.Join(err, renameErr)
+		}
+		d.metrics.Failed(telemetry.StateError)
+		d.problems.setAside(aside, err)
 	}
-	aside, renameErr := d.store.SetAside(time.Now())
-	if renameErr != nil {
-		return stored, errors.Join(err, renameErr)
-	}
-	d.metrics.Failed(telemetry.StateError)
-	d.problems.setAside(aside, err)
-	return state.Contents{Bindings: stored.Bindings}, d.newRegistrar(nil)
 }
 
 func (d *daemon) newRegistrar(memory []byte) (err error) {
-	d.registrar, err = registrar.New(registrar.Options{Log: d.Log, Memory: memory, Save: d.save, Passed: d.passed})
+	d.registrar, err = registrar.New(registrar.Options{Log: d.Log, Memory: memory, SaveChanges: d.save, Passed: d.passed})
 	return err
 }
 
-func (d *daemon) save(memory []byte) error {
+func (d *daemon) save(common json.RawMessage, records map[string]json.RawMessage) error {
 	if d.unusable != nil {
 		return d.unusable
 	}
-	err := d.store.Save(memory)
+	err := d.store.Save(common, records)
 	if err != nil {
 		d.metrics.Failed(telemetry.StateError)
 	}

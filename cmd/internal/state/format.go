@@ -17,8 +17,10 @@ import (
 const (
 	stateFile    = "state.json"
 	lastGoodFile = "last-good.json"
-	// version is that of both files. A higher one is never read or overwritten.
-	version = 1
+	// version is that of the state. A higher one is never read or overwritten. Version 1 had the records in state.json.
+	version         = 2
+	lastGoodVersion = 1
+	// maxSize is the limit for each file.
 	maxSize = 64 << 20
 )
 
@@ -27,7 +29,7 @@ var ErrCorrupt = errors.New("corrupt")
 
 var errTooLarge = fmt.Errorf("larger than %d MiB", maxSize>>20)
 
-// Contents is what state.json holds. The zero value is a first start.
+// Contents is the state. The zero value is a first start.
 type Contents struct {
 	Bindings map[string]binder.Past `json:"bindings"`
 	// Hooks holds the addresses that the hooks have run for, by binding. It is empty where there are no hooks.
@@ -36,9 +38,62 @@ type Contents struct {
 	Registrar json.RawMessage `json:"registrar,omitempty"`
 }
 
-// Read returns the state in dir. It needs no lock, since the file is only ever replaced whole.
+// A head is what state.json holds. From version 2 on, its Registrar lacks the records.
+type head struct {
+	Version int `json:"version"`
+	Contents
+}
+
+// Read returns the state in dir. It needs no lock, since a file is only ever replaced whole.
 func Read(dir string) (Contents, error) {
-	return readFile[Contents](filepath.Join(dir, stateFile))
+	h, records, _, err := read(dir)
+	if err != nil {
+		return Contents{}, err
+	}
+	return h.with(records), nil
+}
+
+// read returns either version as the present one has it. Damaged names the records' files that are corrupt.
+func read(dir string) (h head, records records, damaged []string, err error) {
+	path := filepath.Join(dir, stateFile)
+	if h, err = readFile[head](path); err != nil || h.Version == 0 {
+		return h, nil, nil, err // without state.json, records are left over from a state that was moved away
+	}
+	if h.Registrar, records, err = split(h.Registrar); err != nil {
+		return head{}, nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if h.Version > 1 {
+		records, damaged, err = readRecords(filepath.Join(dir, recordsDir))
+	}
+	return h, records, damaged, err
+}
+
+// split takes the records out of the registrar's memory.
+func split(memory json.RawMessage) (common json.RawMessage, all records, err error) {
+	var members map[string]json.RawMessage
+	if len(memory) > 0 && json.Unmarshal(memory, &members) != nil || members["records"] != nil && json.Unmarshal(members["records"], &all) != nil {
+		return nil, nil, fmt.Errorf("%w: the registrations are not in a known format", ErrCorrupt)
+	}
+	if members["records"] == nil {
+		return memory, nil, nil
+	}
+	delete(members, "records")
+	common, err = json.Marshal(members)
+	return common, all, err
+}
+
+// with undoes split.
+func (h head) with(all records) Contents {
+	if len(all) > 0 {
+		var members map[string]json.RawMessage
+		_ = json.Unmarshal(h.Registrar, &members) // split has read it, unless there is none
+		if members == nil {
+			members = map[string]json.RawMessage{}
+		}
+		members["records"], _ = json.Marshal(all) // all of it has been read as JSON
+		h.Registrar, _ = json.Marshal(members)
+	}
+	return h.Contents
 }
 
 type lastGood struct {
@@ -91,22 +146,10 @@ func decode[T any](data []byte) (T, error) {
 	return contents, nil
 }
 
-// encodeHead returns state.json without the registrar's memory, and without its closing brace.
-func encodeHead(bindings map[string]binder.Past, hooks map[string][2]netip.Addr) []byte {
-	if bindings == nil {
-		bindings = map[string]binder.Past{}
+func (h head) encode() []byte {
+	if h.Version = version; h.Bindings == nil {
+		h.Bindings = map[string]binder.Past{}
 	}
-	head, _ := json.Marshal(struct { // it holds only text and addresses
-		Version int `json:"version"`
-		Contents
-	}{version, Contents{Bindings: bindings, Hooks: hooks}})
-	return head[:len(head)-1]
-}
-
-// encode returns state.json in pieces. memory can be megabytes, so it is neither parsed nor copied.
-func encode(head, memory []byte) [][]byte {
-	if len(memory) == 0 {
-		return [][]byte{head, []byte("}\n")}
-	}
-	return [][]byte{head, []byte(`,"registrar":`), memory, []byte("}\n")}
+	data, _ := json.Marshal(h) // it holds only text, addresses and the registrar's JSON
+	return append(data, '\n')
 }

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -54,11 +53,11 @@ func TestBindingsRideAlongWithASave(t *testing.T) {
 	s := open(t, dir)
 	s.SetBindings(pasts)
 	require.NoFileExists(t, s.path(stateFile))
-	require.NoError(t, s.Save([]byte(`{"a": 1}`)))
+	require.NoError(t, s.Save([]byte(`{"a":1}`), nil))
 
 	stored, err := Read(dir)
 	require.NoError(t, err)
-	assert.Equal(t, Contents{Bindings: pasts, Registrar: []byte(`{"a": 1}`)}, stored)
+	assert.Equal(t, Contents{Bindings: pasts, Registrar: []byte(`{"a":1}`)}, stored)
 	assert.Equal(t, os.FileMode(0o600), stat(t, s.path(stateFile)).Mode())
 	assert.Equal(t, os.FileMode(0o700), stat(t, dir).Mode().Perm())
 }
@@ -70,7 +69,7 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 		_, err := s.Load()
 		require.NoError(t, err)
 		s.SetBindings(pasts)
-		require.NoError(t, s.Save([]byte(`{}`)))
+		require.NoError(t, s.Save([]byte(`{}`), nil))
 		require.NoError(t, s.Flush())
 		require.NoError(t, s.SaveLastGood(sources))
 		return s
@@ -99,12 +98,12 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 func TestAFailedSaveIsMadeUpFor(t *testing.T) {
 	s := open(t, t.TempDir())
 	require.NoError(t, os.Mkdir(s.path(stateFile), 0o700))
-	first := s.Save([]byte(`1`))
+	first := s.Save([]byte(`{}`), nil)
 	require.Error(t, first)
-	require.EqualError(t, s.Save([]byte(`1`)), first.Error(), "one failure reads the same each time")
+	require.EqualError(t, s.Save([]byte(`{}`), nil), first.Error(), "one failure reads the same each time")
 
 	require.NoError(t, os.Remove(s.path(stateFile)))
-	require.NoError(t, s.Save([]byte(`1`)))
+	require.NoError(t, s.Save([]byte(`{}`), nil))
 	entries, err := os.ReadDir(s.Dir().Name())
 	require.NoError(t, err)
 	require.Len(t, entries, 1)
@@ -130,7 +129,7 @@ func TestCorruptIsToldFromNewer(t *testing.T) {
 		_, err := decode[Contents]([]byte(text))
 		require.ErrorIs(t, err, ErrCorrupt, text)
 	}
-	_, err := decode[Contents]([]byte(`{"version":2,"bindings":"of another shape"}`))
+	_, err := decode[Contents]([]byte(`{"version":3,"bindings":"of another shape"}`))
 	require.ErrorContains(t, err, "newer readdress")
 	require.NotErrorIs(t, err, ErrCorrupt)
 }
@@ -164,14 +163,12 @@ func FuzzDecode(f *testing.F) {
 			require.Zero(t, stored)
 			return
 		}
-		_, _ = registrar.New(registrar.Options{Memory: stored.Registrar}) // it may refuse, but not panic
-
-		rewrite := func(c Contents) []byte {
-			var s Store
-			s.SetBindings(c.Bindings)
-			s.SetHooks(c.Hooks)
-			return bytes.Join(encode(s.head(), c.Registrar), nil)
+		_, _ = registrar.New(registrar.Options{Memory: stored.Registrar}) // these may refuse, but not panic
+		if common, records, err := split(stored.Registrar); err == nil {
+			head{Contents: Contents{Registrar: common}}.with(records)
 		}
+
+		rewrite := func(c Contents) []byte { return head{Contents: c}.encode() }
 		again, err := decode[Contents](rewrite(stored))
 		require.NoError(t, err)
 		require.Equal(t, rewrite(stored), rewrite(again))

@@ -3,6 +3,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,10 +35,17 @@ type Store struct {
 	bindings atomic.Pointer[map[string]binder.Past]
 	hooks    atomic.Pointer[map[string][2]netip.Addr]
 
-	mu          sync.Mutex // guards the files, and the fields below
-	savedHead   []byte
-	savedMemory []byte
-	unsynced    bool // a file was replaced since the folder was last synced
+	mu sync.Mutex // guards the files, and the fields below
+	// common is the registrar's part of state.json.
+	common  json.RawMessage
+	records recordFolder
+	// savedHead is what state.json holds, or nil if that is not of our writing.
+	savedHead []byte
+	// isVersion1 says that state.json has yet to be migrated.
+	isVersion1 bool
+	// damaged names the records' files that Load found corrupt.
+	damaged  []string
+	unsynced bool // a file was replaced since the folder was last synced
 }
 
 // Open makes the folder if need be, and locks it.
@@ -56,6 +65,7 @@ func Open(path string) (*Store, error) {
 		return nil, fmt.Errorf("state_dir %s is locked: %w", path, err)
 	}
 	s := &Store{dir: dir, remade: make(chan struct{}, 1)}
+	s.records = newRecordFolder(s.path(recordsDir), nil, false)
 	s.SetBindings(nil)
 	s.SetHooks(nil)
 	s.removeLeftovers()
@@ -66,7 +76,7 @@ func Open(path string) (*Store, error) {
 func (s *Store) removeLeftovers() {
 	names, _ := s.dir.Readdirnames(0) // they only waste space
 	for _, name := range names {
-		if base := strings.TrimRight(name, "0123456789"); base != name && (base == "."+stateFile || base == "."+lastGoodFile) {
+		if base := strings.TrimRight(name, "0123456789"); base != name && slices.Contains([]string{"." + stateFile, "." + version1File, "." + lastGoodFile}, base) {
 			_ = os.Remove(s.path(name))
 		}
 	}
@@ -80,24 +90,41 @@ func (s *Store) Dir() *os.File { return s.dir }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir.Name(), name) }
 
-// Load reads the state, and takes it as saved.
+// Load reads the state, and takes it as saved. One of version 1 is migrated by the next Save or Flush.
 func (s *Store) Load() (Contents, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	contents, err := Read(s.dir.Name())
-	s.SetBindings(contents.Bindings)
-	s.SetHooks(contents.Hooks)
-	s.savedHead, s.savedMemory = s.head(), contents.Registrar
-	return contents, err
+	h, records, damaged, err := read(s.dir.Name())
+	if s.damaged = damaged; err != nil {
+		return Contents{}, err
+	}
+	s.SetBindings(h.Bindings)
+	s.SetHooks(h.Hooks)
+	s.common, s.isVersion1, s.savedHead = h.Registrar, h.Version == 1, nil
+	if s.records = newRecordFolder(s.path(recordsDir), records, h.Version == version); h.Version == version {
+		s.savedHead = s.head()
+	}
+	return h.with(records), nil
 }
 
-// SetAside renames a corrupt state file, and returns its new path.
+// SetAside moves corrupt state out of the way, and returns its new path. That is
+// only the records that Load could not read, if that was all that it found wrong.
 func (s *Store) SetAside(now time.Time) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	aside := s.path(stateFile + ".corrupt-" + now.UTC().Format("20060102T150405.000Z"))
-	s.savedHead, s.savedMemory = nil, nil
-	return aside, os.Rename(s.path(stateFile), aside)
+	if len(s.damaged) > 0 {
+		err := os.Mkdir(aside, 0o700)
+		for _, path := range s.damaged {
+			err = cmp.Or(err, os.Rename(path, filepath.Join(aside, filepath.Base(path))))
+		}
+		return aside, err
+	}
+	if err := os.Rename(s.path(stateFile), aside); err != nil {
+		return aside, err
+	}
+	_ = os.Rename(s.path(recordsDir), aside+"."+recordsDir) // there may be none
+	return aside, nil
 }
 
 // SetBindings notes the bindings for the next Save or Flush, so that a move pays for one write.
@@ -106,47 +133,77 @@ func (s *Store) SetBindings(pasts map[string]binder.Past) { s.bindings.Store(&pa
 // SetHooks is SetBindings for Contents.Hooks.
 func (s *Store) SetHooks(told map[string][2]netip.Addr) { s.hooks.Store(&told) }
 
-func (s *Store) head() []byte { return encodeHead(*s.bindings.Load(), *s.hooks.Load()) }
-
-// Save writes the registrar's memory, which must be JSON, unless the file would stay the same.
-func (s *Store) Save(memory []byte) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.save(memory)
+func (s *Store) head() []byte {
+	return head{Contents: Contents{*s.bindings.Load(), *s.hooks.Load(), s.common}}.encode()
 }
 
-func (s *Store) save(memory []byte) error {
-	head, sameMemory := s.head(), bytes.Equal(memory, s.savedMemory)
-	if sameMemory && bytes.Equal(head, s.savedHead) {
-		return nil
-	}
-	if err := s.replace(stateFile, encode(head, memory)...); err != nil {
+// Save is registrar.Options.SaveChanges. It writes only the files that differ.
+func (s *Store) Save(common json.RawMessage, changed map[string]json.RawMessage) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.common = common
+	s.records.set(changed)
+	return s.save()
+}
+
+// save writes state.json last. Until then, a crash leaves a state of version 1 as it was.
+func (s *Store) save() error {
+	if err := s.noticeLoss(); err != nil {
 		return err
 	}
-	s.savedHead = head
-	if !sameMemory {
-		s.savedMemory = bytes.Clone(memory)
+	if s.isVersion1 {
+		if err := s.keepVersion1(); err != nil {
+			return err
+		}
+	}
+	if err := s.records.write(); err != nil {
+		return err
+	}
+	if head := s.head(); !bytes.Equal(head, s.savedHead) {
+		s.records.sync()
+		if err := s.replace(stateFile, head); err != nil {
+			return err
+		}
+		s.savedHead, s.isVersion1 = head, false
 	}
 	return nil
 }
 
-// Flush writes bindings that no Save has taken along, and syncs the folder. Until
-// then a power cut can bring back the file before, whole, which a start repairs.
+// version1File is the copy of a state.json of version 1, with which its release can be gone back to.
+const version1File = "state.v1.json"
+
+func (s *Store) keepVersion1() error {
+	old, err := os.ReadFile(s.path(stateFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := s.replace(version1File, old); err != nil {
+		return err
+	}
+	_ = s.dir.Sync() // not every file system can
+	return nil
+}
+
+// Flush writes what no Save has taken along, or what somebody has deleted, and syncs the folders.
+// Until then a power cut can bring back the version before of a file, whole, which a start repairs.
 func (s *Store) Flush() error {
 	s.mu.Lock()
-	err := s.save(s.savedMemory)
+	err := s.save()
+	s.records.sync()
 	unsynced := s.unsynced
 	s.unsynced = false
 	s.mu.Unlock()
 	if unsynced {
-		_ = s.dir.Sync() // not every file system can
+		_ = s.dir.Sync() // as above
 	}
 	return err
 }
 
 // SaveLastGood keeps the text of a configuration that works, unless it is there already.
 func (s *Store) SaveLastGood(sources []config.Source) error {
-	data, err := json.Marshal(lastGood{version, sources})
+	data, err := json.Marshal(lastGood{lastGoodVersion, sources})
 	if err != nil {
 		return err
 	}
@@ -155,60 +212,64 @@ func (s *Store) SaveLastGood(sources []config.Source) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.noticeLoss(); err != nil {
+		return err
+	}
 	return s.replace(lastGoodFile, data)
 }
 
-// remake makes and locks the folder again if somebody has deleted it, so that moves go on.
-func (s *Store) remake() error {
-	if _, err := os.Stat(s.dir.Name()); !errors.Is(err, fs.ErrNotExist) {
+// noticeLoss finds that somebody has emptied or deleted the folder, so that all is written again and moves go on.
+func (s *Store) noticeLoss() error {
+	if _, err := os.Lstat(s.path(stateFile)); !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
+	_, err := os.Stat(s.dir.Name())
+	isDeleted := errors.Is(err, fs.ErrNotExist)
+	if isDeleted {
+		if err := s.reopen(); err != nil {
+			return err
+		}
+	}
+	if isDeleted || s.savedHead != nil {
+		s.savedHead = nil
+		select {
+		case s.remade <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
+
+// reopen makes and locks the folder again, under the same descriptor.
+func (s *Store) reopen() error {
 	fresh, err := Open(s.dir.Name())
 	if err != nil {
 		return err
 	}
 	defer fresh.Close()
-	if err := unix.Dup3(int(fresh.dir.Fd()), int(s.dir.Fd()), unix.O_CLOEXEC); err != nil {
-		return err
-	}
-	select {
-	case s.remade <- struct{}{}:
-	default:
-	}
-	return nil
+	return unix.Dup3(int(fresh.dir.Fd()), int(s.dir.Fd()), unix.O_CLOEXEC)
 }
 
-// Remade fires when the folder has been made again, without what else was in it.
+// Remade fires when the folder was found deleted or emptied. The state is put back, but not what else was in it.
 func (s *Store) Remade() <-chan struct{} { return s.remade }
 
-// replace writes a file atomically, for its owner alone: both files can hold tokens.
-func (s *Store) replace(name string, pieces ...[]byte) (err error) {
-	defer func() {
-		// The temporary file's name differs each time, and would make one failure look like many.
-		if errno, ok := errors.AsType[unix.Errno](err); ok {
-			err = errno
-		}
-		if err != nil {
-			err = fmt.Errorf("writing %s: %w", s.path(name), err)
-		}
-	}()
-	if err := s.remake(); err != nil {
-		return err
-	}
-	file, err := renameio.NewPendingFile(s.path(name), renameio.WithTempDir(s.dir.Name()), renameio.WithStaticPermissions(0o600))
-	if err != nil {
-		return err
-	}
-	defer file.Cleanup() //nolint:errcheck // the next Open removes what is left
-	size := 0
-	for _, piece := range pieces {
-		if size += len(piece); size > maxSize {
-			return errTooLarge
-		}
-		if _, err := file.Write(piece); err != nil {
-			return err
-		}
-	}
+func (s *Store) replace(name string, data []byte) error {
 	s.unsynced = true
-	return file.CloseAtomicallyReplace()
+	return replaceFile(s.path(name), data, s.path(name))
+}
+
+// replaceFile writes a file atomically, for its owner alone: any of them can hold tokens. An error names it as shown.
+func replaceFile(path string, data []byte, shown string) error {
+	err := errTooLarge
+	if len(data) <= maxSize {
+		err = renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+	}
+	// The temporary file's name differs each time, and would make one failure look like many.
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = errno
+	}
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", shown, err)
+	}
+	return nil
 }
