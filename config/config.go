@@ -26,6 +26,9 @@ type Config struct {
 	Proxy     Listener
 	Telemetry Listener
 	Hooks     []Hook
+	// Agent is nil without an agent block.
+	Agent                *Agent
+	CloseDeadConnections bool
 	// Nomad is nil without a nomad block.
 	Nomad *Nomad
 	// Warnings holds what loads, but is unlikely to do what was meant.

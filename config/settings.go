@@ -38,6 +38,9 @@ func decode(files []node, flags Flags) (*Config, error) {
 		"failover_delay":   into(&failover, atLeast(0)),
 		"failback_delay":   into(&failback, atLeast(0)),
 		"sync_interval":    into(&c.Registrar.SyncInterval, atLeast(100*time.Millisecond)),
+
+		"close_dead_connections": into(&c.CloseDeadConnections, node.boolean),
+
 		"consul": merged(func(n node) (any, error) {
 			_, err := schema{
 				"address":               into(&consul.Address, c.agentAddress),
@@ -67,6 +70,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 			return c.setProxy(n)
 		}),
 		"nomad":     merged(c.setNomad),
+		"agent":     merged(c.setAgent),
 		"telemetry": merged(c.setTelemetry),
 		"on_change": repeated(c.addHook),
 		"service":   declared.add,

@@ -16,7 +16,32 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The Consul agent's own address has left {{ $labels.instance }}
-          description: The cluster drops the node with all its services. Restart Consul.
+          description: The cluster drops the node with all its services. "readdress status" there has the cure.
+
+      - alert: ReaddressNodeOut
+        expr: readdress_problems{code=~"node_failed|servers_unreachable|dead_route|agent_move"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is cut off from its Consul cluster: {{ $labels.code }}"
+          description: Clients on other hosts may find none of its services. "readdress status" there has the cure.
+
+      - alert: ReaddressCatalogDiffers
+        expr: readdress_problems{code="catalog_differs"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Consul's catalog disagrees with the agent on {{ $labels.instance }}
+          description: Clients go by the catalog. The agent's log says why it can't sync.
+
+      # Nothing is broken yet, so route this to a ticket.
+      - alert: ReaddressWouldNotSurvive
+        expr: readdress_warnings{code=~"agent_not_moved|agent_move|agent_restart|dead_connections|wrong_network"} > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "A change of address would cost {{ $labels.instance }} more than it need: {{ $labels.code }}"
+          description: Run "readdress status" there for the cure.
 
       - alert: ReaddressNoAddress
         expr: readdress_binding_up == 0
@@ -52,7 +77,7 @@ groups:
           description: Run "readdress can-remove ADDRESS" there before that address is removed.
 
       - alert: ReaddressNeedsAttention
-        expr: readdress_problems{code!~"agent_address_gone|agent_unreachable|no_address"} > 0
+        expr: readdress_problems{code!~"agent_address_gone|agent_unreachable|no_address|node_failed|servers_unreachable|dead_route|agent_move|catalog_differs"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -9,6 +9,14 @@ client_interface = "eth0"
 
 ## The rest is optional.
 
+## Restart Consul on the new address when its own is gone. Without this, the node drops out of
+## the cluster. It also needs: systemctl enable --now readdress-agent.socket
+# agent {}
+
+## Close the connections of an address that is gone, which keeps Nomad's allocations alive.
+## It also needs the drop-in /usr/share/readdress/net-admin.conf.
+# close_dead_connections = true
+
 ## The local agent. The CONSUL_* variables work too.
 # consul {
 #   address = "127.0.0.1:8500"

@@ -66,7 +66,7 @@ nothing else about them, and restarts no workload.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(),
+	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
 		a.fleetCommand(),
 		a.validateCommand(), a.resolveCommand(), a.manCommand(),
 		&cobra.Command{
@@ -75,6 +75,7 @@ nothing else about them, and restarts no workload.`,
 			Args:  cobra.NoArgs,
 			Run:   func(*cobra.Command, []string) { a.stdout.Linef("readdress %s", a.version) },
 		})
+	root.AddCommand(a.packageCommands()...)
 	return root
 }
 

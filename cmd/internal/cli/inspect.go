@@ -91,6 +91,9 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 		hosts[i].Bindings, pasts = sight.Bind(specs, pasts.Hurried(), time.Now())
 	}
 	report, err := registrar.Plan(ctx, stored.Registrar, setup, hosts...)
+	if err == nil {
+		planNode(ctx, &report, cfg, setup, stored.Bindings, hosts)
+	}
 	report.Warnings = append(report.Warnings, cfg.Warnings...)
 	return control.NewStatus(a.version, hosts[len(hosts)-1].Bindings, report), err
 }

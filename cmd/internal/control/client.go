@@ -55,6 +55,12 @@ func (c Client) Reload(ctx context.Context, progress func(pending int)) (Status,
 	return *last.Status, nil
 }
 
+// MoveAgent has the daemon restart the Consul agent on its binding's address, and waits for the outcome.
+func (c Client) MoveAgent(ctx context.Context) (move AgentMove, err error) {
+	err = c.call(ctx, http.MethodPost, "/move-agent", func(answer *json.Decoder) error { return answer.Decode(&move) })
+	return move, err
+}
+
 func (c Client) call(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
 	conn, err := c.dial()
 	if err != nil {

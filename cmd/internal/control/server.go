@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/readdress/readdress/config"
@@ -26,6 +28,10 @@ type Daemon interface {
 	Status() Status
 	// Sync compares with the agent, and waits for the writes.
 	Sync(ctx context.Context) error
+	// AskCluster finds out afresh how the servers see the node.
+	AskCluster(ctx context.Context)
+	// MoveAgent returns once a server has the agent on its binding's address, or that has failed.
+	MoveAgent(ctx context.Context) AgentMove
 	// Reload returns once the configuration is taken or refused.
 	Reload(ctx context.Context) error
 }
@@ -45,6 +51,14 @@ type update struct {
 	Status  *Status `json:"status,omitempty"`
 }
 
+// An AgentMove is the outcome of `move-agent`.
+type AgentMove struct {
+	Address netip.Addr `json:"address,omitzero"`
+	Error   string     `json:"error,omitempty"`
+	// NotBack says that the error came after a restart was tried.
+	NotBack bool `json:"not_back,omitempty"`
+}
+
 // Handler serves d, which runs on the configuration at the absolute configPath.
 func Handler(d Daemon, configPath string) http.Handler {
 	mux := http.NewServeMux()
@@ -52,8 +66,15 @@ func Handler(d Daemon, configPath string) http.Handler {
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), syncWait)
 		defer cancel()
+		var asking sync.WaitGroup
+		asking.Go(func() { d.AskCluster(ctx) })
 		_ = d.Sync(ctx) // the status says what kept it from finishing
+		asking.Wait()
 		send(w, d.Status())
+	})
+	mux.HandleFunc("POST /move-agent", func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).Flush() // the command waits only so long for an answer to begin
+		send(w, d.MoveAgent(r.Context()))
 	})
 	mux.HandleFunc("POST /reload", func(w http.ResponseWriter, r *http.Request) {
 		if err := d.Reload(r.Context()); err != nil {

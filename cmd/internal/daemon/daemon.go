@@ -3,6 +3,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/cmd/internal/hooks"
+	"github.com/readdress/readdress/cmd/internal/mover"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/cmd/internal/systemd"
 	"github.com/readdress/readdress/cmd/internal/telemetry"
@@ -30,11 +32,11 @@ type Options struct {
 	Hangups <-chan os.Signal
 }
 
-// A daemon has five goroutines of its own: the loop, the supervisor, the
-// registrar, the hooks and the bookkeeper.
+// A daemon's goroutines are all started by Run.
 type daemon struct {
 	Options
 	registrar *registrar.Registrar
+	node      *node
 	hooks     *hooks.Runner
 	metrics   *telemetry.Metrics
 	systemd   *systemd.Notifier
@@ -52,11 +54,13 @@ type daemon struct {
 	reloads chan chan<- error // to the supervisor
 	swaps   chan swap         // to the loop
 	stale   chan struct{}     // to the bookkeeper
+	rebound chan struct{}     // to hurryHooks
 }
 
 // Run is the daemon. It returns when ctx ends, and leaves every registration as it is.
 func Run(ctx context.Context, opts Options) error {
 	d := &daemon{Options: opts, reloads: make(chan chan<- error), swaps: make(chan swap), stale: make(chan struct{}, 1)}
+	d.rebound = make(chan struct{}, 1)
 	d.bindings.Store(new([]binder.Binding))
 	d.problems = problems{log: d.Log, changed: d.poke}
 	d.metrics = telemetry.New(d.Status)
@@ -75,6 +79,7 @@ func Run(ctx context.Context, opts Options) error {
 		Log: d.Log, Told: stored.Hooks, Stored: stored.Bindings,
 		Record: d.hooksRan, Failed: func() { d.metrics.Failed(telemetry.HookError) },
 	})
+	d.node = d.newNode(first.config.StateDir, stored.Bindings)
 	d.systemd = systemd.NewNotifier(d.Log)
 	defer d.systemd.Close()
 
@@ -83,7 +88,10 @@ func Run(ctx context.Context, opts Options) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { d.loop(work, stored.Bindings) })
 	workers.Go(func() { d.registrar.Run(work) })
+	workers.Go(func() { d.node.watcher.Run(work) })
+	workers.Go(func() { d.node.mover.Run(work) })
 	workers.Go(func() { d.hooks.Run(work) })
+	workers.Go(func() { d.hurryHooks(work) })
 	workers.Go(func() { d.keepBooks(work) })
 	d.supervise(ctx, first)
 	stopWork()
@@ -98,15 +106,8 @@ func (d *daemon) passed(pass registrar.Pass) {
 	if pass.Converged > 0 {
 		d.metrics.Converged(pass.Converged)
 	}
-	d.hooks.Passed(pass, d.config.Load().Hooks)
+	d.runHooks(pass)
 	d.poke()
-}
-
-func (d *daemon) hooksRan(told hooks.Told) {
-	if d.store != nil {
-		d.store.SetHooks(told)
-		d.poke()
-	}
 }
 
 // Status implements control.Daemon.
@@ -119,6 +120,7 @@ func (d *daemon) Status() control.Status {
 		}
 	}
 	if cfg := d.config.Load(); cfg != nil {
+		d.node.addTo(&report, cfg.CloseDeadConnections)
 		report.Warnings = append(report.Warnings, cfg.Warnings...)
 	}
 	status := control.NewStatus(d.Version, *d.bindings.Load(), report)
@@ -130,6 +132,17 @@ func (d *daemon) Status() control.Status {
 
 // Sync implements control.Daemon.
 func (d *daemon) Sync(ctx context.Context) error { return d.registrar.Sync(ctx) }
+
+// AskCluster implements control.Daemon.
+func (d *daemon) AskCluster(ctx context.Context) { d.node.watcher.Look(ctx) }
+
+// MoveAgent implements control.Daemon.
+func (d *daemon) MoveAgent(ctx context.Context) control.AgentMove {
+	if err := d.node.mover.Move(ctx); err != nil {
+		return control.AgentMove{Error: err.Error(), NotBack: errors.Is(err, mover.ErrNotBack)}
+	}
+	return control.AgentMove{Address: d.node.watcher.Known().Agent.Address()}
+}
 
 // Reload implements control.Daemon.
 func (d *daemon) Reload(ctx context.Context) error {

@@ -24,11 +24,12 @@ type swap struct {
 	done  chan<- struct{}
 }
 
-// loop turns each event into bindings for the registrar. It does no I/O but logging, so it is never slow.
+// loop turns each event into bindings for the registrar. It waits for nobody but the kernel, so it is never slow.
 func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
 	var current swap
 	var sight observe.Sight
-	var recheck <-chan time.Time
+	var host registrar.Host
+	var recheck, nodeDue <-chan time.Time
 	for {
 		var cause string
 		var at time.Time
@@ -37,6 +38,9 @@ func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
 			return
 		case <-d.systemd.Watchdog:
 			d.systemd.Alive()
+			continue
+		case <-nodeDue:
+			nodeDue = d.node.update(current.generation, host)
 			continue
 		case sight = <-current.watcher.Sights:
 			cause, at = "address change", sight.At
@@ -57,7 +61,10 @@ func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
 			d.store.SetBindings(next)
 		}
 		before := *d.bindings.Swap(&bindings)
-		d.registrar.Update(current.setup, registrar.Host{Network: sight.Network, Bindings: bindings, Cause: cause, At: at})
+		host = registrar.Host{Network: sight.Network, Bindings: bindings, Cause: cause, At: at}
+		nodeDue = d.node.update(current.generation, host)
+		d.registrar.Update(current.setup, host)
+		signal(d.rebound)
 		d.announce(before, bindings, pasts, cause)
 		pasts, recheck = next, nextRecheck(bindings)
 		if current.done != nil {

@@ -77,6 +77,14 @@ func (r *Runner) Passed(pass registrar.Pass, hooks []config.Hook) {
 	r.settle(hooks)
 }
 
+// Awaits reports that bindings have an address which the hooks have yet to be told of.
+func (r *Runner) Awaits(bindings []binder.Binding) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ahead := r.history
+	return len(ahead.advance(registrar.Pass{Host: registrar.Host{Bindings: bindings}})) > 0
+}
+
 // settle records what the hooks have been told, once no job waits. The caller holds r.mu.
 func (r *Runner) settle(hooks []config.Hook) {
 	switch {

@@ -11,7 +11,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/readdress/readdress/cmd/internal/cluster"
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/deadconn"
+	"github.com/readdress/readdress/cmd/internal/mover"
 	"github.com/readdress/readdress/registrar"
 )
 
@@ -24,6 +27,7 @@ const (
 	ConfigError  ErrorKind = "config"
 	HookError    ErrorKind = "hook"
 	NetlinkError ErrorKind = "netlink"
+	RestartError ErrorKind = "agent_restart"
 )
 
 // Metrics counts events as they happen, and reads the rest from the status at each scrape.
@@ -31,6 +35,7 @@ type Metrics struct {
 	status      func() control.Status
 	changes     *prometheus.CounterVec
 	errors      *prometheus.CounterVec
+	restarts    prometheus.Counter
 	convergence prometheus.Histogram
 }
 
@@ -41,13 +46,14 @@ func New(status func() control.Status) *Metrics {
 		changes: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "readdress_binding_changes_total", Help: "Changes of a binding's interface or address.",
 		}, []string{"binding"}),
-		errors: prometheus.NewCounterVec(prometheus.CounterOpts{Name: errorsName, Help: errorsHelp}, []string{"kind"}),
+		errors:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: errorsName, Help: errorsHelp}, []string{"kind"}),
+		restarts: prometheus.NewCounter(prometheus.CounterOpts{Name: "readdress_agent_restarts_total", Help: "Restarts of the Consul agent."}),
 		convergence: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "readdress_convergence_seconds", Help: "Time from a change of bindings to the last write that it caused.",
 			Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
 		}),
 	}
-	for _, kind := range []ErrorKind{StateError, ConfigError, HookError, NetlinkError} {
+	for _, kind := range []ErrorKind{StateError, ConfigError, HookError, NetlinkError, RestartError} {
 		m.errors.WithLabelValues(string(kind))
 	}
 	return m
@@ -58,6 +64,9 @@ func (m *Metrics) BindingChanged(name string) { m.changes.WithLabelValues(name).
 
 // Failed counts an error.
 func (m *Metrics) Failed(kind ErrorKind) { m.errors.WithLabelValues(string(kind)).Inc() }
+
+// AgentRestarted counts a restart of the Consul agent.
+func (m *Metrics) AgentRestarted() { m.restarts.Inc() }
 
 // Converged records how long a move took.
 func (m *Metrics) Converged(took time.Duration) { m.convergence.Observe(took.Seconds()) }
@@ -108,6 +117,11 @@ var (
 	codes  = []string{
 		registrar.AgentAddressGone, registrar.AgentUnreachable, registrar.NoAddress, registrar.StateUnsaved, registrar.ACL, registrar.DataDir,
 		registrar.ConfigDirs, registrar.Inherited, registrar.NomadDirect, control.ConfigProblem, control.ListenerProblem, control.NetlinkProblem,
+		mover.Code, cluster.NodeFailed, cluster.Unreachable, cluster.CatalogDiffers, cluster.DeadRoute,
+	}
+	warningCodes = []string{
+		mover.Code, mover.AddressLeaving, mover.NotMoved, mover.CostlyRestart, mover.SlowMove, mover.StaleConfig,
+		cluster.Unknown, cluster.WrongNetwork, deadconn.Code,
 	}
 )
 
@@ -133,7 +147,7 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	for code, n := range countByCode(status.Problems, codes...) {
 		gauge(problems, n, code)
 	}
-	for code, n := range countByCode(status.Warnings) {
+	for code, n := range countByCode(status.Warnings, warningCodes...) {
 		gauge(warnings, n, code)
 	}
 	reachable := 0
@@ -146,6 +160,7 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	counter(errorsTotal, status.Totals.AgentErrors, "agent")
 	counter(errorsTotal, status.Totals.WriteErrors, "write")
 	m.errors.Collect(out)
+	m.restarts.Collect(out)
 	m.convergence.Collect(out)
 }
 

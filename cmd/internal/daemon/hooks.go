@@ -1,0 +1,57 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/readdress/readdress/cmd/internal/hooks"
+	"github.com/readdress/readdress/registrar"
+)
+
+// hungCheck is how often a move that hooks are waiting for is looked at.
+const hungCheck = 250 * time.Millisecond
+
+// runHooks queues the hooks for what pass has changed, unless the bindings have changed again.
+func (d *daemon) runHooks(pass registrar.Pass) {
+	if slices.EqualFunc(pass.Host.Bindings, *d.bindings.Load(), samePlace) {
+		pass.AgentAddressGone = pass.AgentAddressGone || d.node.addressGone.Load()
+		d.hooks.Passed(pass, d.config.Load().Hooks)
+	}
+}
+
+// hurryHooks keeps hooks from waiting on a call to an agent that hangs, which can last half a minute.
+func (d *daemon) hurryHooks(ctx context.Context) {
+	var due <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.rebound:
+		case <-due:
+			if report := d.registrar.Report(); slices.ContainsFunc(report.Problems, isUnreachable) {
+				d.runHooks(registrar.Pass{Host: registrar.Host{Bindings: *d.bindings.Load()}})
+			}
+		}
+		if due = nil; len(d.config.Load().Hooks) > 0 && d.hooks.Awaits(*d.bindings.Load()) {
+			due = time.After(hungCheck)
+		}
+	}
+}
+
+func isUnreachable(p registrar.Problem) bool { return p.Code == registrar.AgentUnreachable }
+
+func (d *daemon) hooksRan(told hooks.Told) {
+	if d.store != nil {
+		d.store.SetHooks(told)
+		d.poke()
+	}
+}
+
+// signal leaves at most one request in a channel.
+func signal(requests chan<- struct{}) {
+	select {
+	case requests <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,127 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	// followedFor is how long after a restart the servers are asked every second. Then the Watcher's own pace will do.
+	followedFor = time.Minute
+	// requestLimit is how long Move waits. It allows for servers that refuse the agent at first.
+	requestLimit = 90 * time.Second
+)
+
+// isOpen reports a restart whose outcome is still to be seen.
+func (a attempt) isOpen(now time.Time) bool {
+	return a.To.IsValid() && a.DoneAt.IsZero() && a.Failure == (failure{}) && now.Sub(a.At) < followedFor
+}
+
+// follow asks a server about the node, and returns when to ask again.
+func (m *Mover) follow(ctx context.Context, a attempt) time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, 2*recheck)
+	defer cancel()
+	wait := recheck
+	if time.Since(a.At) < 10*time.Second { // the sooner a refusal is seen, the sooner it ends
+		wait /= 4
+	}
+	if time.Since(m.Watcher.View().At) >= wait {
+		m.Watcher.Look(ctx)
+	}
+	return wait
+}
+
+// confirm notes what the servers have made of the last restart.
+func (m *Mover) confirm() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a, view, s := &m.Memory.Attempt, m.Watcher.View(), m.situation()
+	if !a.To.IsValid() || !a.DoneAt.IsZero() || s.Agent.Address() != a.To || view.At.Before(a.At) {
+		return
+	}
+	switch {
+	case view.Denied, view.Asked && view.Node.IsAliveOn(a.To) && view.Node.HealthIndex != a.HealthIndex:
+		a.DoneAt, a.Owed, a.Failure = time.Now(), false, failure{}
+		m.Log.Info("Consul agent moved", zap.Stringer("from", a.From), zap.Stringer("to", a.To), zap.Duration("took", a.DoneAt.Sub(a.Began)))
+		if slow := a.whySlow(); slow != "" {
+			m.Log.Warn("the move of the Consul agent was slow", zap.String("reason", slow))
+		}
+	case view.Asked && view.Node.Failed && a.FailedAt.IsZero():
+		a.FailedAt = time.Now()
+	}
+}
+
+// ErrNotBack marks an error of Move that came after the agent was restarted, or should have been.
+var ErrNotBack = errors.New("the agent is not back on the new address")
+
+// Move restarts the agent on its binding's address unless it is there, and waits until a server has it there.
+func (m *Mover) Move(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	result := make(chan error, 1)
+	select {
+	case m.requests <- result:
+	case <-ctx.Done():
+	}
+	for restarted := false; ; {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w after %s; `readdress status` says why", ErrNotBack, requestLimit)
+		case err := <-result:
+			if restarted = true; err != nil {
+				return err
+			}
+		case <-time.After(recheck / 10):
+		}
+		if !restarted {
+			continue
+		}
+		s, view := m.now(), m.Watcher.View()
+		isAwaited := s.attempt.To == s.Agent.Address() && s.attempt.DoneAt.IsZero()
+		switch {
+		case isAwaited:
+		case view.Denied:
+			return fmt.Errorf("%w for sure: it answers on %s, but readdress's token may not ask a server; give it node:read", ErrNotBack, s.Agent.Address())
+		case view.Asked && view.Node.IsAliveOn(s.Agent.Address()):
+			return nil
+		case time.Since(view.At) > recheck:
+			m.Watcher.Look(ctx)
+		}
+	}
+}
+
+// moveNow is Run's part of Move.
+func (m *Mover) moveNow(ctx context.Context) error {
+	s := m.lookAtAgent(ctx, 2*time.Second)
+	m.Watcher.Look(ctx) // for the servers, and the node's health from before
+	s = m.now()
+	address, d := s.Agent.Address(), s.departure()
+	switch {
+	case s.Config.Agent == nil:
+		return errors.New("the config has no agent block; add `agent {}`, and run `readdress reload`")
+	case !address.IsValid():
+		return errors.New("the Consul agent has not said where it is; `readdress status` says why")
+	case s.Agent.IsServer:
+		return errors.New("this Consul agent is a server, and readdress never restarts one; " + cureServer)
+	case s.stopped:
+		return errors.New("the Consul agent is stopped, and stays so; start it first")
+	case !s.isFollowed():
+		return fmt.Errorf("the Consul agent's address, %s, is not one of a binding, now or earlier; if it should follow client_interface, add it to follow.from", address)
+	case !d.From.IsValid():
+		return nil
+	case !d.To.IsValid():
+		return fmt.Errorf("the binding %q has no address to take the place of %s, or only a static one", d.Binding, address)
+	}
+	if obstacle := m.findObstacle(ctx, s, d.To); obstacle != (failure{}) {
+		return fmt.Errorf("%s\ncure: %s", obstacle.Cause, obstacle.Cure)
+	}
+	m.restart(ctx, s, d.To)
+	if failed := m.now().attempt.Failure; failed != (failure{}) {
+		return fmt.Errorf("%w: %s\ncure: %s", ErrNotBack, failed.Cause, failed.Cure)
+	}
+	return nil
+}
