@@ -18,6 +18,7 @@ if printf '%s\n' "$status" | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; th
 	END
 fi
 
+<<<<<<< ours
 if printf '%s\n' "$status" | grep -Eq '"kind": *"file"'; then
 	cat >&2 <<-END
 		warning: the Consul agent may hold readdress's copies of services from its own files.
@@ -27,6 +28,9 @@ if printf '%s\n' "$status" | grep -Eq '"kind": *"file"'; then
 fi
 
 units="readdress-restart-consul.path readdress.socket readdress.service"
+=======
+units="readdress-restart-consul.path readdress.socket readdress.service readdress-agent.socket"
+>>>>>>> theirs
 for unit in $units; do
 	if [ -d /run/systemd/system ]; then
 		systemctl stop "$unit" || true
@@ -35,3 +39,6 @@ for unit in $units; do
 		systemctl --no-reload --quiet disable "$unit" || true
 	fi
 done
+
+# Nothing would keep it true any more.
+readdress remove-address-file || true
