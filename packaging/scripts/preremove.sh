@@ -18,7 +18,6 @@ if printf '%s\n' "$status" | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; th
 	END
 fi
 
-<<<<<<< ours
 if printf '%s\n' "$status" | grep -Eq '"kind": *"file"'; then
 	cat >&2 <<-END
 		warning: the Consul agent may hold readdress's copies of services from its own files.
@@ -27,10 +26,7 @@ if printf '%s\n' "$status" | grep -Eq '"kind": *"file"'; then
 	END
 fi
 
-units="readdress-restart-consul.path readdress.socket readdress.service"
-=======
 units="readdress-restart-consul.path readdress.socket readdress.service readdress-agent.socket"
->>>>>>> theirs
 for unit in $units; do
 	if [ -d /run/systemd/system ]; then
 		systemctl stop "$unit" || true
