@@ -96,11 +96,19 @@ const (
 	AgentUnreachable = health.AgentUnreachable
 	NoAddress        = health.NoAddress
 	StateUnsaved     = health.StateUnsaved
+	NotServed        = plan.NotServed
+	CheckCritical    = plan.CheckCritical
 	ACL              = plan.ACL
 	DataDir          = plan.DataDir
 	ConfigDirs       = plan.ConfigDirs
 	Inherited        = plan.Inherited
 	NomadDirect      = plan.NomadDirect
+)
+
+// The codes of the registrar's warnings.
+const (
+	TooSlow   = plan.TooSlow
+	Unwatched = health.Unwatched
 )
 
 // A Finding is a part of the set-up that is in order.

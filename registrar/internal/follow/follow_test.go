@@ -173,7 +173,7 @@ func TestGuard(t *testing.T) {
 		"only its check on the old":  {listening: []string{"*:80", "10.0.0.1:81"}, want: "10.0.0.1", held: true, watch: true},
 		"on both":                    {listening: []string{"10.0.0.1:80", "10.0.1.1:80", "*:81"}, want: "10.0.1.1"},
 		"nowhere yet":                {want: "10.0.1.1", watch: true},
-		"on an address that is gone": {listening: []string{"10.0.0.1:80"}, oldIsGone: true, want: "10.0.1.1"},
+		"on an address that is gone": {listening: []string{"10.0.0.1:80"}, oldIsGone: true, want: "10.0.1.1", watch: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/readdress/readdress/netwatch"
@@ -39,6 +40,8 @@ type Question struct {
 	Fields TrackedFields
 	// WasSilent asks to look at the goal again, even if no other place is left.
 	WasSilent bool
+	// Answered is that of the last result.
+	Answered Answered
 }
 
 // A GuardResult is the guard's word on a service.
@@ -49,6 +52,8 @@ type GuardResult struct {
 	Hold Hold
 	// Silent is a port on which nothing answers, at the place where the service is going.
 	Silent netip.AddrPort
+	// Answered is where the service answers while it is held, and where it did once that is lost.
+	Answered Answered
 	// Watch says that a workload's opening or closing a port could change the result.
 	Watch bool
 }
@@ -71,12 +76,19 @@ func (r GuardResult) Held() bool { return r.Hold != Hold{} }
 func Guard(q Question, probe Probe) GuardResult {
 	result := Place(q.Fields, probe)
 	if result.Held() {
+		if result.Answered = (Answered{On: result.Hold.Answers}); result.Hold.Unknown {
+			result.Answered = q.Answered
+		}
 		return result
 	}
 	origin := refuge(probe, TrackedField.origin)
 	for _, field := range q.Fields {
 		canReturn := origin(field) != field.Goal
-		if !field.Goal.IsValid() || field.At == field.Goal && !canReturn && !q.WasSilent {
+		if !field.Goal.IsValid() {
+			result.Answered = cmp.Or(result.Answered, q.Answered) // nothing can be learned between two leases
+			continue
+		}
+		if field.At == field.Goal && !canReturn && !q.WasSilent && !q.Answered.Lost {
 			continue
 		}
 		for _, port := range field.Ports() {
@@ -85,7 +97,10 @@ func Guard(q Question, probe Probe) GuardResult {
 			if answer == No {
 				result.Silent = at
 			}
-			result.Watch = result.Watch || answer != Yes && canReturn
+			if answer != Yes {
+				result.Answered = cmp.Or(result.Answered, q.lostPort(field, port, answer, probe))
+				result.Watch = result.Watch || canReturn || result.Answered.Lost
+			}
 		}
 	}
 	return result

@@ -48,13 +48,15 @@ func (in *Input) decide(s *service, answers Answers) Decision {
 	a := in.act(s, answers.Guard[s.key])
 	m := s.memory
 	d := Decision{Key: s.key, wantsWrite: !a.write.IsEmpty(), look: s.look, in: in, service: s, action: a}
+	d.urgency = in.urgency(s, a)
+	m.DeletedBy = d.urgency.deletedBy(m.DeletedBy, in.Now)
 	switch {
 	case !d.wantsWrite:
 		m.Retry = Retry{}
 	case m.Retry.At.After(in.Now):
 		m.Retry.schedule(&d.look, in.Now)
 	default:
-		d.Write, d.urgency, m.Record = a.write, in.urgency(s, a), s.intent(a)
+		d.Write, m.Record = a.write, s.withMovedChecks(s.intent(a), a, in.Now)
 		d.Write.Expect = s.expectation(a)
 		d.look.finishBy(in.Now) // to see that the write did what it should
 	}
@@ -72,7 +74,7 @@ func (in *Input) decide(s *service, answers Answers) Decision {
 		state, reason = Pending, "its ports are being looked at"
 	}
 	m.Statuses = s.statuses(state, reason, a.changes)
-	m.Unreadable, m.Silent = a.unreadable, a.guard.Silent.IsValid()
+	m.Unreadable, m.Silent, m.Record.Answered = a.unreadable, a.guard.Silent.IsValid(), a.guard.Answered
 	m.View = m.View.hiding(s.owner.usesProxy && (a.unreadable || m.Retry.Denied), in.Now)
 	m.Watch = watchOf(s.question(), a.guard)
 	d.Memory = m

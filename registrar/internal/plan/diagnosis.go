@@ -28,11 +28,13 @@ type Diagnosis struct {
 }
 
 // diagnose finds the most urgent first.
-func (r *Round) diagnose(_ Result) (d Diagnosis) {
+func (r *Round) diagnose(result Result) (d Diagnosis) {
+	r.diagnoseHarm(&d, result.Decisions)
 	r.diagnoseACLs(&d)
 	r.diagnoseFiles(&d)
 	r.diagnoseInherited(&d)
 	r.diagnoseNomad(&d)
+	r.diagnosePace(&d)
 	return d
 }
 

@@ -28,6 +28,10 @@ type Memory struct {
 	Silent bool
 	// StartsBy is until when a workload that does not answer is expected to start.
 	StartsBy time.Time
+	// HealthyChecks holds the checks that were not critical while their address worked.
+	HealthyChecks []string
+	// DeletedBy is from when on Consul may delete it, while it waits for a write on an address that is gone.
+	DeletedBy time.Time
 	// Unreadable is set once a definition was not found. The first time, its owner may have been writing it.
 	Unreadable bool
 	// These say since when the agent has not listed it, and its file has not defined it.
@@ -52,6 +56,10 @@ type Record struct {
 	Unsure bool `json:"unsure,omitempty"`
 	// Reverts holds the times at which its owner undid a move.
 	Reverts []time.Time `json:"reverts,omitempty"`
+	// Answered is where it answers while it is held, and where it did if a move has cut it off.
+	Answered follow.Answered `json:"answered,omitzero"`
+	// MovedChecks says when each check was moved that was healthy before, until it has passed on its new address.
+	MovedChecks map[string]time.Time `json:"moved_checks,omitempty"`
 	// GoneSince is set for a service that is gone, of which only the pins are kept.
 	GoneSince time.Time `json:"gone_since,omitzero"`
 }

@@ -12,7 +12,7 @@ const longGrace = 10 * time.Minute
 
 // decideMissing is for a key that is remembered, and that the agent does not list.
 func (in *Input) decideMissing(k Key, m Memory) Decision {
-	m.Statuses, m.Watch = nil, nil
+	m.Statuses, m.Watch = in.deletedStatuses(m), nil
 	d := Decision{Key: k, Memory: m}
 	switch hidden := in.Agent.Hidden; {
 	case !m.Record.GoneSince.IsZero():
@@ -24,7 +24,7 @@ func (in *Input) decideMissing(k Key, m Memory) Decision {
 		d.Memory.MissingSince = time.Time{}
 	default:
 		d.Memory.MissingSince = cmp.Or(m.MissingSince, in.Now)
-		if due := d.Memory.MissingSince.Add(in.graceFor(k)); in.Now.Before(due) {
+		if due := d.Memory.MissingSince.Add(in.graceFor(k, m)); in.Now.Before(due) {
 			d.look.by(due)
 		} else {
 			var keep bool
@@ -36,7 +36,10 @@ func (in *Input) decideMissing(k Key, m Memory) Decision {
 }
 
 // graceFor is short only if the agent's files show too that k is gone.
-func (in *Input) graceFor(k Key) time.Duration {
+func (in *Input) graceFor(k Key, m Memory) time.Duration {
+	if m.Statuses != nil {
+		return longGrace // for the operator to see what has become of it
+	}
 	for _, files := range []stored.Definitions{in.Agent.Persisted, in.Agent.Files} {
 		_, hasService := files.Services[k.ID()]
 		_, hasCheck := files.Checks[k.ID()]

@@ -15,16 +15,11 @@ type urgency struct {
 }
 
 func (in *Input) urgency(s *service, a action) urgency {
-	u := urgency{cutOff: !s.seen.exists || a.guard.Held()}
+	u := urgency{cutOff: !s.seen.exists || a.guard.Held(), deletedAfter: shortestDeadline(a.write.SentChecks())}
 	for _, f := range s.fields {
 		if _, moves := a.guard.Placement[f.Path]; moves || s.declared != nil {
 			_, works := in.Host.Network.Find(f.At)
 			u.cutOff = u.cutOff || !works
-		}
-	}
-	for _, c := range a.write.SentChecks() {
-		if after := c.DeregistersAfter(); after > 0 && (u.deletedAfter == 0 || after < u.deletedAfter) {
-			u.deletedAfter = after
 		}
 	}
 	return u

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"reflect"
 	"time"
@@ -101,6 +102,8 @@ func (r *Request) Taken(m Memory, guard follow.GuardResult, host follow.Host) (_
 	if placed.Body != nil {
 		m.View = m.View.registered(len(placed.Checks) == 0, in.Now)
 	}
+
+	m.Record.Answered = cmp.Or(guard.Answered, m.Record.Answered)
 
 	s := r.asService(m)
 	if isWhole {

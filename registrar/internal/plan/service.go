@@ -32,7 +32,9 @@ type service struct {
 	staleFile string
 	// stranded holds the checks that have no definition, and are on a former address.
 	stranded []string
-	look     nextLook
+	// criticalChecks holds those that have turned critical on the address that they were moved to.
+	criticalChecks []string
+	look           nextLook
 }
 
 // An inheritance is the node's address, for a service that has none of its own.
@@ -52,7 +54,7 @@ func (in *Input) newService(k Key, seen observed) *service {
 }
 
 func (s *service) question() follow.Question {
-	return follow.Question{Fields: s.fields, WasSilent: s.memory.Silent}
+	return follow.Question{Fields: s.fields, WasSilent: s.memory.Silent, Answered: s.memory.Record.Answered}
 }
 
 // track works out which fields of s follow which binding.
@@ -65,6 +67,7 @@ func (in *Input) track(s *service) {
 		in.findRevived(s)
 	}
 	s.stranded = in.strandedChecks(s)
+	in.judgeChecks(s)
 	s.memory.Excluded = s.excluded != ""
 }
 

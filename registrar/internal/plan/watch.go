@@ -23,7 +23,7 @@ func watchOf(q follow.Question, guard follow.GuardResult) *Watch {
 	if !guard.Watch {
 		return nil
 	}
-	q.WasSilent = false
+	q.WasSilent, q.Answered = false, guard.Answered
 	return &Watch{q, guard.Hold}
 }
 

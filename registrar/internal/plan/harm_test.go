@@ -1,0 +1,131 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAServiceThatAMoveCutsOffIsAProblemUntilItAnswersOrGoes(t *testing.T) {
+	for name, c := range map[string]struct {
+		before func(w *world)
+		lost   bool
+	}{
+		"held, then its address goes": {func(w *world) { w.round(); w.restart(); w.listening = nil }, true}, // as a port that NAT published
+		"no notice":                   {func(*world) {}, true},
+		"held, over a gap": {func(w *world) {
+			w.round()
+			w.listening = nil
+			w.loseOldAddress()
+			w.bind("eth1", netip.Addr{})
+			w.round()
+			w.bind("eth1", ip(newIP))
+		}, true},
+		"stopped before the move": {func(w *world) { w.round(); w.listening = nil; w.write(nil) }, false},
+		"never seen to answer":    {func(w *world) { w.listening = nil }, false},
+	} {
+		for ending, end := range map[string]func(*world){"answers": func(w *world) { w.listening = []string{"*:80"} }, "goes": func(w *world) { w.deregister("web") }} {
+			t.Run(name+", "+ending, func(t *testing.T) {
+				w := newWorld(t)
+				w.listening = []string{oldIP + ":80"}
+				w.register(w.web("web", oldIP))
+				w.swap()
+				c.before(w)
+				w.loseOldAddress()
+				w.write(nil)
+				w.listening = nil
+				w.restart()
+
+				problems := w.round().Diagnosis.Problems
+				require.Equal(t, newIP, w.status("web").Address)
+				if !c.lost {
+					require.Empty(t, problems)
+					return
+				}
+				require.Equal(t, []string{NotServed}, codes(problems))
+				require.Contains(t, problems[0].Message, "web (was on "+oldIP+":80)")
+				end(w)
+				require.Empty(t, w.round().Diagnosis.Problems)
+			})
+		}
+	}
+}
+
+func TestAMovedCheckThatTurnsCriticalIsAProblem(t *testing.T) {
+	type run struct{ status, output string }
+	var (
+		failsOld  = run{critical, "dial tcp " + oldIP + ":80: i/o timeout"}
+		failsNew  = run{critical, "dial tcp " + newIP + ":80: i/o timeout"}
+		passesNew = run{"passing", "HTTP GET http://" + newIP + "/: 200 OK Output: "}
+		notYetRun = run{critical, ""}
+	)
+	for name, c := range map[string]struct {
+		before, inGap, after []run
+		problem              bool
+	}{
+		"fails on the new address":          {after: []run{failsNew}, problem: true},
+		"fails without naming an address":   {after: []run{{critical, "context deadline exceeded"}}, problem: true},
+		"failed once its address had gone":  {inGap: []run{failsOld}, after: []run{failsOld, failsNew}, problem: true},
+		"fails after the agent's restart":   {inGap: []run{notYetRun}, after: []run{notYetRun, failsNew}, problem: true},
+		"has not run since that restart":    {after: []run{notYetRun}},
+		"has not run since the move":        {inGap: []run{failsOld}, after: []run{failsOld}},
+		"was critical all along":            {before: []run{failsOld}, after: []run{failsNew}},
+		"recovers":                          {after: []run{failsNew, passesNew}},
+		"passed there, and failed later on": {after: []run{passesNew, failsNew}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			see := func(runs []run) (last Result) {
+				for _, r := range runs {
+					w.Agent.Checks["web"][0].Status, w.Agent.Checks["web"][0].Output = r.status, r.output
+					last = w.round()
+				}
+				return last
+			}
+			w.register(w.web("web", oldIP))
+			w.round()
+			see(c.before)
+			w.loseOldAddress()
+			w.bind("eth0", netip.Addr{})
+			see(c.inGap)
+			w.bind("eth1", ip(newIP))
+			w.write(nil)
+			w.restart()
+			require.Equal(t, c.problem, slices.Contains(codes(see(c.after).Diagnosis.Problems), CheckCritical))
+		})
+	}
+}
+
+func TestAPaceThatWouldCostServicesIsWarnedOfAndTheirLossIsTold(t *testing.T) {
+	w := newWorld(t)
+	for i := range 5 {
+		s := w.web(fmt.Sprint("web-", i), oldIP)
+		s.Checks[0].Body["DeregisterCriticalServiceAfter"] = "1m"
+		w.register(s)
+	}
+	w.Settings.WritesPerSecond = 0.05
+	warnings := w.round().Diagnosis.Warnings
+	require.Equal(t, []string{TooSlow}, codes(warnings))
+	require.Contains(t, warnings[0].Message, "delete 2 of")
+	require.Contains(t, warnings[0].Cure, "0.09 or more")
+	w.Settings.WritesPerSecond = 0.09
+	require.Empty(t, w.round().Diagnosis.Warnings)
+
+	w.swap()
+	w.loseOldAddress()
+	w.round()
+	w.deregister("web-0") // by its owner, in good time
+	w.round()
+	w.wait(time.Minute)
+	w.deregister("web-1")
+	for range 2 {
+		w.round()
+		require.Contains(t, w.status("web-1").Reason, "Consul has deleted it")
+		require.NotContains(t, w.Memory, ServiceKey("web-0"))
+		w.wait(time.Minute)
+	}
+}
