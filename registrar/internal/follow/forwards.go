@@ -1,0 +1,56 @@
+package follow
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/readdress/readdress/netwatch"
+)
+
+// A Port is an address and a port, in one protocol.
+type Port struct {
+	Protocol netwatch.Protocol `json:"protocol"`
+	At       netip.AddrPort    `json:"at"`
+}
+
+// A Forward passes a port on from a service's address to a workload that does not listen there.
+type Forward struct {
+	Protocol netwatch.Protocol `json:"protocol"`
+	From     netip.AddrPort    `json:"from"`
+	// Home is the port on the old address, which the workload is bound to or was published on.
+	Home netip.AddrPort `json:"home"`
+	// To is Home, or the container behind it.
+	To netip.AddrPort `json:"to"`
+	// Answers says that the forward is in the kernel, and for TCP that a connection has gone through it.
+	Answers bool `json:"answers"`
+}
+
+// Port returns where clients come in.
+func (f Forward) Port() Port { return Port{f.Protocol, f.From} }
+
+// Forwarding is what the guard must know of forwards, for one service.
+type Forwarding struct {
+	Own []Forward
+	// Taken holds each port that leads through a forward, whoever's it is.
+	Taken map[Port]bool
+}
+
+// Over returns a Probe by which a forwarded port serves the service that it is forwarded for, and no other.
+// Connecting can't tell those apart, and the socket table does not show a forward at all.
+func (f Forwarding) Over(probe Probe) Probe { return forwardedProbe{probe, f} }
+
+type forwardedProbe struct {
+	Probe
+	Forwarding
+}
+
+func (p forwardedProbe) Serves(protocol netwatch.Protocol, at netip.AddrPort) Answer {
+	port := Port{protocol, at}
+	if i := slices.IndexFunc(p.Own, func(f Forward) bool { return f.Port() == port }); i >= 0 {
+		return YesIf(p.Own[i].Answers)
+	}
+	if p.Taken[port] {
+		return No
+	}
+	return p.Probe.Serves(protocol, at)
+}

@@ -1,0 +1,199 @@
+package forward
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+)
+
+// A host is where workloads answer, leaving our own forwards aside. Its methods are pure.
+type host struct {
+	network   netwatch.Snapshot
+	links     map[netip.Addr]netwatch.Link // of the addresses that the host has
+	listeners map[netwatch.Protocol]map[uint16][]netwatch.Listener
+	// targets holds each port that was traced. One that no NAT rule applies to is its own target.
+	targets map[follow.Port]Target
+}
+
+func (h host) has(addr netip.Addr) bool { return h.links[addr].Index != 0 }
+
+// listens reports a socket that takes what comes for p over the link of via.
+func (h host) listens(p follow.Port, via netip.Addr) bool {
+	return slices.ContainsFunc(h.listeners[p.Protocol][p.At.Port()], func(l netwatch.Listener) bool { return l.AcceptsOn(p.At.Addr(), h.links[via]) })
+}
+
+// listensEverywhere reports a socket that needs no forward, wherever p moves.
+func (h host) listensEverywhere(p follow.Port) bool {
+	return slices.ContainsFunc(h.listeners[p.Protocol][p.At.Port()], func(l netwatch.Listener) bool {
+		return l.Addr.Addr().IsUnspecified() && l.AcceptsOn(p.At.Addr(), netwatch.Link{})
+	})
+}
+
+func (h host) serves(p follow.Port) bool {
+	_, traced := h.targets[p]
+	return traced || h.listens(p, p.At.Addr())
+}
+
+// target returns where to send what comes to via, for the workload that has home. A published
+// port's container comes before its socket, which is Docker's proxy and hides the client's address.
+func (h host) target(home follow.Port, via netip.Addr) (to netip.AddrPort, found bool) {
+	if t := h.targets[home]; t.To.IsValid() && t.To != home.At {
+		return t.To, true
+	}
+	return home.At, h.listens(home, via) && !h.listensEverywhere(home)
+}
+
+// isAlive reports that what was found at t is still there. Container addresses are reused, but links are not.
+func (h host) isAlive(protocol netwatch.Protocol, t Target) bool {
+	if t.LinkIndex == 0 {
+		return h.listens(follow.Port{Protocol: protocol, At: t.To}, t.To.Addr())
+	}
+	at, exists := slices.BinarySearchFunc(h.network.Links, t.LinkIndex, func(l netwatch.Link, index int) int { return cmp.Compare(l.Index, index) })
+	return exists && h.network.Links[at].Name == t.LinkName
+}
+
+// places returns the addresses on which the workload behind n may be, likeliest first, and then its goal.
+func (n Need) places(old []follow.Forward) (addrs []netip.Addr) {
+	for _, f := range old {
+		if f.From == n.on(n.At) || f.From == n.on(n.Goal) {
+			addrs = append(addrs, f.Home.Addr())
+		}
+	}
+	var distinct []netip.Addr
+	for _, addr := range append(addrs, n.At, n.Origin, n.Goal) {
+		if addr.IsValid() && !slices.Contains(distinct, addr) {
+			distinct = append(distinct, addr)
+		}
+	}
+	return distinct
+}
+
+// find returns the forward that would make n answer on addr, if it needs one and has a workload.
+func (h host) find(n Need, protocol netwatch.Protocol, addr netip.Addr, old []follow.Forward) (f follow.Forward, found bool) {
+	if !addr.IsValid() || h.serves(follow.Port{Protocol: protocol, At: n.on(addr)}) {
+		return f, false
+	}
+	for _, home := range n.places(old) {
+		if to, found := h.target(follow.Port{Protocol: protocol, At: n.on(home)}, addr); found {
+			return follow.Forward{Protocol: protocol, From: n.on(addr), Home: n.on(home), To: to}, true
+		}
+	}
+	return f, false
+}
+
+// A claim is the use of a port by the first service that has it forwarded.
+type claim struct {
+	name string
+	to   netip.AddrPort
+}
+
+// decide returns the forwards that each service is to have.
+func (h host) decide(settings Settings, services []Service, old map[string]Outcome) map[string]Outcome {
+	outcomes, claims := map[string]Outcome{}, map[follow.Port]claim{}
+	add := func(s Service, f follow.Forward) {
+		o := outcomes[s.ID]
+		if !slices.ContainsFunc(o.Forwards, func(other follow.Forward) bool { return other.Port() == f.Port() }) {
+			f.Answers = slices.Contains(old[s.ID].Forwards, answering(f))
+			o.Forwards, claims[f.Port()] = append(o.Forwards, f), cmp.Or(claims[f.Port()], claim{s.Name, f.To})
+			outcomes[s.ID] = o
+		}
+	}
+	// Where clients are sent now comes first, so that no move takes a port away from a service that has it.
+	for _, s := range services {
+		for _, f := range h.needed(s, old[s.ID].Forwards, func(n Need) netip.Addr { return n.At }) {
+			if refusal(settings, s, f, claims) == "" {
+				add(s, f)
+			}
+		}
+	}
+	for _, s := range services {
+		var allowed []follow.Forward
+		var why string
+		stays := false
+		for _, f := range h.needed(s, old[s.ID].Forwards, func(n Need) netip.Addr { return n.Goal }) {
+			if reason := cmp.Or(refusal(settings, s, f, claims), s.Stays); reason != "" {
+				_, homeWorks := h.network.Find(f.Home.Addr())
+				why, stays = cmp.Or(why, reason), stays || homeWorks
+			} else {
+				allowed = append(allowed, f)
+			}
+		}
+		for _, f := range allowed {
+			if !stays { // one port holds the whole service back
+				add(s, f)
+			}
+		}
+		if o := (Outcome{Memory{outcomes[s.ID].Forwards, h.published(s, old[s.ID].Forwards)}, why}); !o.IsZero() || why != "" {
+			outcomes[s.ID] = o
+		}
+	}
+	return outcomes
+}
+
+func answering(f follow.Forward) follow.Forward {
+	f.Answers = true
+	return f
+}
+
+func (h host) needed(s Service, old []follow.Forward, where func(Need) netip.Addr) (forwards []follow.Forward) {
+	for _, n := range s.Needs {
+		for _, protocol := range n.Protocols {
+			if f, found := h.find(n, protocol, where(n), old); found {
+				forwards = append(forwards, f)
+			}
+		}
+	}
+	return forwards
+}
+
+func refusal(settings Settings, s Service, f follow.Forward, claims map[follow.Port]claim) string {
+	other, claimed := claims[f.Port()]
+	switch {
+	case s.Barred != "":
+		return s.Barred
+	case f.From.Addr().Is4() != f.Home.Addr().Is4():
+		return "the kernel can't forward between IPv4 and IPv6"
+	case isPrivate(f.Home.Addr()) && !isPrivate(f.From.Addr()) && !settings.AllowPublic:
+		return fmt.Sprintf("%s is public and %s is not, so forwarding takes forward.allow_public", f.From.Addr(), f.Home.Addr())
+	case claimed && other.to != f.To:
+		return fmt.Sprintf("%s/%s is forwarded for %s", f.From, f.Protocol, other.name)
+	}
+	return ""
+}
+
+// sharedSpace is that of carrier-grade NAT, and of Tailscale.
+var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
+
+func isPrivate(addr netip.Addr) bool {
+	return addr.IsPrivate() || !addr.IsGlobalUnicast() || sharedSpace.Contains(addr)
+}
+
+func (h host) published(s Service, old []follow.Forward) (list []Published) {
+	for _, n := range s.Needs {
+		for _, addr := range n.places(old) {
+			for _, protocol := range n.Protocols {
+				p := follow.Port{Protocol: protocol, At: n.on(addr)}
+				if t := h.targets[p]; t.To.IsValid() && t.To != p.At && !slices.Contains(list, Published{p, t}) {
+					list = append(list, Published{p, t})
+				}
+			}
+		}
+	}
+	return list
+}
+
+// rules returns what the kernel needs for f.
+func (h host) rules(f follow.Forward) []kernel.Rule {
+	home := follow.Port{Protocol: f.Protocol, At: f.Home}
+	rule := kernel.Rule{Protocol: f.Protocol, From: f.From, To: f.To, Subnet: h.targets[home].Subnet}
+	if rule.Subnet.IsValid() && h.listens(home, f.From.Addr()) {
+		// Docker's bridge may not send a frame back to where it came from, so its containers reach themselves through its proxy.
+		return []kernel.Rule{rule, {Protocol: f.Protocol, From: f.From, To: f.Home, Client: f.To.Addr()}}
+	}
+	return []kernel.Rule{rule}
+}

@@ -1,0 +1,104 @@
+// Package kernel makes the kernel pass ports on from one address of the host
+// to another, or to a container. No packet passes through this process.
+//
+// It keeps no memory: each call reads what the kernel has, and changes what differs.
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/google/nftables"
+	"github.com/vishvananda/netlink"
+
+	"github.com/readdress/readdress/netwatch"
+)
+
+// Settings names what must not clash with other software on the host.
+type Settings struct {
+	// Mark is the one bit of the packet mark that is ours.
+	Mark uint32
+	// Table is the number of our routing table.
+	Table int
+}
+
+// A Rule passes what arrives at From on to To.
+type Rule struct {
+	Protocol netwatch.Protocol
+	From, To netip.AddrPort
+	// Subnet is the network of the container at To. It is zero for a socket of the host.
+	Subnet netip.Prefix
+	// Client, if set, makes this an exception for one client to the rule with the same From.
+	Client netip.Addr
+}
+
+// Apply makes rules the only ones in force, and reports whether that took a change.
+// With no rules, it removes all that it ever made, whatever the settings were.
+func Apply(settings Settings, rules []Rule) (changed bool, err error) {
+	conn, err := dialTables()
+	if err != nil {
+		return false, fmt.Errorf("opening nftables: %w", err)
+	}
+	defer conn.CloseLasting()
+	table, err := readTable(conn)
+	if err != nil {
+		return false, fmt.Errorf("reading the nftables table: %w", err)
+	}
+	// Another program's change interrupts a dump, which is no fault of ours.
+	shadows, err := readShadows()
+	for tries := 1; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 20; tries++ {
+		shadows, err = readShadows()
+	}
+	if err != nil {
+		return false, fmt.Errorf("reading the routing: %w", err)
+	}
+
+	// A shadow is in place before the first packet that needs it, and until after the last.
+	if err := shadows.add(settings, rules); err != nil {
+		return true, err
+	}
+	tableChanged, err := table.become(conn, settings, rules)
+	if err != nil {
+		return shadows.changed, fmt.Errorf("writing the nftables table: %w", err)
+	}
+	err = shadows.prune(settings, rules)
+	if tableChanged {
+		err = errors.Join(err, forgetFlows(table.changedUDP(rules)))
+	}
+	return tableChanged || shadows.changed, err
+}
+
+// Check returns why Apply can't work here, if that is so. It changes nothing.
+func Check() error {
+	conn, err := dialTables()
+	if err == nil {
+		defer conn.CloseLasting()
+		_, err = conn.ListTablesOfFamily(nftables.TableFamilyINet)
+	}
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		return errors.New("readdress lacks CAP_NET_ADMIN")
+	case err != nil:
+		return fmt.Errorf("nftables can't be used: %w", err)
+	}
+	return nil
+}
+
+// HasForwards reports what Apply has left in force. Unlike the table, the routing rules can be read without CAP_NET_ADMIN.
+func HasForwards() bool {
+	rules, _ := readRules() // a kernel without routing rules has none of ours
+	return len(rules) > 0
+}
+
+// shadowed returns the addresses of the host's own sockets among the targets.
+func shadowed(rules []Rule) map[netip.Addr]bool {
+	addrs := map[netip.Addr]bool{}
+	for _, r := range rules {
+		if !r.Subnet.IsValid() {
+			addrs[r.To.Addr()] = true
+		}
+	}
+	return addrs
+}

@@ -1,0 +1,161 @@
+package forward
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+)
+
+// connectsAtOnce bounds the file descriptors in use, and the time that ports behind a firewall take.
+const connectsAtOnce = 128
+
+func readHost(network netwatch.Snapshot) (host, error) {
+	tcp, tcpErr := netwatch.Listeners(netwatch.TCP)
+	udp, udpErr := netwatch.Listeners(netwatch.UDP)
+	return newHost(network, tcp, udp), errors.Join(tcpErr, udpErr)
+}
+
+func newHost(network netwatch.Snapshot, tcp, udp map[uint16][]netwatch.Listener) host {
+	h := host{network: network, links: map[netip.Addr]netwatch.Link{}, targets: map[follow.Port]Target{}}
+	h.listeners = map[netwatch.Protocol]map[uint16][]netwatch.Listener{netwatch.TCP: tcp, netwatch.UDP: udp}
+	for _, link := range network.Links {
+		for _, a := range link.Addresses {
+			h.links[a.Prefix.Addr()] = link
+		}
+	}
+	return h
+}
+
+// A retry paces the attempts at a port that does not answer: every second at first, and in the end every ten.
+type retry struct{ since, last time.Time }
+
+func (r retry) isDue(now time.Time) bool {
+	return now.Sub(r.last) >= min(now.Sub(r.since)/4, 10*time.Second)
+}
+
+func (r retry) tried(now time.Time) retry {
+	if r.since.IsZero() {
+		r.since = now
+	}
+	r.last = now
+	return r
+}
+
+// learn fills in h.targets, for each place of each need. Afresh asks about published ports again.
+func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
+	now, silent := time.Now(), map[netip.AddrPort]retry{}
+	var traces []*trace
+	for at, protocols := range f.ports() {
+		t := &trace{at: at, protocols: protocols, targets: map[netwatch.Protocol]Target{}}
+		plain := false
+		for _, protocol := range protocols {
+			p := follow.Port{Protocol: protocol, At: at}
+			if old, known := f.targets[p]; known && h.isAlive(protocol, old) {
+				t.targets[protocol], h.targets[p] = old, old
+			}
+			plain = plain || h.listensEverywhere(p) || h.targets[p].To == at
+		}
+		switch pace := f.silent[at]; {
+		case plain || !h.has(at.Addr()):
+		case t.isAnswered() && !afresh:
+		case afresh || pace.isDue(now):
+			traces = append(traces, t)
+		default:
+			silent[at] = pace
+		}
+	}
+	each(traces, func(t *trace) { t.run(ctx, f.settings.Kernel, h, afresh) })
+	for _, t := range traces {
+		for _, protocol := range t.protocols {
+			delete(h.targets, follow.Port{Protocol: protocol, At: t.at})
+		}
+		for protocol, target := range t.targets {
+			h.targets[follow.Port{Protocol: protocol, At: t.at}] = target
+		}
+		if !t.isAnswered() {
+			silent[t.at] = f.silent[t.at].tried(now)
+		}
+	}
+	f.targets, f.silent = h.targets, silent
+}
+
+// ports returns every port that a workload may be on or move to, with TCP before UDP.
+func (f *Forwarder) ports() map[netip.AddrPort][]netwatch.Protocol {
+	ports := map[netip.AddrPort][]netwatch.Protocol{}
+	for _, s := range f.services {
+		for _, n := range s.Needs {
+			for _, addr := range n.places(f.outcomes[s.ID].Forwards) {
+				ports[n.on(addr)] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(ports[n.on(addr)], n.Protocols))))
+			}
+		}
+	}
+	return ports
+}
+
+func each[T any](items []T, do func(T)) {
+	var group errgroup.Group
+	group.SetLimit(connectsAtOnce)
+	for _, item := range items {
+		group.Go(func() error {
+			do(item)
+			return nil
+		})
+	}
+	_ = group.Wait() // none fails
+}
+
+// A trace finds out where one port leads. It begins with what was known.
+type trace struct {
+	at        netip.AddrPort
+	protocols []netwatch.Protocol
+	targets   map[netwatch.Protocol]Target
+}
+
+// isAnswered goes by TCP where that is a protocol: it is the one that has no target until a container listens.
+func (t *trace) isAnswered() bool { return t.targets[t.protocols[0]].To.IsValid() }
+
+func (t *trace) run(ctx context.Context, settings kernel.Settings, h host, afresh bool) {
+	for _, protocol := range t.protocols {
+		old, known := t.targets[protocol]
+		if known && !afresh {
+			continue
+		}
+		found, err := locate(ctx, settings, h, follow.Port{Protocol: protocol, At: t.at})
+		switch {
+		case err == nil && (found.LinkIndex != 0 || h.isAlive(protocol, found)):
+			t.targets[protocol] = found
+			if found == old || found.To == t.at {
+				return // TCP speaks for UDP here, which spares the workload a datagram
+			}
+		case err == nil, errors.Is(err, unix.ECONNREFUSED) && known && kernel.Answers(ctx, old.To):
+			delete(t.targets, protocol) // it is not published any more, as opposed to down for a moment
+		}
+	}
+}
+
+func locate(ctx context.Context, settings kernel.Settings, h host, p follow.Port) (t Target, err error) {
+	if t.To, err = settings.Trace(ctx, p.Protocol, p.At); err != nil || t.To.Addr() == p.At.Addr() {
+		return t, err
+	}
+	if t.To.Addr().IsLoopback() { // a rule for this host's own connections, which says nothing about others'
+		return Target{To: p.At}, nil
+	}
+	if t.Subnet, t.LinkIndex, err = kernel.Locate(h.network, t.To.Addr()); err != nil {
+		return t, err
+	}
+	at := slices.IndexFunc(h.network.Links, func(l netwatch.Link) bool { return l.Index == t.LinkIndex })
+	if at < 0 {
+		return t, errors.New("its link is too new")
+	}
+	t.LinkName = h.network.Links[at].Name
+	return t, nil
+}

@@ -1,0 +1,190 @@
+package forward
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+)
+
+// look is one pass: learn, decide, apply, verify. It reports whether another could find more to do.
+func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
+	in := f.input.Load()
+	last := f.settings.Kernel
+	if f.settings = in.settings; !f.settings.Enabled {
+		f.settings.Kernel = last // for the forwards that drain
+		if f.isClean {
+			return false
+		}
+	}
+	if err := kernel.Check(); err != nil && !f.dry {
+		f.giveUp(err)
+		return false
+	}
+	h, err := readHost(in.network)
+	if err != nil { // what can't be looked at stays as it is
+		f.publish(State{Err: err})
+		return true
+	}
+	before := f.outcomes
+	if len(before) > 0 || f.settings.Enabled {
+		f.learn(ctx, h, afresh && f.settings.Enabled)
+	}
+	if f.outcomes = nil; f.settings.Enabled {
+		f.outcomes = h.decide(f.settings, f.services, before)
+	}
+	if !f.dry {
+		f.drain(h, before)
+		f.noteSockets()
+		err = f.apply(h, afresh)
+	}
+	if err == nil {
+		f.verify(ctx)
+	}
+	f.announce(before)
+	f.publish(State{Err: err})
+	f.isClean = !f.settings.Enabled && err == nil && len(f.applied) == 0
+	return err != nil || len(f.applied)+len(f.silent) > 0
+}
+
+// giveUp is for a daemon that can't use nftables. What an earlier run has made goes on working.
+func (f *Forwarder) giveUp(err error) {
+	stranded := kernel.HasForwards()
+	if !stranded {
+		f.outcomes, f.draining = nil, nil
+	}
+	if f.isClean = !stranded && !f.settings.Enabled; f.isClean {
+		err = nil
+	}
+	f.publish(State{Err: err, Stranded: stranded})
+}
+
+// drain keeps a forward for a while after it has been dropped, if its service and its workload are still there.
+func (f *Forwarder) drain(h host, before map[string]Outcome) {
+	now, draining := time.Now(), map[follow.Port]drain{}
+	for id, o := range before {
+		for _, forward := range o.Forwards {
+			draining[forward.Port()] = drain{id, forward, now.Add(drainTime)}
+		}
+	}
+	maps.Copy(draining, f.draining)
+	for _, o := range f.outcomes {
+		for _, forward := range o.Forwards {
+			delete(draining, forward.Port())
+		}
+	}
+	maps.DeleteFunc(draining, func(p follow.Port, d drain) bool {
+		s, exists := f.service(d.id)
+		to, found := h.target(follow.Port{Protocol: p.Protocol, At: d.forward.Home}, p.At.Addr())
+		works := d.forward.Answers && found && to == d.forward.To && h.has(p.At.Addr()) && !h.serves(p)
+		if !exists || !works || f.settings.Kernel == (kernel.Settings{}) || now.After(d.until) {
+			return true
+		}
+		// One that the operator has taken away stays only until its service is back on the old address.
+		isAllowed := f.settings.Enabled && s.Barred == ""
+		return !isAllowed && !slices.ContainsFunc(s.Needs, func(n Need) bool { return n.on(n.At) == p.At })
+	})
+	f.draining = draining
+}
+
+// inForce returns each forward that the kernel is to have, by its port.
+func (f *Forwarder) inForce() map[follow.Port]follow.Forward {
+	all := map[follow.Port]follow.Forward{}
+	for p, d := range f.draining {
+		all[p] = d.forward
+	}
+	for _, o := range f.outcomes {
+		for _, forward := range o.Forwards {
+			all[forward.Port()] = forward
+		}
+	}
+	return all
+}
+
+func (f *Forwarder) noteSockets() {
+	sockets := map[netip.AddrPort]bool{}
+	for _, forward := range f.inForce() {
+		if forward.Protocol == netwatch.TCP {
+			sockets[forward.Home], sockets[forward.To] = true, true
+		}
+	}
+	f.sockets.Store(&sockets)
+}
+
+func (f *Forwarder) apply(h host, afresh bool) error {
+	var rules []kernel.Rule
+	for _, forward := range f.inForce() {
+		rules = append(rules, h.rules(forward)...)
+	}
+	slices.SortFunc(rules, func(a, b kernel.Rule) int {
+		return cmp.Or(a.From.Compare(b.From), cmp.Compare(a.Protocol, b.Protocol), a.Client.Compare(b.Client))
+	})
+	same := !f.appliedAt.IsZero() && slices.Equal(rules, f.applied)
+	if same && !afresh && time.Since(f.appliedAt) < repairInterval {
+		return nil
+	}
+	changed, err := kernel.Apply(f.settings.Kernel, rules)
+	if err != nil {
+		f.appliedAt = time.Time{}
+		return err
+	}
+	if changed && same {
+		f.log.Info("forwarding rules restored")
+	}
+	f.applied, f.appliedAt = rules, time.Now()
+	return nil
+}
+
+// verify connects through each TCP forward that has yet to answer. UDP has no question that every workload answers.
+func (f *Forwarder) verify(ctx context.Context) {
+	now, unverified := time.Now(), map[follow.Forward]retry{}
+	var due []*follow.Forward
+	for _, o := range f.outcomes {
+		for i, forward := range o.Forwards {
+			switch pace := f.unverified[forward]; {
+			case forward.Answers:
+			case f.dry || forward.Protocol == netwatch.UDP:
+				o.Forwards[i].Answers = true
+			case pace.isDue(now):
+				due, unverified[forward] = append(due, &o.Forwards[i]), pace.tried(now)
+			default:
+				unverified[forward] = pace
+			}
+		}
+	}
+	each(due, func(forward *follow.Forward) { forward.Answers = kernel.Answers(ctx, forward.From) })
+	f.unverified = unverified
+}
+
+func (f *Forwarder) announce(before map[string]Outcome) {
+	tell := func(message string, these, those map[string]Outcome) {
+		for id, o := range these {
+			for _, forward := range o.Forwards {
+				if forward.Answers && !slices.Contains(those[id].Forwards, forward) {
+					_, name, _ := strings.Cut(id, ":")
+					f.log.Info(message, zap.String("id", name), zap.String("protocol", string(forward.Protocol)), zap.Stringer("from", forward.From), zap.Stringer("to", forward.To))
+				}
+			}
+		}
+	}
+	tell("forward ended", before, f.outcomes)
+	tell("forward opened", f.outcomes, before)
+}
+
+func (f *Forwarder) publish(state State) {
+	state.Outcomes, state.Taken = f.outcomes, map[follow.Port]bool{}
+	maps.Copy(state.Taken, f.inKernel)
+	for p := range f.inForce() {
+		state.Taken[p] = true
+	}
+	f.state.Store(&state)
+}
