@@ -14,6 +14,8 @@ need ip              iproute2
 need dnsmasq         dnsmasq-base
 need udhcpc          udhcpc
 need nft             nftables
+need iptables        iptables
+need /usr/lib/cni/portmap containernetworking-plugins
 need systemd-analyze systemd
 need mandb           man-db
 need git             git

@@ -1,0 +1,156 @@
+package lab
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+)
+
+// cniPlugins is where Debian puts them.
+const cniPlugins = "/usr/lib/cni"
+
+// A Container is a network namespace behind a bridge of its host, with ports published on one address.
+type Container struct {
+	*Host
+	Address string // without the prefix length
+
+	remove func()
+}
+
+// Remove takes away the container's link and its published ports.
+func (c *Container) Remove() {
+	c.Helper()
+	c.remove()
+}
+
+// ContainerPort is the one that published ports lead to, by TCP and by UDP.
+const ContainerPort = 80
+
+// Root runs a program as the lab's root, and returns its output. It must succeed.
+func (h *Host) Root(program string, args ...string) string {
+	h.Helper()
+	result := h.Exec(h.AsRoot(program, args...))
+	require.Zero(h, result.Exit, "%s %q: %s", program, args, result.Output())
+	return result.Stdout
+}
+
+// A Docker makes the links and iptables rules that Docker does, for IPv4 or for IPv6.
+type Docker struct {
+	host     *Host
+	bridge   *netlink.Bridge
+	gateway  netip.Prefix
+	iptables string
+}
+
+// StartDocker adds a bridge with an address such as "172.17.0.1/16". Like Docker, it
+// then routes only what is published, or what a container has asked for.
+func (h *Host) StartDocker(gateway string) *Docker {
+	h.Helper()
+	d := &Docker{host: h, bridge: &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}, gateway: netip.MustParsePrefix(gateway), iptables: "iptables"}
+	d.bridge.Name = "docker0"
+	// Otherwise a bridge takes the address of a port, and changes it as they come and go.
+	d.bridge.HardwareAddr = []byte{2, 0x42, 0, 0, 0, 1}
+	loopback, forwarding := "127.0.0.0/8", "net/ipv4/ip_forward"
+	if d.gateway.Addr().Is6() {
+		d.iptables, loopback, forwarding = "ip6tables", "::1", "net/ipv6/conf/all/forwarding"
+	}
+	h.Sysctl(forwarding, "1")
+	require.NoError(h, h.Netlink.LinkAdd(d.bridge))
+	require.NoError(h, h.Netlink.LinkSetUp(d.bridge))
+	(&Link{Device: d.bridge, host: h}).Add(gateway)
+	d.rules("-t nat -N DOCKER",
+		"-t nat -A PREROUTING -m addrtype --dst-type LOCAL -j DOCKER",
+		"-t nat -A OUTPUT ! -d "+loopback+" -m addrtype --dst-type LOCAL -j DOCKER",
+		"-t nat -A POSTROUTING -s "+d.gateway.Masked().String()+" ! -o docker0 -j MASQUERADE",
+		"-P FORWARD DROP",
+		"-A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT",
+		"-A FORWARD -i docker0 -j ACCEPT")
+	return d
+}
+
+func (d *Docker) rules(rules ...string) {
+	d.host.Helper()
+	for _, rule := range rules {
+		d.host.Root(d.iptables, strings.Fields(rule)...)
+	}
+}
+
+// Run starts a container on an address of the bridge's subnet, and publishes
+// [ContainerPort] on each of published, such as "192.0.2.10:8080".
+func (d *Docker) Run(name, address string, published ...string) *Container {
+	h := d.host
+	h.Helper()
+	c := &Container{Host: h.NewHost(name), Address: address}
+	pair := netlink.NewVeth(netlink.NewLinkAttrs())
+	pair.Name, pair.MasterIndex = fmt.Sprintf("veth%d", linksMade.Add(1)), d.bridge.Index
+	pair.PeerName, pair.PeerNamespace = "eth0", netlink.NsFd(c.namespace)
+	require.NoError(h, h.Netlink.LinkAdd(pair))
+	require.NoError(h, h.Netlink.LinkSetUp(pair))
+	inside := &Link{Name: "eth0", Device: c.device("eth0"), host: c.Host}
+	inside.SetUp(true)
+	inside.Add(fmt.Sprintf("%s/%d", address, d.gateway.Bits()))
+	require.NoError(h, c.Netlink.RouteAdd(inside.DefaultRoute(d.gateway.Addr().String(), 0)))
+	h.WaitFor("the bridge to come up", func() bool { return h.device(d.bridge.Name).Attrs().OperState == netlink.OperUp })
+
+	publish := func(verb string) {
+		target := netip.AddrPortFrom(netip.MustParseAddr(address), ContainerPort)
+		for _, text := range published {
+			at := netip.MustParseAddrPort(text)
+			for _, protocol := range []string{"tcp", "udp"} {
+				d.rules(fmt.Sprintf("-t nat %s DOCKER -d %s ! -i docker0 -p %s --dport %d -j DNAT --to-destination %s", verb, at.Addr(), protocol, at.Port(), target),
+					fmt.Sprintf("%s FORWARD -d %s ! -i docker0 -o docker0 -p %s --dport %d -j ACCEPT", verb, address, protocol, ContainerPort))
+			}
+		}
+	}
+	publish("-A")
+	c.remove = func() {
+		publish("-D")
+		require.NoError(h, h.Netlink.LinkDel(pair))
+	}
+	return c
+}
+
+// RunCNI starts a container with CNI's own bridge and portmap plugins, as Nomad's bridge mode does.
+// The first one is on 172.26.64.2. Published is as for [Docker.Run].
+func (h *Host) RunCNI(name string, published ...string) *Container {
+	h.Helper()
+	c := &Container{Host: h.NewHost(name)}
+	call := func(command, plugin, settings string) string {
+		cmd := h.AsRoot(cniPlugins + "/" + plugin)
+		cmd.Env = append(cmd.Env, "CNI_COMMAND="+command, "CNI_CONTAINERID="+name, "CNI_IFNAME=eth0", "CNI_PATH="+cniPlugins,
+			fmt.Sprintf("CNI_NETNS=/proc/%d/fd/%d", os.Getpid(), c.namespace))
+		cmd.Stdin = strings.NewReader(fmt.Sprintf(`{"cniVersion": "0.4.0", "name": "nomad", "type": %q, %s}`, plugin, settings))
+		result := h.Exec(cmd)
+		require.Zero(h, result.Exit, "%s %s: %s", plugin, command, result.Output())
+		return result.Stdout
+	}
+	bridge := fmt.Sprintf(`"bridge": "nomad", "isGateway": true, "ipMasq": true, "hairpinMode": true,
+		"ipam": {"type": "host-local", "subnet": "172.26.64.0/20", "routes": [{"dst": "0.0.0.0/0"}], "dataDir": %q}`, h.Dir("cni"))
+	added := call("ADD", "bridge", bridge)
+	var result struct{ IPs []struct{ Address netip.Prefix } }
+	require.NoError(h, json.Unmarshal([]byte(added), &result))
+	c.Address = result.IPs[0].Address.Addr().String()
+
+	var mappings []string
+	for _, text := range published {
+		at := netip.MustParseAddrPort(text)
+		for _, protocol := range []string{"tcp", "udp"} {
+			mappings = append(mappings, fmt.Sprintf(`{"hostIP": "%s", "hostPort": %d, "containerPort": %d, "protocol": %q}`, at.Addr(), at.Port(), ContainerPort, protocol))
+		}
+	}
+	portmap := fmt.Sprintf(`"snat": true, "runtimeConfig": {"portMappings": [%s]}, "prevResult": %s`, strings.Join(mappings, ","), added)
+	call("ADD", "portmap", portmap)
+	for _, direction := range []string{"-i", "-o"} { // as Nomad does, since Docker drops what it does not know
+		h.Root("iptables", "-I", "FORWARD", direction, "nomad", "-j", "ACCEPT")
+	}
+	c.remove = func() {
+		call("DEL", "portmap", portmap)
+		call("DEL", "bridge", bridge)
+	}
+	return c
+}
