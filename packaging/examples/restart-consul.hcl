@@ -1,4 +1,5 @@
-# Restarts Consul when the agent's own address has left the host. To use it:
+# Restarts Consul when the agent's own address has left the host. The block `agent {}` does that
+# faster, and for any config of Consul's: see agent.md in the manual. To use this instead:
 #
 #   cp /usr/share/readdress/restart-consul.hcl /etc/readdress.d/
 #   systemctl enable --now readdress-restart-consul.path
