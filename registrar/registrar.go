@@ -213,26 +213,3 @@ func (r *Registrar) Proxy() http.Handler {
 		return setup.agent, setup.plan
 	}})
 }
-
-// Plan reports what a Registrar with this memory would do if it went through hosts in turn. It writes nothing.
-func Plan(ctx context.Context, memory []byte, setup *Setup, hosts ...Host) (Report, error) {
-	r, err := New(Options{Memory: memory})
-	if err != nil {
-		return Report{}, err
-	}
-	for id := range setup.plan.Declared {
-		r.store.Update(plan.ServiceKey(id), func(m plan.Memory) (plan.Memory, bool) {
-			m.Registered = true // a running daemon has done that
-			return m, true
-		})
-	}
-	for _, host := range hosts {
-		r.Update(setup, host)
-		rd := r.begin(schedule.Round{Calls: ctx, Current: ctx})
-		rd.dryRun, rd.hurried = true, false
-		if _, err := rd.decide(); err != nil {
-			return Report{}, health.Unreachable(setup.agent, err)
-		}
-	}
-	return r.Report(), ctx.Err()
-}

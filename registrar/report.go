@@ -22,7 +22,9 @@ type Report struct {
 	Setup []Finding `json:"setup"`
 	// RecentMoves is oldest first, and is kept across restarts.
 	RecentMoves []Move `json:"recent_moves"`
-	Totals      Totals `json:"-"`
+	// FormerAddresses are those that a binding had earlier, and that none has now.
+	FormerAddresses []netip.Addr `json:"former_addresses,omitempty"`
+	Totals          Totals       `json:"-"`
 }
 
 // Agent is the Consul agent as it was last seen.
@@ -59,7 +61,7 @@ const (
 	KindFile     Kind = "file"     // the agent's configuration files
 )
 
-// A Service is the status of one service, or on one check of the node.
+// A Service is the status of one service, or of one check of the node.
 type Service struct {
 	ID      string `json:"id"`
 	Name    string `json:"name"`
@@ -72,6 +74,10 @@ type Service struct {
 	OwnerAddress string `json:"owner_address,omitempty"`
 	// PinnedTo is the interface that the service was put on on purpose.
 	PinnedTo string `json:"pinned_to,omitempty"`
+	// Allocation is the ID of the Nomad allocation that the service belongs to.
+	Allocation string `json:"allocation,omitempty"`
+	// Job is that allocation's job. The registrar leaves it to a caller that can ask Nomad.
+	Job string `json:"job,omitempty"`
 	// Changes is what a move would rewrite, or would if it were not held back.
 	Changes []Change `json:"changes,omitempty"`
 }
@@ -158,6 +164,7 @@ func (r *Registrar) Report() Report {
 	}
 	reachable := state.Answered && state.Outage(setup.agent) == nil
 	report.Agent = Agent{setup.agent.Address, reachable, state.Info.Version, state.Info.Node, state.Info.Address, state.DataDir}
+	report.FormerAddresses = host.Former()
 	asProblem := func(p plan.Problem) Problem { return Problem(p) }
 	report.Problems = convert(state.Problems(setup.agent, host, r.store.SaveErr()), asProblem)
 	report.Warnings = convert(state.Warnings(), asProblem)
@@ -172,7 +179,7 @@ func (r *Registrar) Report() Report {
 func asService(s plan.Status) Service {
 	service := Service{
 		ID: s.ID, Name: s.Name, Kind: Kind(s.Kind), Address: s.Address, State: State(s.State), Reason: s.Reason,
-		OwnerAddress: s.OwnerAddress, PinnedTo: s.PinnedTo,
+		OwnerAddress: s.OwnerAddress, PinnedTo: s.PinnedTo, Allocation: plan.AllocationOf(s.ID),
 	}
 	for _, c := range s.Changes {
 		service.Changes = append(service.Changes, Change(c))

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -58,6 +59,16 @@ func (h Host) Holder(addr netip.Addr) (binding string, isCurrent bool) {
 func (h Host) IsFormer(addr netip.Addr) bool {
 	holder, isCurrent := h.Holder(addr)
 	return holder != "" && !isCurrent
+}
+
+// Former returns, in order, every address for which IsFormer is true.
+func (h Host) Former() []netip.Addr {
+	known := slices.Clone(h.From)
+	for _, binding := range h.History {
+		known = slices.AppendSeq(known, maps.Keys(binding.Known))
+	}
+	slices.SortFunc(known, netip.Addr.Compare)
+	return slices.DeleteFunc(slices.Compact(known), func(addr netip.Addr) bool { return !h.IsFormer(addr) })
 }
 
 // Preferred returns the address that a binding gives a service that names

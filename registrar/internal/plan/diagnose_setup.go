@@ -30,7 +30,7 @@ func (r *Round) diagnoseACLs(d *Diagnosis) {
 	if agent.ACLsAreOff() {
 		d.finding("acl", "off")
 	} else if len(d.Problems) == known {
-		d.finding("acl", "on; no permission is found missing")
+		d.finding("acl", "on; the token seems to have every permission that readdress needs")
 	}
 }
 
@@ -56,7 +56,7 @@ func (r *Round) diagnoseFiles(d *Diagnosis) {
 
 func (r *Round) diagnoseInherited(d *Diagnosis) {
 	if ids := r.idsOf(func(s *service) bool { return s.inherited.isStale }); ids != "" {
-		d.problem(Inherited, inheritedCure, "the node's address, %s, is a former one, and these services inherit it: %s", r.in.Agent.Info.Address, ids)
+		d.problem(Inherited, inheritedCure, "services with no address of their own use %s: %s", r.in.whereAgentIs(r.in.Agent.Info.Address), ids)
 	}
 }
 
@@ -64,7 +64,7 @@ func (r *Round) diagnoseNomad(d *Diagnosis) {
 	proxy := r.in.Settings.ProxyAddress
 	if ids := r.idsOf(func(s *service) bool { return IsNomads(s.key.ID()) && s.owner.contests != "" && len(s.fields) > 0 }); ids != "" {
 		d.problem(NomadDirect, proxyCure("Nomad's consul.address", proxy)+", then restart Nomad; its tasks keep running",
-			"Nomad is not seen to use the proxy, so its services can't be moved: %s", ids)
+			"Nomad has not called readdress's proxy lately, and would undo a move, so its services can't be moved: %s", ids)
 	} else if slices.ContainsFunc(r.services, func(s *service) bool { return IsNomads(s.key.ID()) && s.owner.usesProxy }) {
 		d.finding("nomad", "goes through the proxy at %s", proxy)
 	}

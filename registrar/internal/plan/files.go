@@ -47,8 +47,8 @@ func (in *Input) compareWithFiles(s *service, fields follow.TrackedFields) (stal
 		}
 		if defined && definition.ParseAddr(at.host) == f.At {
 			fields[i].Origin = at.host
-		} else if defined && f.Displaced() {
-			stale = cmp.Or(stale, fmt.Sprintf("%s is stale: it has %s", at.file, cmp.Or(at.host, "no address")))
+		} else if defined && f.Displaced() && at.host != "" { // a file that gives no address is right on any
+			stale = cmp.Or(stale, fmt.Sprintf("%s is stale: it still has %s, which each `consul reload` brings back for a moment", at.file, at.host))
 		}
 	}
 	return stale

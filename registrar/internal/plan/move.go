@@ -19,7 +19,8 @@ func (in *Input) move(s *service, guard follow.GuardResult) action {
 	mustConfirm := s.memory.Record.Unsure && in.awaited(s) == "" && s.seen.source != nowhere
 	switch {
 	case s.owner.contests != "" && (len(a.changes) > 0 || IsNomads(s.key.ID())):
-		return action{state: Contested, reason: s.owner.contests, changes: a.changes}
+		state, reason := in.whyContested(s, guard)
+		return action{state: state, reason: reason, changes: a.changes}
 	case moves && s.seen.source == nowhere:
 		a.state, a.reason, a.unreadable = Failed, in.whyUnreadable(s.key.ID()), true
 	case moves || mustConfirm:

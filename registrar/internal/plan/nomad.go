@@ -16,6 +16,16 @@ const NomadCaller = "nomad"
 // IsNomads reports the ID of a service or check that Nomad has registered.
 func IsNomads(id string) bool { return strings.HasPrefix(id, "_nomad-") }
 
+// AllocationOf returns the allocation that Nomad has put in a service's ID, or "". It goes into a command, so it must be a UUID.
+func AllocationOf(id string) string {
+	const length = 36
+	rest, isTasks := strings.CutPrefix(id, "_nomad-task-")
+	if !isTasks || len(rest) <= length || strings.Count(rest[:length], "-") != 4 || strings.Trim(rest[:length], "0123456789abcdef-") != "" {
+		return ""
+	}
+	return rest[:length]
+}
+
 // isNomadServers reports a service that may be another process's than the tasks' are.
 func isNomadServers(id string) bool { return strings.HasPrefix(id, "_nomad-server-") }
 

@@ -23,7 +23,7 @@ func (in *Input) followed(s *service) string {
 	for _, f := range s.fields {
 		switch {
 		case f.Pin != "":
-			return fmt.Sprintf("pinned to %s, where it was before a binding came there", f.Pin)
+			return fmt.Sprintf("pinned to %s, since its owner put it there before readdress used that interface", f.Pin)
 		case f.Binding != "":
 			return "follows " + Label(in.Host.Binding(f.Binding))
 		}
@@ -56,19 +56,56 @@ func (in *Input) waitsFor(binding string, like netip.Addr) string {
 	return fmt.Sprintf("waits for %s to have an %s address", Label(b), family)
 }
 
-const inheritedCure = "restart Consul on the new address, or set follow.inherited = true"
+const inheritedCure = "restart Consul on the new address, as `readdress move-agent` does, or set follow.inherited = true"
+
+// whereAgentIs describes the agent's address, for one that a binding has left.
+func (in *Input) whereAgentIs(addr netip.Addr) string {
+	link, _ := in.Host.Network.Find(addr)
+	if link.Index == 0 {
+		return fmt.Sprintf("the Consul agent's address, %s, which has left this host", addr)
+	}
+	binding, _ := in.Host.Holder(addr)
+	if b := in.Host.Binding(binding); b.Interface != link.Name {
+		return fmt.Sprintf("the Consul agent's address, %s, which is on %s, not %s", addr, link.Name, Label(b))
+	}
+	return fmt.Sprintf("the Consul agent's address, %s, which is no longer the one that readdress picks on %s", addr, link.Name)
+}
 
 // whyNotFollowing judges what no move can mend.
 func (in *Input) whyNotFollowing(s *service) (State, string) {
 	switch {
 	case s.inherited.isStale:
-		return Failed, fmt.Sprintf("it has no address, and inherits %s, a former one, from the node; %s", s.inherited.address, inheritedCure)
+		return Failed, fmt.Sprintf("it has no address of its own, so it uses %s; %s", in.whereAgentIs(s.inherited.address), inheritedCure)
 	case len(s.stranded) > 0:
-		return Failed, fmt.Sprintf("these checks have no definition to be read, and stay on the old address: %s; %s", strings.Join(s.stranded, ", "), in.strandedCure())
+		return Failed, fmt.Sprintf("readdress can't read the definitions of these checks, so they stay on the old address: %s; %s", strings.Join(s.stranded, ", "), in.strandedCure())
 	case s.inherited.address.IsValid():
-		return Ignored, "it has no address, and inherits the node's"
+		return Ignored, "it has no address of its own, so it uses the Consul agent's, and moves when the agent does"
 	default:
-		return Ignored, "it names no present or former address of a binding"
+		return Ignored, in.whyLeftAlone(s)
+	}
+}
+
+func (in *Input) whyLeftAlone(s *service) string {
+	address := s.seen.live.Address()
+	if address == "" {
+		return "it has no address that readdress could move"
+	}
+	labels := make([]string, len(in.Host.Bindings))
+	for i, b := range in.Host.Bindings {
+		labels[i] = Label(b)
+	}
+	return fmt.Sprintf("%s is not an address that readdress has used for %s, now or earlier, so it is left alone", address, strings.Join(labels, " or "))
+}
+
+// whyContested also tells what would keep the service where it is if its owner let it go. To a rehearsal, that is the news.
+func (in *Input) whyContested(s *service, guard follow.GuardResult) (State, string) {
+	switch {
+	case !guard.Held() || guard.Hold.Unknown:
+		return Contested, s.owner.contests
+	case in.DryRun && IsNomads(s.key.ID()):
+		return Held, s.whyHeld(guard.Hold)
+	default:
+		return Contested, fmt.Sprintf("%s; it will then be held, since it answers on %s alone", s.owner.contests, guard.Hold.Answers)
 	}
 }
 
@@ -79,12 +116,16 @@ func (in *Input) whyMove(s *service, guard follow.GuardResult) string {
 	return strings.TrimSuffix("to be moved; "+in.followed(s), "; ")
 }
 
-func whyHeld(hold follow.Hold) string {
+func (s *service) whyHeld(hold follow.Hold) string {
 	if hold.Conflict != "" {
 		return fmt.Sprintf("it answers on %s/%s, and on %s that port belongs to the service %s; give one of them another port, or add this one to follow.exclude",
 			hold.Answers, hold.Protocol, hold.Goal, hold.Conflict)
 	}
-	return fmt.Sprintf("it answers on %s/%s, but not on %s; make it listen there or on all addresses, and it moves by itself", hold.Answers, hold.Protocol, hold.Goal)
+	cure := "make it listen there or on all addresses, and it moves by itself"
+	if allocation := AllocationOf(s.key.ID()); allocation != "" { // a restarted task would get the allocation's address again
+		cure = fmt.Sprintf("once Nomad's network_interface is the new one, replace the allocation with `nomad alloc stop %s`", allocation)
+	}
+	return fmt.Sprintf("it answers on %s/%s, but not on %s; %s", hold.Answers, hold.Protocol, hold.Goal, cure)
 }
 
 func whyUnknown(hold follow.Hold, err error) string {
@@ -96,7 +137,7 @@ func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
 	followed, awaited := in.followed(s), in.awaited(s)
 	switch {
 	case guard.Held():
-		return Held, whyHeld(guard.Hold)
+		return Held, s.whyHeld(guard.Hold)
 	case awaited != "":
 		return Pending, awaited
 	case len(s.stranded) > 0 || s.inherited.isStale || followed == "":
@@ -110,7 +151,7 @@ func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
 		notes = append(notes, s.staleFile)
 	}
 	if s.seen.source == nowhere && s.declared == nil {
-		notes = append(notes, "it can't be moved: "+in.whyUnreadable(s.key.ID()))
+		notes = append(notes, "if the address changes, its move will fail, because "+in.whyUnreadable(s.key.ID()))
 	}
 	return Current, strings.Join(notes, "; ")
 }

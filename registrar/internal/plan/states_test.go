@@ -17,10 +17,12 @@ import (
 )
 
 func TestEachStateAndReason(t *testing.T) {
-	const nomads = "_nomad-task-web"
+	const nomads, allocation = "_nomad-task-web", "0d6f3a52-7c1e-4b09-8a44-5e2f9c7b1d30"
+	const task = "_nomad-task-" + allocation + "-group-app-web-http"
 	adopted := func(w *world) { w.register(w.web("web", oldIP)) }
 	swapped := func(w *world) { adopted(w); w.swap() }
 	bound := func(w *world) { w.listening = []string{oldIP + ":80"} }
+	boundTask := func(w *world) { w.register(w.web(task, oldIP)); w.swap(); bound(w) }
 	unstored := func(w *world) { delete(w.Agent.Persisted.Services, "web") }
 	again := func(w *world) { w.round() }
 	write := func(err error) func(*world) { return func(w *world) { w.write(err) } }
@@ -60,9 +62,11 @@ func TestEachStateAndReason(t *testing.T) {
 		"port conflict":            {steps: steps{func(w *world) { w.register(w.web("admin", newIP)) }, swapped, func(w *world) { w.listening = []string{oldIP + ":80", newIP + ":80"} }}, state: Held, reason: "belongs to the service admin"},
 		"the probe can't tell":     {steps: steps{swapped, func(w *world) { w.probeErr = syscall.EMFILE }}, state: Held, reason: "too many open files"},
 
-		"reverted thrice": {steps: steps{swapped, write(nil), again, adopted, write(nil), again, adopted, write(nil), again, adopted}, state: Contested, reason: "keeps putting the old address back"},
-		"Nomad, direct":   {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)) }}, id: nomads, state: Contested, reason: "add a proxy block"},
-		"Nomad, proxied":  {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)); w.Nomad = w.Nomad.SeenAt(w.Now); w.swap() }}, id: nomads, state: Pending, reason: "to be moved", writes: true},
+		"reverted thrice":         {steps: steps{swapped, write(nil), again, adopted, write(nil), again, adopted, write(nil), again, adopted}, state: Contested, reason: "keeps putting the old address back"},
+		"Nomad, direct":           {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)) }}, id: nomads, state: Contested, reason: "add a proxy block"},
+		"Nomad, direct and bound": {steps: steps{boundTask}, id: task, state: Contested, reason: "it will then be held"},
+		"Nomad, rehearsed":        {steps: steps{boundTask, func(w *world) { w.DryRun = true }}, id: task, state: Held, reason: "`nomad alloc stop " + allocation + "`"},
+		"Nomad, proxied":          {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)); w.Nomad = w.Nomad.SeenAt(w.Now); w.swap() }}, id: nomads, state: Pending, reason: "to be moved", writes: true},
 		"Nomad, silent": {steps: steps{func(w *world) {
 			w.register(w.web(nomads, oldIP))
 			w.Nomad = w.Nomad.SeenAt(w.Now)
@@ -77,9 +81,10 @@ func TestEachStateAndReason(t *testing.T) {
 		"denied":              {steps: steps{swapped, write(denied)}, state: Failed, reason: `with a token that has service:write on "web"`},
 		"denied, retried":     {steps: steps{swapped, write(denied), func(w *world) { w.wait(time.Second) }}, state: Failed, reason: "denied", writes: true},
 		"inherits a former":   {steps: steps{inheriting, (*world).swap}, state: Failed, reason: "follow.inherited = true"},
+		"inherits, on eth0":   {steps: steps{inheriting, (*world).swap}, state: Failed, reason: oldIP + ", which is on eth0, not eth1"},
 		"stranded check":      {steps: steps{swapped, func(w *world) { clear(w.Agent.Persisted.Checks) }, write(nil)}, state: Failed, reason: "stay on the old address: service:web"},
 
-		"another address": {steps: steps{func(w *world) { w.register(w.web("web", "203.0.113.1")) }}, state: Ignored, reason: "address"},
+		"another address": {steps: steps{func(w *world) { w.register(w.web("web", "203.0.113.1")) }}, state: Ignored, reason: "203.0.113.1 is not an address that readdress has used for eth0"},
 		"inherits":        {steps: steps{inheriting}, state: Ignored, reason: "no address"},
 		"excluded":        {steps: steps{swapped, func(w *world) { w.Settings.Exclude = []string{"w*"} }}, state: Ignored, reason: `follow.exclude has "w*"`},
 		"opted out":       {steps: steps{func(w *world) { w.register(w.web("web", oldIP, `"Meta": {"readdress": "Ignore"}`)) }}, state: Ignored, reason: "its meta"},
