@@ -17,14 +17,23 @@ func (a *app) statusCommand() *cobra.Command {
 	return with(&cobra.Command{
 		Use:   "status",
 		Short: "Show the agent, the bindings and each service, with the cure for any problem",
-		Long: `Have the daemon compare itself with the Consul agent, and show the result.
+		Long: `Have the daemon check every registration now, and show the result. A service is:
 
-Exits 0 when all is current, 2 when something needs a look, and 1 on an error,
-such as the daemon not running.`,
+  current    on the address that it should have
+  ignored    left alone, since it is excluded or has some other address
+  pending    about to be moved, or waiting for an address or for Consul
+  held       not moved, since it answers only on the old address
+  contested  not moved, since whatever registered it would undo the move
+  failed     not moved, for the reason that is shown
+
+Exits 0 when there is no problem and every service is current or ignored, 2 when
+that is not so, and 1 on an error, such as the daemon not running. A warning
+does not change the exit status.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := a.findDaemon(cmd.Context()).Status(cmd.Context())
 			if err == nil {
+				a.tryNomad(cmd.Context(), &status)
 				err = a.show(status, func() { a.stdout.Status(status, time.Now()) })
 			}
 			if err == nil && status.NeedsLook() {
@@ -42,7 +51,8 @@ func (a *app) reloadCommand() *cobra.Command {
 		Long: `Do what SIGHUP does, and wait until the services have moved.
 
 Exits 1 when the configuration is refused, and 2 when it is taken but a binding
-resolves to nothing.`,
+has no address. With --strict, also exits 2 when anything has not moved, or
+"readdress status" would report a problem.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			daemon := a.findDaemon(cmd.Context())
@@ -57,13 +67,22 @@ resolves to nothing.`,
 			if err != nil {
 				return a.withConfigError(err)
 			}
+			if a.strict {
+				if err := a.askNomad(cmd.Context(), &status, nomadLimit); err != nil {
+					return fmt.Errorf("the config is reloaded, but readdress can't tell whether everything has moved: %w", err)
+				}
+			}
 			a.stdout.Reloaded(status)
+			if a.strict && leftSomethingBehind(status) {
+				a.stdout.LeftBehind(status)
+				return errNeedsLook
+			}
 			if len(status.Unbound()) > 0 {
 				return errNeedsLook
 			}
 			return nil
 		},
-	}, a.configFlags)
+	}, a.configFlags, a.strictFlag)
 }
 
 // withConfigError adds why the daemon may have been looked for in the wrong place.

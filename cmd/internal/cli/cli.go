@@ -21,7 +21,7 @@ var errNeedsLook = errors.New("something needs a look")
 type app struct {
 	version        string
 	flags          config.Flags
-	json           bool
+	json, strict   bool
 	stdout, stderr *view.Printer
 	// shown says that stdout has its JSON value, and so must not get an error as a second one.
 	shown bool
@@ -54,10 +54,15 @@ func (a *app) root() *cobra.Command {
 		Long: `readdress watches a network interface. When its address changes, or the
 configuration names another interface, it moves the services and checks that
 are registered with the local Consul agent to the new address. It changes
-nothing else about them, and restarts no workload.`,
+nothing else about them, and restarts no workload. With an agent block in the
+configuration, it also restarts the Consul agent on the new address.
+
+A binding is an interface that readdress watches, with the address that it uses
+there. client_interface sets the binding named default.`,
 		Example: `  readdress resolve eth0            # which address would be used, and why
   readdress run --interface eth0    # follow eth0
-  readdress status                  # how things stand`,
+  readdress status                  # how things stand
+  readdress can-remove 192.0.2.10   # what still needs the old address`,
 		Version:       a.version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -67,7 +72,7 @@ nothing else about them, and restarts no workload.`,
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
-		a.fleetCommand(),
+		a.canRemoveCommand(), a.fleetCommand(),
 		a.validateCommand(), a.resolveCommand(), a.manCommand(),
 		&cobra.Command{
 			Use:   "version",

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"time"
@@ -47,18 +48,31 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan",
 		Short: "Show what would change, field by field, and write nothing",
 		Long: `Show what a daemon would write if it ran on the configuration as it is now on
-disk, and which services it would hold back. With --interface, show a move from
-the configured interface to that one. The daemon need not be running.`,
-		Example: "  readdress plan --interface eth1",
-		Args:    cobra.NoArgs,
+disk, and which services would not move. With --interface, show a move from
+the configured interface to that one. The daemon need not be running.
+
+Exits 0 when it could plan, and 1 when it could not. With --strict, exits 2 when
+anything would not move.`,
+		Example: `  readdress plan --interface eth1
+  readdress plan --strict --interface static:198.51.100.10   # before the host has that address`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			plan, err := a.plan(cmd.Context())
 			if err != nil {
 				return err
 			}
-			return a.show(plan, func() { a.stdout.Plan(plan) })
+			if !a.strict {
+				a.tryNomad(cmd.Context(), &plan)
+			} else if err := a.askNomad(cmd.Context(), &plan, nomadLimit); err != nil {
+				return fmt.Errorf("can't tell whether everything would move: %w", err)
+			}
+			err = a.show(plan, func() { a.stdout.Plan(plan) })
+			if err == nil && a.strict && leavesSomethingBehind(plan) {
+				return errNeedsLook
+			}
+			return err
 		},
-	}, a.configFlags, a.interfaceFlag, a.jsonFlag)
+	}, a.configFlags, a.interfaceFlag, a.jsonFlag, a.strictFlag)
 }
 
 func (a *app) plan(ctx context.Context) (control.Status, error) {
@@ -104,7 +118,7 @@ func (a *app) resolveCommand() *cobra.Command {
 		Short: "Show each interface and address, and why it is picked or passed over",
 		Long: `Resolve the selectors, in order of preference, against this host's network.
 With none, resolve each binding of the configuration; with no configuration
-either, resolve "*". Exits 2 when a binding resolves to nothing.
+either, resolve "*". Exits 2 when no address is found.
 
 A selector is a name or label (eth0, eth0:1), a glob (en*), a CIDR (10.0.0.0/8),
 default-route, inet, inet6, NAME:inet, NAME:inet6, NAME[INDEX], static:ADDRESS,

@@ -41,7 +41,11 @@ func (p *Printer) diff(noun string, s registrar.Service) {
 	if s.State != registrar.Pending {
 		sign, verdict = span{stateStyles[s.State], "! "}, " is "+string(s.State)
 	}
-	p.line(sign, span{bold, fmt.Sprintf("%s %q", noun, s.ID)}, span{plain, " (" + string(s.Kind) + ")"}, span{stateStyles[s.State], verdict})
+	about := string(s.Kind)
+	if s.Job != "" {
+		about += ", job " + s.Job
+	}
+	p.line(sign, span{bold, fmt.Sprintf("%s %q", noun, s.ID)}, span{plain, " (" + about + ")"}, span{stateStyles[s.State], verdict})
 	if s.Reason != "" {
 		p.line(span{faint, "    # " + s.Reason})
 	}

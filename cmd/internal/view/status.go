@@ -145,13 +145,16 @@ func (p *Printer) services(heading string, services []registrar.Service) {
 	var rows [][]span
 	for _, s := range byUrgency(services) {
 		rows = append(rows, []span{
-			{plain, s.ID}, {plain, string(s.Kind)}, {plain, cmp.Or(s.Address, "-")}, {plain, s.OwnerAddress}, {plain, s.PinnedTo},
+			{plain, s.ID}, {plain, s.Job}, {plain, shortID(s.Allocation)}, {plain, string(s.Kind)}, {plain, cmp.Or(s.Address, "-")}, {plain, s.OwnerAddress}, {plain, s.PinnedTo},
 			{stateStyles[s.State], string(s.State)}, {plain, s.Reason},
 		})
 	}
 	p.line()
-	p.table([]string{heading, "KIND", "ADDRESS", "OWNER SEES", "PINNED TO", "STATE", "NOTE"}, rows)
+	p.table([]string{heading, "JOB", "ALLOCATION", "KIND", "ADDRESS", "OWNER SEES", "PINNED TO", "STATE", "NOTE"}, rows)
 }
+
+// shortID is an allocation's ID as Nomad's own tables have it.
+func shortID(id string) string { return id[:min(len(id), 8)] }
 
 func byUrgency(services []registrar.Service) []registrar.Service {
 	return slices.SortedFunc(slices.Values(services), func(a, b registrar.Service) int {
@@ -206,4 +209,13 @@ func (p *Printer) Reloaded(s control.Status) {
 	if s.NeedsLook() {
 		p.line(span{yellow, "Something needs a look: run `readdress status`."})
 	}
+}
+
+// LeftBehind writes why `readdress reload --strict` fails.
+func (p *Printer) LeftBehind(s control.Status) {
+	isInOrder := func(s registrar.Service) bool { return s.State == registrar.Current || s.State == registrar.Ignored }
+	p.services("SERVICE", slices.DeleteFunc(slices.Clone(s.Services), isInOrder))
+	p.services("NODE CHECK", slices.DeleteFunc(slices.Clone(s.Checks), isInOrder))
+	p.line()
+	p.problems(s)
 }

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/nomad"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/netwatch"
+)
+
+// Nomad's client passes our questions on to its servers, which a change of address can cut off. So `status` waits only briefly.
+const (
+	nomadLimit         = 10 * time.Second
+	nomadLimitOfStatus = 2 * time.Second
+)
+
+// tryNomad is askNomad for a command whose exit status does not rest on the answer.
+func (a *app) tryNomad(ctx context.Context, s *control.Status) {
+	if err := a.askNomad(ctx, s, nomadLimitOfStatus); err != nil {
+		s.Warnings = append(s.Warnings, nomad.Unasked(err))
+	}
+}
+
+// askNomad adds what Nomad knows to s, if the configuration has a nomad block. The daemon itself never asks.
+func (a *app) askNomad(ctx context.Context, s *control.Status, limit time.Duration) error {
+	cfg, _ := config.Load(a.flags) // a command that needs a valid one has said so
+	if cfg == nil || cfg.Nomad == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	node, err := nomad.Read(ctx, *cfg.Nomad)
+	if err != nil {
+		return err
+	}
+	network, err := netwatch.Read(netwatch.Options{})
+	if err == nil {
+		node.Annotate(s, network)
+	}
+	return err
+}

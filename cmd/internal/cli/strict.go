@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/nomad"
+	"github.com/readdress/readdress/registrar"
+)
+
+func (a *app) strictFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&a.strict, "strict", false, "exit 2 unless everything moves")
+}
+
+// leavesSomethingBehind reports that a plan, once carried out, would still need a look.
+func leavesSomethingBehind(plan control.Status) bool {
+	isDue := func(s registrar.Service) bool { return s.State == registrar.Pending && len(s.Changes) > 0 }
+	plan.Services = slices.DeleteFunc(slices.Clone(plan.Services), isDue)
+	plan.Checks = slices.DeleteFunc(slices.Clone(plan.Checks), isDue)
+	return leftSomethingBehind(plan)
+}
+
+// leftSomethingBehind is stricter than `status`, to which an allocation on an address that still works is a warning.
+func leftSomethingBehind(status control.Status) bool {
+	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, func(w registrar.Problem) bool { return w.Code == nomad.AllocationCode })
+}

@@ -1,0 +1,158 @@
+package removal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/readdress/readdress/netwatch"
+)
+
+// maxListed is how many connections or routes get a warning of their own. A router has a million routes.
+const maxListed = 20
+
+// onLink returns the link that has the address, and the address as it is there.
+func (in *inspection) onLink() (link netwatch.Link, own netwatch.Address) {
+	link, _ = in.Network.Find(in.Address)
+	for _, a := range link.Addresses {
+		if a.Prefix.Addr() == in.Address {
+			own = a
+		}
+	}
+	return link, own
+}
+
+// neighbours finds the secondary IPv4 addresses that the kernel would delete along with their primary.
+func (in *inspection) neighbours() error {
+	link, own := in.onLink()
+	if !own.Prefix.Addr().Is4() || own.Secondary {
+		return nil
+	}
+	for _, scope := range []string{"all", link.Name} {
+		promotes, err := os.ReadFile(filepath.Join("/proc/sys/net/ipv4/conf", scope, "promote_secondaries"))
+		if err != nil || strings.TrimSpace(string(promotes)) != "0" {
+			return err
+		}
+	}
+	for _, a := range link.Addresses {
+		if a.Secondary && a.Prefix.Masked() == own.Prefix.Masked() {
+			in.block(Address, a.Prefix.Addr().String(), fmt.Sprintf("it is a secondary address of %s, which the kernel deletes along with %s", link.Name, in.Address),
+				"run `sysctl -w net.ipv4.conf.all.promote_secondaries=1`")
+		}
+	}
+	return nil
+}
+
+func (in *inspection) listeners() error {
+	for _, protocol := range []netwatch.Protocol{netwatch.TCP, netwatch.UDP} {
+		byPort, err := netwatch.Listeners(protocol)
+		if err != nil {
+			return err
+		}
+		for _, port := range slices.Sorted(maps.Keys(byPort)) {
+			isBound := slices.ContainsFunc(byPort[port], func(l netwatch.Listener) bool { return l.Addr.Addr() == in.Address })
+			if isBound && !in.explained[port] {
+				in.warn(Listener, fmt.Sprintf("%d/%s", port, protocol), fmt.Sprintf("a program listens on %s", netip.AddrPortFrom(in.Address, port)),
+					fmt.Sprintf("find it with `ss -lnp --%s sport = %d`, and make it listen on the new address or on all", protocol, port))
+			}
+		}
+	}
+	return nil
+}
+
+// connections counts incoming connections by our port, and outgoing ones by their far end.
+func (in *inspection) connections() error {
+	listeners, err := netwatch.Listeners(netwatch.TCP)
+	if err != nil {
+		return err
+	}
+	counts := map[string]int{}
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} { // an IPv6 socket may be on an IPv4 address
+		sockets, err := netlink.SocketDiagTCP(family)
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return fmt.Errorf("listing connections: %w", err)
+		}
+		for _, s := range sockets {
+			switch {
+			case s.State != netlink.TCP_ESTABLISHED || addrOf(s.ID.Source) != in.Address:
+			case len(listeners[s.ID.SourcePort]) > 0:
+				counts[fmt.Sprint("to our port ", s.ID.SourcePort)]++
+			default:
+				counts[fmt.Sprint("to ", netip.AddrPortFrom(addrOf(s.ID.Destination), s.ID.DestinationPort))]++
+			}
+		}
+	}
+	ends := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
+	cure := "let them end, or set close_dead_connections = true so that their owners connect again at once"
+	for _, end := range ends[:min(len(ends), maxListed)] {
+		in.warn(Connection, end, fmt.Sprintf("%d open on %s, which will stop working without notice", counts[end], in.Address), cure)
+	}
+	if more := len(ends) - maxListed; more > 0 {
+		in.warn(Connection, "to other peers", fmt.Sprintf("`ss -tnp` shows those to %d more", more), cure)
+	}
+	return nil
+}
+
+func (in *inspection) routes() error {
+	link, own := in.onLink()
+	// Without the address, a gateway in its subnet is in reach only if another address is there too.
+	losesGateway := func(gateway net.IP) bool {
+		return own.Prefix.Contains(addrOf(gateway)) && !slices.ContainsFunc(link.Addresses, func(a netwatch.Address) bool {
+			return a != own && a.Prefix.Contains(addrOf(gateway))
+		})
+	}
+	const cure = "make sure that a route over the new address replaces it"
+	found := 0
+	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
+		var reason string
+		switch {
+		case r.Protocol == unix.RTPROT_KERNEL: // the address's own subnet
+			return true
+		case addrOf(r.Src) == in.Address:
+			reason = fmt.Sprintf("its source address is %s", in.Address)
+		case losesGateway(r.Gw) || slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return losesGateway(hop.Gw) }):
+			reason = fmt.Sprintf("its gateway is in reach only from %s", in.Address)
+		default:
+			return true
+		}
+		if found++; found > maxListed {
+			in.warn(Route, "others", "`ip route show table all` has more like these", cure)
+			return false
+		}
+		in.warn(Route, describe(r), reason, cure)
+		return true
+	})
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return fmt.Errorf("listing routes: %w", err)
+	}
+	return nil
+}
+
+func describe(r netlink.Route) string {
+	text := "default"
+	if r.Dst != nil && !r.Dst.IP.IsUnspecified() {
+		text = r.Dst.String()
+	}
+	if r.Gw != nil {
+		text += " via " + r.Gw.String()
+	}
+	if r.Table != unix.RT_TABLE_MAIN {
+		text += fmt.Sprint(" table ", r.Table)
+	}
+	return text
+}
+
+func addrOf(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}
