@@ -16,7 +16,8 @@ test: ## Run every test, with the race detector, on real Consul and Nomad; CONSU
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3
 	go test -race $(TESTFLAGS) $(PACKAGES)
 
-demo: ## Move services on a real Consul, in a throwaway namespace
+demo: ## Renumber a host in a real Consul cluster, in throwaway namespaces
+	@test/packages.sh cluster
 	@test/tools.sh consul
 	@go run ./test/demo
 

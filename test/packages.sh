@@ -1,6 +1,9 @@
 #!/bin/sh
 # Makes sure that the system has the programs that the tests run. As root, with
 # apt-get, it installs the missing ones. Otherwise it names them and fails.
+#
+#   test/packages.sh           all of them
+#   test/packages.sh cluster   only those of the lab's networks
 set -eu
 
 PATH=$PATH:/usr/sbin:/sbin
@@ -8,21 +11,25 @@ PATH=$PATH:/usr/sbin:/sbin
 missing=
 need() { command -v "$1" >/dev/null || missing="$missing $2"; }
 
-#    program         Debian's package
-need gcc             gcc # for the race detector
-need ip              iproute2
-need dnsmasq         dnsmasq-base
-need udhcpc          udhcpc
-need nft             nftables
-need iptables        iptables
-need /usr/lib/cni/portmap containernetworking-plugins
-need systemd-analyze systemd
-need mandb           man-db
-need git             git
-need lintian         lintian
-need rpm             rpm
-need rpmlint         rpmlint
-need shellcheck      shellcheck
+#    program Debian's package
+need ip      iproute2
+need dnsmasq dnsmasq-base
+need udhcpc  udhcpc
+need nft     nftables
+need curl    curl
+
+if [ "${1:-}" != cluster ]; then
+	need gcc             gcc # for the race detector
+	need iptables        iptables
+	need systemd-analyze systemd
+	need mandb           man-db
+	need git             git
+	need lintian         lintian
+	need rpm             rpm
+	need rpmlint         rpmlint
+	need shellcheck      shellcheck
+	need /usr/lib/cni/portmap containernetworking-plugins
+fi
 
 [ -z "$missing" ] && exit
 

@@ -1,5 +1,5 @@
-// Command demo moves two services on a real Consul, in a throwaway network
-// namespace. It checks all that it prints, and exits 1 if any of it is untrue.
+// Command demo changes a host's address in a real Consul cluster, in throwaway network namespaces, and shows
+// what a client on another host sees. It checks all that it prints, and exits 1 if any of it is untrue.
 package main
 
 import (
@@ -14,10 +14,7 @@ import (
 )
 
 const (
-	onEth0     = "192.0.2.10"
-	onEth1     = "198.51.100.10"
-	renumbered = "198.51.100.77"
-
+	nextLease         = "10.1.0.77"
 	maintenanceReason = "schema migration"
 )
 
@@ -31,46 +28,57 @@ func main() {
 }
 
 func story(h *lab.Host) {
-	h.AddLink("eth0", onEth0+"/24")
-	eth1 := h.AddLink("eth1", onEth1+"/24")
-	d := demo{Host: h, workload: startWorkload(h), consul: h.StartConsul()}
+	c := h.StartCluster()
+	// Consul would keep a check's new output from the catalog for 5 minutes.
+	agent := c.StartAgent(lab.Wildcard(lab.OnEth0) + `check_update_interval = "0s"`)
+	d := demo{Cluster: c, agent: agent, workload: startWorkload(h)}
 	for _, name := range services {
-		d.consul.Register(&api.AgentServiceRegistration{
-			Name: name, Address: onEth0, Port: workloadPort,
-			Check: &api.AgentServiceCheck{HTTP: healthURL(onEth0), Interval: "1s"},
+		d.agent.Register(&api.AgentServiceRegistration{
+			Name: name, Address: lab.OnEth0, Port: workloadPort,
+			Check: &api.AgentServiceCheck{HTTP: healthURL(lab.OnEth0), Interval: "1s"},
 		})
 	}
-	require.NoError(h, d.consul.API.Agent().EnableServiceMaintenance("billing", maintenanceReason))
-	daemon := h.StartDaemon(`client_interface = "eth0"`)
+	require.NoError(h, d.agent.API.Agent().EnableServiceMaintenance("billing", maintenanceReason))
+	config := func(link string) string {
+		return fmt.Sprintf("client_interface = %q\nclose_dead_connections = true\n%s", link, d.agent.Block())
+	}
+	daemon := h.NewDaemon(config("eth0"))
+	daemon.NetAdmin = true
+	daemon.Start()
 
-	fmt.Printf("Consul %s, readdress and a workload are running in a throwaway namespace.\n", daemon.Status().Agent.Version)
-	heading("1. The workload's two services are on eth0. One is in maintenance.")
-	d.showConsul(onEth0)
+	fmt.Printf("A Consul %s cluster with a DHCP server is running in throwaway namespaces.\n", daemon.WaitHealthy().Agent.Version)
+	fmt.Println("A client on another host asks Consul's health API and DNS for web, and calls it, 20 times a second.")
+	heading("1. A workload's two services are on eth0. One is in maintenance.")
+	d.showClientView(lab.OnEth0, lab.OnEth0)
 
 	heading(`2. Swap: client_interface = "eth1", then SIGHUP.`)
-	d.move(onEth1, func() { daemon.SIGHUP(`client_interface = "eth1"`) })
+	d.change(lab.OnEth0, lab.OnEth1, func() { daemon.SIGHUP(config("eth1")) })
 
-	heading("3. Renumber: eth1 gets a new address, as from DHCP. Nobody tells readdress.")
-	d.move(renumbered, func() { eth1.Renumber(onEth1+"/24", renumbered+"/24") })
+	daemon.Reload(config("eth0"))
+	c.WaitReached("web", lab.OnEth0)
+	heading("3. Back on eth0, DHCP takes the address away, and hands out another. It was the Consul agent's too.")
+	d.change(nextLease, nextLease, func() { c.DHCP.Renumber(nextLease) })
 
+	daemon.WaitHealthy()
 	require.True(h, d.workload.Running(), "the workload ended")
 	fmt.Printf("\nThe workload is still pid %d, and billing is still in maintenance.\n", d.workload.PID())
 }
 
 type demo struct {
-	*lab.Host
-	consul   *lab.Consul
+	*lab.Cluster
+	agent    *lab.Agent
 	workload *lab.Process
 }
 
-// move times a change until the agent has every service on address.
-func (d demo) move(address string, change func()) {
-	start := time.Now()
+// change has the client keep calling until the cluster has the agent and the services on these addresses.
+func (d demo) change(agentAddress, address string, change func()) {
+	stop := d.Observe("web")
 	change()
-	for _, name := range services {
-		d.consul.WaitAddress(name, address)
+	d.WaitMember(agentAddress)
+	d.showClientView(agentAddress, address)
+	if outage := stop(); outage == 0 {
+		fmt.Println("\n   Outage: none. No call failed.")
+	} else {
+		fmt.Printf("\n   Outage: %.1f s.\n", outage.Round(100*time.Millisecond).Seconds())
 	}
-	took := time.Since(start)
-	d.showConsul(address)
-	fmt.Printf("\n   Both services moved in %s.\n", took.Round(100*time.Microsecond))
 }

@@ -13,37 +13,43 @@ import (
 	"golang.org/x/term"
 )
 
-// A row is what Consul says about one service.
-type row struct{ service, address, dns, check, answer, health string }
+// A row is what the client's own agent says about one service.
+type row struct{ service, node, address, dns, check, answer, health string }
 
 // checkOutput matches what Consul notes after an HTTP check that passed.
 var checkOutput = regexp.MustCompile(`^HTTP GET (\S+): 200 OK Output: (.*)`)
 
-// showConsul waits until Consul has everything on address, and prints its view.
-func (d demo) showConsul(address string) {
+// showClientView waits until the client finds the node and the services on these addresses, and prints what it finds.
+func (d demo) showClientView(node, address string) {
 	answer := workloadAnswer(d.workload.PID())
 	want := []row{
-		{"web", address, address, healthURL(address), answer, "passing"},
-		{"billing", address, "-", healthURL(address), answer, "maintenance: " + maintenanceReason},
+		{"web", node, address, address, healthURL(address), answer, "passing"},
+		{"billing", node, address, "-", healthURL(address), answer, "maintenance: " + maintenanceReason},
 	}
 	var seen []row
 	d.Eventually(func(t require.TestingT) {
-		seen = []row{d.look("web"), d.look("billing")}
+		seen = []row{d.look(t, "web"), d.look(t, "billing")}
 		require.Equal(t, want, seen)
 	})
+	d.WaitReached("web", address)
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	for _, r := range append([]row{{"SERVICE", "ADDRESS", "DNS", "LAST CHECK", "ANSWER", "HEALTH"}}, seen...) {
-		_, _ = fmt.Fprintf(table, "   %s\t%-13s\t%-13s\t%-32s\t%s\t%s\n", r.service, r.address, r.dns, r.check, r.answer, r.health)
+	for _, r := range append([]row{{"SERVICE", "NODE", "ADDRESS", "DNS", "LAST CHECK", "ANSWER", "HEALTH"}}, seen...) {
+		_, _ = fmt.Fprintf(table, "   %s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.service, r.node, r.address, r.dns, r.check, r.answer, r.health)
 	}
 	require.NoError(d, table.Flush())
 }
 
-func (d demo) look(name string) row {
-	health, entry, err := d.consul.API.Agent().AgentHealthServiceByID(name)
-	require.NoError(d, err)
-	dns, _ := d.consul.Lookup(name) // A service in maintenance has no record.
-	r := row{service: name, address: entry.Service.Address, dns: cmp.Or(strings.Join(dns, ","), "-"), health: health}
+func (d demo) look(t require.TestingT, name string) row {
+	entries, _, err := d.Far.API.Health().Service(name, "", false, nil)
+	require.NoError(t, err)
+	require.Len(t, entries, 1, name)
+	entry := entries[0]
+	dns, _ := d.Far.Lookup(name) // A service in maintenance has no record.
+	r := row{
+		service: name, node: entry.Node.Address, address: entry.Service.Address,
+		dns: cmp.Or(strings.Join(dns, ","), "-"), health: entry.Checks.AggregatedStatus(),
+	}
 	for _, check := range entry.Checks {
 		if check.CheckID == api.ServiceMaintPrefix+name {
 			r.health = "maintenance: " + check.Notes

@@ -27,7 +27,6 @@ bound | renew)
 	ip route replace default via "$router" dev "$interface" metric 100
 	;;
 esac
-if [ "$1" = bound ] && [ -x dhcp-hook ]; then ./dhcp-hook "$ip" & fi
 `
 
 func startDHCP(router *Host, link *Link, address string) *DHCP {
@@ -57,9 +56,6 @@ func (d *DHCP) reserve(address string) {
 }
 
 func (d *DHCP) loads() int { return strings.Count(d.server.Log(), "read "+d.router.Path("leases")) }
-
-// OnLease has a shell script run in the background after each new lease, as the lab's root, with the address as $1.
-func (d *DHCP) OnLease(script string) { d.link.host.WriteFile("dhcp-hook", "#!/bin/sh\n"+script) }
 
 // Renumber gives the lease up and gets one for address, in 10.1.0.0/24.
 func (d *DHCP) Renumber(address string) {
