@@ -1,11 +1,16 @@
 .PHONY: soak bench
 
-STEPS ?= 10000
+STEPS       ?= 10000
+AGENT_STEPS ?= 45
+AGENTS      ?= 3
 
-soak: ## Run a fault campaign of STEPS steps; SEED=n repeats one
+soak: ## Run a fault campaign of STEPS steps, and AGENT_STEPS in a cluster; SEED=n repeats one
+	@test/packages.sh cluster
 	@test/tools.sh consul
-	SOAK_STEPS=$(STEPS) SOAK_SEED=$(or $(SEED),random) go test -count 1 -v -parallel 4 -timeout 0 -run TestCampaign ./test/soak
+	SOAK_STEPS=$(STEPS) SOAK_AGENT_STEPS=$(AGENT_STEPS) SOAK_SEED=$(or $(SEED),random) \
+		go test -count 1 -v -p 1 -parallel 4 -timeout 0 -run TestCampaign ./test/soak ./test/cluster
 
-bench: build ## Measure speed against its targets; ROWS=one,many,links,proxy,fleet,idle picks some
+bench: build ## Measure speed against its targets; ROWS=outage,one,many,links,proxy,fleet,idle picks some
+	@test/packages.sh cluster
 	@test/tools.sh consul
-	@READDRESS_BINARY=$(CURDIR)/bin/readdress go run ./test/bench -rows '$(ROWS)' -chart $(or $(CHART),bin/bench.svg)
+	@READDRESS_BINARY=$(CURDIR)/bin/readdress go run ./test/bench -rows '$(ROWS)' -agents $(AGENTS) -chart $(or $(CHART),bin/bench.svg)

@@ -15,16 +15,20 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-var allRows = []string{"one", "many", "links", "proxy", "fleet", "idle"}
+var allRows = []string{"outage", "one", "many", "links", "proxy", "fleet", "idle"}
 
 func main() {
 	log.SetFlags(0)
 	only := flag.String("rows", "", "the rows to run, of "+strings.Join(allRows, ",")+"; all by default")
 	chart := flag.String("chart", "", "where to write the chart of the rows one and many, as SVG")
+	agents := flag.Int("agents", 3, "the size of the cluster in the row outage, from 3 to 250")
 	relay := flag.Bool(relayFlag, false, "be the bare reverse proxy of the row proxy")
 	flag.Parse()
 	if *relay {
 		log.Fatal(serveRelay())
+	}
+	if *agents < 3 || *agents > 250 {
+		log.Fatalf("bench: a cluster has from 3 to 250 agents, not %d", *agents)
 	}
 	rows := allRows
 	if *only != "" {
@@ -37,7 +41,7 @@ func main() {
 	}
 
 	lab.Main(func(h *lab.Host) {
-		b := &bench{Host: h}
+		b := &bench{Host: h, agents: *agents}
 		b.run(rows)
 		fmt.Print(b.report.String())
 		if *chart != "" && len(b.report.heats) > 1 {
@@ -52,6 +56,7 @@ type bench struct {
 	*lab.Host
 	report report
 	hosts  int
+	agents int // in each cluster
 }
 
 func (b *bench) run(rows []string) {
@@ -62,7 +67,7 @@ func (b *bench) run(rows []string) {
 	for _, row := range []struct {
 		name    string
 		measure func()
-	}{{"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"links", b.links}, {"fleet", b.fleet}} {
+	}{{"outage", b.outage}, {"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"links", b.links}, {"fleet", b.fleet}} {
 		if slices.Contains(rows, row.name) {
 			log.Printf("measuring %s", row.name)
 			row.measure()
