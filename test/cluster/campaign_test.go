@@ -1,0 +1,194 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// TestCampaign takes SOAK_AGENT_STEPS steps that move the agent, or must not, from SOAK_SEED, a number or "random".
+// Each round has every kind of step once, in a random order.
+func TestCampaign(t *testing.T) {
+	if os.Getenv("SOAK_SEED") == "random" {
+		require.NoError(t, os.Setenv("SOAK_SEED", fmt.Sprint(rand.Uint32()))) // for the lab to inherit
+	}
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SOAK_SEED"), "1"), 10, 64)
+	require.NoError(t, err)
+	steps, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_AGENT_STEPS"), fmt.Sprint(len(agentSteps))))
+	require.NoError(t, err)
+
+	run(t, func(s *site) {
+		c := newCampaign(t.Context(), s, seed)
+		var round []int
+		for n := range steps {
+			if len(round) == 0 {
+				round = c.random.Perm(len(agentSteps))
+			}
+			step := agentSteps[round[0]]
+			round = round[1:]
+			restarts, agentAddress, began := s.agent.Restarts(), c.agentAddress, time.Now()
+			s.Logf("seed %d, step %d: %s", seed, n+1, step.name)
+
+			step.take(c)
+
+			c.judge()
+			s.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), s.agent.Restarts()-restarts)
+			if c.agentAddress == agentAddress {
+				require.Equal(s, restarts, s.agent.Restarts(), "restarts of an agent that stays where it is")
+			}
+		}
+		s.Logf("seed %d: %d steps, %d restarts of the agent", seed, steps, s.agent.Restarts())
+	})
+}
+
+// A campaign is a site, and the model of what a client on another host should see of it.
+type campaign struct {
+	*site
+	random *rand.Rand
+	daemon *lab.Daemon
+
+	lease, agentAddress string
+	onEth1              bool // client_interface
+	leases              int
+	// leaked says that the client has been sent to the service in maintenance.
+	leaked atomic.Bool
+}
+
+var agentSteps = []struct {
+	name string
+	take func(*campaign)
+}{
+	{"DHCP renumbers", (*campaign).renumber},
+	{"DHCP renumbers twice in a row", func(c *campaign) {
+		c.renumber()
+		c.pause()
+		c.renumber()
+	}},
+	{"DHCP renumbers, and readdress is killed soon after", func(c *campaign) {
+		c.renumber()
+		c.pause()
+		c.daemon.Kill()
+		c.daemon.Start()
+	}},
+	{"DHCP renumbers, and readdress is reloaded soon after", func(c *campaign) {
+		c.renumber()
+		c.pause()
+		c.daemon.SIGHUP(c.config())
+	}},
+	{"DHCP renumbers while readdress is stopped", func(c *campaign) {
+		c.daemon.Stop()
+		c.renumber()
+		c.daemon.Start()
+	}},
+	{"DHCP gives the same lease again", func(c *campaign) { c.DHCP.Renumber(c.lease) }},
+	{"eth0 loses carrier for a moment", func(c *campaign) {
+		c.Eth0.SetCarrier(false)
+		c.pause()
+		c.Eth0.SetCarrier(true)
+	}},
+	{"a swap, and back", func(c *campaign) {
+		c.swap()
+		c.judge()
+		c.swap()
+	}},
+	{"a planned move to eth1, then the lease changes, and a planned move back", func(c *campaign) {
+		c.swap()
+		c.moveAgent()
+		c.judge()
+		c.renumber()
+		c.swap()
+		c.moveAgent()
+	}},
+}
+
+func newCampaign(ctx context.Context, s *site, seed uint64) *campaign {
+	c := &campaign{site: s, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0}
+	s.agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
+	require.NoError(s, s.agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
+	c.daemon = s.start(c.config())
+	c.judge()
+	go func() {
+		for options := new(api.QueryOptions).WithContext(ctx); ctx.Err() == nil; {
+			if healthy, meta, err := s.Far.API.Health().Service("billing", "", true, options); err == nil {
+				options.WaitIndex = meta.LastIndex
+				c.leaked.CompareAndSwap(false, len(healthy) > 0)
+			}
+		}
+	}()
+	return c
+}
+
+func (c *campaign) config() string {
+	if c.onEth1 {
+		return useEth1 + closeDead + c.agent.Block()
+	}
+	return useEth0 + closeDead + c.agent.Block()
+}
+
+func (c *campaign) address() string {
+	if c.onEth1 {
+		return lab.OnEth1
+	}
+	return c.lease
+}
+
+func (c *campaign) renumber() {
+	c.leases++
+	next := fmt.Sprint("10.1.0.", 20+c.leases%200)
+	if c.agentAddress == c.lease {
+		c.agentAddress = next
+	}
+	c.lease = next
+	c.DHCP.Renumber(next)
+}
+
+func (c *campaign) swap() {
+	c.onEth1 = !c.onEth1
+	c.daemon.Reload(c.config())
+}
+
+func (c *campaign) moveAgent() {
+	result := c.daemon.CLI("move-agent")
+	require.Zero(c, result.Exit, result.Output())
+	c.agentAddress = c.address()
+}
+
+// pause lets the next fault fall anywhere in a restart of the agent.
+func (c *campaign) pause() { time.Sleep(time.Duration(c.random.Int64N(int64(1500 * time.Millisecond)))) }
+
+// judge waits until the client is served as the model says. Until then, status must not say that the agent is in place.
+func (c *campaign) judge() {
+	c.Helper()
+	c.EventuallyWithin(3*lab.Patience, func(t require.TestingT) {
+		status := c.daemon.Status()
+		node, _, err := c.Far.API.Catalog().Node(c.Name, nil)
+		require.NoError(t, err)
+		if status.Exit == 0 {
+			require.NotNil(c, node, "status is green, and the catalog lacks the node")
+			require.Equal(c, c.agentAddress, node.Node.Address, "status is green, and the catalog has the node elsewhere")
+		}
+		require.Zero(t, status.Exit, "%v", status.Problems)
+	})
+	c.WaitMember(c.agentAddress)
+	c.WaitReached("web", c.address())
+	c.WaitReached("heir", c.agentAddress)
+	c.Eventually(func(t require.TestingT) {
+		entries, _, err := c.Far.API.Health().Service("billing", "", false, nil)
+		require.NoError(t, err)
+		require.Len(t, entries, 1)
+		require.Equal(t, c.address(), entries[0].Service.Address)
+		require.Equal(t, api.HealthMaint, entries[0].Checks.AggregatedStatus())
+	})
+	require.False(c, c.leaked.Load(), "the client was sent to a service in maintenance")
+}
