@@ -2,11 +2,13 @@ package proxy_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -144,7 +146,7 @@ func TestNomadJobsComeAndGoAfterASwap(t *testing.T) {
 // This is the way that docs/nomad.md describes.
 func TestNomadGoesFromConsulToTheProxyAndBack(t *testing.T) {
 	forEachNomad(t, func(n *node, version nomadlab.Version) {
-		// With no service of its own to register, Nomad must be known by its reads alone.
+		// With no service of its own to register, Nomad must be prompted to show itself.
 		n.startNomad(version, n.front.Address, `consul { auto_advertise = false }`)
 		n.nomad.Run(nomadlab.Job{Name: "early"})
 		id, allocation := n.nomad.ServiceID("early"), n.nomad.Allocation("early")
@@ -209,6 +211,26 @@ func TestASilentNomadIsNoLongerTrusted(t *testing.T) {
 		daemon.Reload(on("eth1", plainProxy))
 		daemon.Sync(2)
 
+		require.Equal(h, oldIP, consul.Service(id).Address)
+	})
+}
+
+func TestAProgramThatReadsAsNomadDoesIsNotTakenForIt(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		consul, _ := twoLinks(h)
+		const id = "_nomad-task-web"
+		consul.Register(&api.AgentServiceRegistration{ID: id, Name: "web", Address: oldIP})
+		daemon := h.StartDaemon(on("eth0", plainProxy))
+		daemon.Reload(on("eth1", plainProxy))
+		require.Contains(h, newOwner(h).view(), id, "a caller that only lists sees everything")
+
+		lookalike := newOwner(h)
+		for _, route := range []string{"self", "services", "checks", "services", "checks"} {
+			require.Equal(h, http.StatusOK, lookalike.call("GET", "/v1/agent/"+route, "").Status)
+		}
+		daemon.Sync(2)
+
+		require.Equal(h, lab.Contested, daemon.Status().Service(id).State)
 		require.Equal(h, oldIP, consul.Service(id).Address)
 	})
 }

@@ -34,6 +34,9 @@ func TestWhileConsulIsDownCallersAreToldSo(t *testing.T) {
 			require.Contains(h, got.Body, lab.ConsulHTTP)
 		}
 
+		logged := daemon.WaitLogged("the proxy could not pass a call on", 1)
+		require.Equal(h, []any{"warn", 502.0}, []any{logged["level"], logged["status"]})
+
 		consul.Start()
 		consul.WaitAddress("web", newIP)
 		require.Equal(h, oldIP, owner.view()["web"].Address)

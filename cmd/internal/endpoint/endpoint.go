@@ -41,7 +41,7 @@ func (e *Endpoint) Serving() config.Listener {
 }
 
 // Switch reads spec's certificates, and serves there from now on. No request is
-// cut short. After an error, e serves as it did before.
+// cut short, unless its caller's certificate is no longer trusted. After an error, e serves as it did before.
 func (e *Endpoint) Switch(spec config.Listener) error {
 	security, err := loadTLS(spec)
 	if err != nil {
@@ -53,7 +53,9 @@ func (e *Endpoint) Switch(spec config.Listener) error {
 		e.retire()
 		return nil
 	case old != nil && old.spec.Address == spec.Address:
-		return old.update(spec, security)
+		err := old.update(spec, security)
+		e.closeUntrusted()
+		return err
 	}
 	listener, err := e.listen(spec)
 	if errors.Is(err, syscall.EADDRINUSE) && old != nil && samePort(old.spec.Address, spec.Address) {
@@ -70,7 +72,20 @@ func (e *Endpoint) Switch(spec config.Listener) error {
 	}
 	e.retire()
 	e.current = e.serve(listener, spec, security)
+	e.closeUntrusted()
 	return nil
+}
+
+// closeUntrusted cuts off the callers that the present ca_file would not let in.
+func (e *Endpoint) closeUntrusted() {
+	if security := e.current.security.Load(); security != nil && security.ClientCAs != nil {
+		e.current.callers.keepTrusted(security.ClientCAs)
+		for _, s := range e.retired {
+			if s.security.Load() != nil { // or else its callers came in by other means, such as a socket's mode
+				s.callers.keepTrusted(security.ClientCAs)
+			}
+		}
+	}
 }
 
 func (e *Endpoint) retire() {
@@ -92,11 +107,14 @@ func (e *Endpoint) Close(grace time.Duration) {
 }
 
 func (e *Endpoint) serve(listener net.Listener, spec config.Listener, security *tls.Config) *server {
-	s := &server{Listener: listener, spec: spec}
+	log := newServerLog(e.log.With(zap.String("listen", spec.Address)))
+	s := &server{Listener: listener, spec: spec, log: log, callers: newCallers()}
 	s.security.Store(security)
-	errorLog, _ := zap.NewStdLogAt(e.log, zap.DebugLevel) // the level is a valid one
-	// There is no write or idle timeout: a blocking query may wait for ten minutes, and a stream for ever.
-	s.http = &http.Server{Handler: e.handler, ReadHeaderTimeout: time.Minute, ErrorLog: errorLog, ConnState: s.track}
+	// There is no write timeout: a blocking query may wait for ten minutes, and a stream for ever.
+	s.http = &http.Server{
+		Handler: e.handler, ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeader,
+		ErrorLog: log.forHTTP(), ConnState: s.callers.track,
+	}
 	s.accepting.Go(func() {
 		if err := s.http.Serve(s); !errors.Is(err, net.ErrClosed) {
 			e.log.Error("listener failed", zap.String("listen", spec.Address), zap.Error(err))

@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -18,17 +19,25 @@ type server struct {
 	spec     config.Listener
 	security atomic.Pointer[tls.Config] // nil for plain HTTP
 	http     *http.Server
+	log      *serverLog
+	callers  *callers
 
-	accepting, connections sync.WaitGroup
+	accepting sync.WaitGroup
 }
 
 // Accept decides on TLS for each connection, so that a reload can change it and keep the socket.
 func (s *server) Accept() (net.Conn, error) {
-	conn, err := s.Listener.Accept()
-	if security := s.security.Load(); err == nil && security != nil {
-		conn = tls.Server(conn, security)
+	for {
+		raw, err := s.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if conn, hasRoom := s.callers.admit(raw, &s.security); hasRoom {
+			return conn, nil
+		}
+		s.log.warn(fmt.Sprintf("a caller was turned away, since %d connections are open", s.callers.limit))
+		raw.Close()
 	}
-	return conn, err
 }
 
 func (s *server) update(spec config.Listener, security *tls.Config) error {
@@ -42,16 +51,6 @@ func (s *server) update(spec config.Listener, security *tls.Config) error {
 	return nil
 }
 
-func (s *server) track(_ net.Conn, state http.ConnState) {
-	switch state {
-	case http.StateNew:
-		s.connections.Add(1)
-	case http.StateClosed, http.StateHijacked:
-		s.connections.Done()
-	default:
-	}
-}
-
 // stopAccepting lets each connection end after its request. http.Server.Shutdown
 // would drop one that was accepted and has not been read yet.
 func (s *server) stopAccepting() {
@@ -63,7 +62,7 @@ func (s *server) stopAccepting() {
 func (s *server) close(grace time.Duration) {
 	drained := make(chan struct{})
 	go func() {
-		s.connections.Wait()
+		s.callers.all.Wait()
 		close(drained)
 	}()
 	select {

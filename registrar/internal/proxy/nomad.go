@@ -8,9 +8,23 @@ import (
 	"time"
 )
 
-// A nomadSpotter tells Nomad from other callers, though it does not give its
-// name. Each of its syncs lists the services and then the checks, on one
-// connection. The first comes right after agent/self, and the rest 30 s apart.
+// Nomad does not give its name, and any Go program can read what it reads. So only one thing shows that Nomad
+// uses the proxy: it registers a service under an ID of Nomad's. A Nomad that has nothing to register is prompted
+// to, by a list that lacks one of its services. This file finds the callers that are worth prompting.
+
+// A resemblance says how much a connection's reads are like Nomad's. Each sync of Nomad's lists the services
+// and then the checks. The first comes right after agent/self, and the rest 30 s apart.
+type resemblance int
+
+const (
+	unlike resemblance = iota
+	// mayBeNomad has begun or made one sync.
+	mayBeNomad
+	// keepsNomadsPace has made two, a period apart. That prolongs the trust in Nomad, but never begins it.
+	keepsNomadsPace
+)
+
+// A nomadSpotter follows the reads of each connection.
 type nomadSpotter struct {
 	mu     sync.Mutex
 	trails map[connection]trail
@@ -23,10 +37,10 @@ type connection struct {
 	remote string
 }
 
-// A trail is when a connection last made each call of a sync.
+// A trail is when a connection last listed the services, and last began a whole sync.
 type trail struct {
-	self, services, sync time.Time
-	isNomad              bool
+	services, sync time.Time
+	resemblance    resemblance
 }
 
 const (
@@ -37,13 +51,11 @@ const (
 	maxTrails = 256
 )
 
-// spots reports whether req is a part of Nomad's sync.
-func (s *nomadSpotter) spots(req *http.Request) bool { return s.spotsAt(req, time.Now()) }
-
-func (s *nomadSpotter) spotsAt(req *http.Request, now time.Time) bool {
+// note follows one request, and judges its connection if the request is one that a sync makes.
+func (s *nomadSpotter) note(req *http.Request, now time.Time) resemblance {
 	call, _ := strings.CutPrefix(req.URL.Path, "/v1/agent/")
 	if call != "self" && call != "services" && call != "checks" || !strings.HasPrefix(req.UserAgent(), "Go-http-client/") {
-		return false
+		return unlike
 	}
 	local, _ := req.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	from := connection{local, req.RemoteAddr}
@@ -53,23 +65,22 @@ func (s *nomadSpotter) spotsAt(req *http.Request, now time.Time) bool {
 	if !known {
 		s.makeRoom(now)
 	}
-	if now.Sub(t.services) > 2*syncPeriod+slack {
-		t.isNomad = false // the port may be somebody else's by now
+	if !t.services.IsZero() && now.Sub(t.services) > 2*syncPeriod+slack {
+		t = trail{} // the port may be somebody else's by now
 	}
-	switch call {
-	case "self":
-		t.self = now
-	case "services":
+	switch {
+	case call == "self":
+		t.resemblance = max(t.resemblance, mayBeNomad)
+	case call == "services":
 		t.services = now
-	case "checks":
-		if now.Sub(t.services) < slack {
-			isFirst := t.sync.IsZero() && t.services.Sub(t.self).Abs() < slack
-			t.isNomad = t.isNomad || isFirst || (t.services.Sub(t.sync)-syncPeriod).Abs() < slack
-			t.sync = now
+	case now.Sub(t.services) < slack:
+		if t.resemblance = max(t.resemblance, mayBeNomad); (t.services.Sub(t.sync) - syncPeriod).Abs() < slack {
+			t.resemblance = keepsNomadsPace
 		}
+		t.sync = t.services
 	}
 	s.trails[from] = t
-	return t.isNomad
+	return t.resemblance
 }
 
 func (s *nomadSpotter) makeRoom(now time.Time) {

@@ -30,9 +30,9 @@ func (x exchange) locked(ctx context.Context, k plan.Key, write func() (needsRou
 }
 
 func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, caller string, send func(definition.Placement) bool) error {
-	if plan.IsNomadClients(sent.Key().ID()) {
+	isNomad := plan.IsNomadClients(sent.Key().ID())
+	if isNomad {
 		caller = plan.NomadCaller
-		x.sawNomad()
 	}
 	return x.locked(ctx, sent.Key(), func() (needsRound bool) {
 		// The past is read first, so that no address in it is newer than what is saved.
@@ -41,6 +41,9 @@ func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, ca
 		guard := request.Place(probe.New(ctx, past.Host.Network))
 		if !send(guard.Placement) {
 			return true // it may have been carried out all the same
+		}
+		if isNomad && x.Store.SawNomad() {
+			x.Schedule.Now() // its other services may be moved now
 		}
 		x.Store.Registered(caller, request.Addresses(), sent.AllChecks())
 		if request.IsDeclared() {
@@ -88,15 +91,11 @@ func (x exchange) deregisterCheck(ctx context.Context, id string, send func() bo
 	})
 }
 
-func (x exchange) sawNomad() {
-	if x.Store.SawNomad() {
-		x.Schedule.Now()
-	}
-}
-
 // A view is how one service is shown to its owner.
 type view struct {
 	treatment plan.Treatment
+	// promptsNomad says that the service may be left out of a list, to see whether the caller is Nomad.
+	promptsNomad bool
 	// show changes the service as the agent lists it into what its owner registered.
 	show func(listed definition.Body) (changed bool)
 }
@@ -111,7 +110,7 @@ func (x exchange) viewOf(id string) view {
 		}
 		k = k.Family()
 	}
-	return view{m.Treatment(id, moving, time.Now()), func(listed definition.Body) bool {
+	return view{m.Treatment(id, moving, time.Now()), m.PromptsNomad(id), func(listed definition.Body) bool {
 		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties))
 	}}
 }

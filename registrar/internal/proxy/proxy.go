@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -36,23 +37,25 @@ type Options struct {
 type handler struct {
 	Options
 	// via marks the requests that we have passed on, to catch one that comes back.
-	via    string
-	nomad  *nomadSpotter
-	shared httputil.ReverseProxy
-	// failures keeps an outage from flooding the log.
+	via   string
+	nomad nomadSpotter
+	// large has an entry for each large registration that is in memory.
+	large chan struct{}
+	// failures keeps an outage from flooding the log. errorLog leads there too.
 	failures rate.Sometimes
+	errorLog *log.Logger
 }
 
 // New returns the proxy.
 func New(opts Options) http.Handler {
-	errorLog, _ := zap.NewStdLogAt(opts.Log, zap.DebugLevel) // fails only for an unknown level
-	return &handler{
+	h := &handler{
 		Options:  opts,
 		via:      "1.1 readdress-" + rand.Text()[:8],
-		nomad:    &nomadSpotter{},
-		shared:   httputil.ReverseProxy{ErrorLog: errorLog},
+		large:    make(chan struct{}, largeAtOnce),
 		failures: rate.Sometimes{Interval: 10 * time.Second},
 	}
+	h.errorLog = log.New(brokenAnswers{h}, "", 0)
+	return h
 }
 
 // An exchange is one call, on its way to one agent.
@@ -60,6 +63,8 @@ type exchange struct {
 	*handler
 	agent    *consul.Client
 	settings plan.Settings
+	// resemblance is the caller's to Nomad.
+	resemblance resemblance
 }
 
 type roundTrip func(*http.Request) (*http.Response, error)
@@ -78,12 +83,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	h.Store.Called(caller(req))
-	if h.nomad.spots(req) {
-		x.sawNomad()
+	if x.resemblance = h.nomad.note(req, time.Now()); x.resemblance == keepsNomadsPace {
+		h.Store.NomadIsStillThere()
+	}
+	if req.URL.Path == "/v1/snapshot" { // the one body that may take long to send
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // without it, the server's own limit holds
 	}
 
-	reverse := h.shared
-	reverse.Rewrite, reverse.Transport, reverse.ErrorHandler = x.rewrite, x.route(req), x.fail
+	reverse := httputil.ReverseProxy{Rewrite: x.rewrite, Transport: x.route(req), ErrorHandler: x.fail, ErrorLog: h.errorLog}
 	reverse.ServeHTTP(w, req)
 }
 
@@ -158,13 +165,27 @@ func (x exchange) fail(w http.ResponseWriter, req *http.Request, err error) {
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)):
 		status, message = http.StatusRequestEntityTooLarge, fmt.Sprintf("a registration may be at most %d MiB", MaxRegistration>>20)
+	case errors.Is(err, errStalled):
+		status, message = http.StatusRequestTimeout, errStalled.Error()
+	case errors.Is(err, errCrowded):
+		status, message = http.StatusTooManyRequests, errCrowded.Error()
 	case errors.Is(err, consul.ErrNoConnectionLeft):
 		status, message = http.StatusTooManyRequests, consul.ErrNoConnectionLeft.Error()
 	}
 	if req.Context().Err() == nil { // or else the caller has hung up, which is its right
-		x.failures.Do(func() {
-			x.Log.Warn("the proxy could not pass a call on", zap.Int("status", status), zap.String("reason", message))
-		})
+		x.warn(zap.Int("status", status), zap.String("reason", message))
 	}
 	http.Error(w, "readdress: "+message, status)
+}
+
+func (h *handler) warn(fields ...zap.Field) {
+	h.failures.Do(func() { h.Log.Warn("the proxy could not pass a call on", fields...) })
+}
+
+// brokenAnswers takes what ReverseProxy has to say of an answer that broke off.
+type brokenAnswers struct{ *handler }
+
+func (b brokenAnswers) Write(line []byte) (int, error) {
+	b.warn(zap.String("reason", strings.TrimSpace(string(line))))
+	return len(line), nil
 }

@@ -73,8 +73,13 @@ func (v view) edit(body []byte) ([]byte, bool) {
 }
 
 func (x exchange) showServices(body []byte) ([]byte, bool) {
+	prompt := x.resemblance != unlike && !x.Store.TrustsNomad()
 	return editList(body, func(id string, service []byte) ([]byte, bool) {
 		view := x.viewOf(id)
+		if prompt && view.promptsNomad {
+			prompt = false // one is enough; the order is random, so one that Nomad has forgotten is not always it
+			return nil, true
+		}
 		if view.treatment == plan.Hidden {
 			return nil, true
 		}

@@ -1,11 +1,9 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -18,8 +16,6 @@ import (
 )
 
 const (
-	// MaxRegistration is the largest body of a registration, in bytes. Other bodies stream, and have no limit.
-	MaxRegistration = 1 << 20
 	// writeTimeout bounds how long a write keeps others from its service.
 	writeTimeout = 30 * time.Second
 
@@ -28,7 +24,8 @@ const (
 
 func (x exchange) register(parse func([]byte) (definition.Request, error)) roundTrip {
 	return func(req *http.Request) (resp *http.Response, err error) {
-		body, err := readBody(req)
+		body, release, err := x.readBody(req)
+		defer release()
 		if err != nil {
 			return nil, err
 		}
@@ -135,20 +132,4 @@ func token(req *http.Request) string {
 		bearer = strings.TrimSpace(rest)
 	}
 	return cmp.Or(req.URL.Query().Get("token"), req.Header.Get("X-Consul-Token"), bearer)
-}
-
-func readBody(req *http.Request) ([]byte, error) {
-	switch {
-	case req.Body == nil:
-		return nil, nil
-	case req.ContentLength > MaxRegistration:
-		return nil, &http.MaxBytesError{Limit: MaxRegistration}
-	}
-	return io.ReadAll(http.MaxBytesReader(nil, req.Body, MaxRegistration))
-}
-
-func withBody(req *http.Request, body []byte) *http.Request {
-	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-	req.Body, req.ContentLength, req.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	return req
 }

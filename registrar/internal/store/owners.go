@@ -128,11 +128,27 @@ func (s *Store) KeyOfCheck(id string) plan.Key {
 	return plan.CheckKey(id)
 }
 
-// SawNomad notes that Nomad has called the proxy, and reports whether that is news.
+// SawNomad notes that Nomad has registered through the proxy, and reports whether that is news.
 func (s *Store) SawNomad() (isNews bool) {
 	s.mu.Lock()
 	defer s.unlock()
 	return s.setNomad(s.nomad.SeenAt(time.Now()))
+}
+
+// NomadIsStillThere prolongs the trust in Nomad, if there is any.
+func (s *Store) NomadIsStillThere() {
+	s.mu.Lock()
+	defer s.unlock()
+	if s.nomad.UsesProxy() {
+		s.nomad = s.nomad.SeenAt(time.Now())
+	}
+}
+
+// TrustsNomad reports that Nomad is taken to use the proxy.
+func (s *Store) TrustsNomad() bool {
+	s.mu.Lock()
+	defer s.unlock()
+	return s.nomad.UsesProxy()
 }
 
 // ForgetNomad is for when there is no proxy for Nomad to use.
