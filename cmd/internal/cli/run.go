@@ -38,6 +38,7 @@ registration in place. A missing interface or a Consul that is down is waited ou
 			if err != nil {
 				return err
 			}
+			defer func() { _ = log.Sync() }() // it fails only if nobody reads the log
 			return daemon.Run(ctx, daemon.Options{Flags: a.flags, Version: a.version, Log: log, Hangups: hangups})
 		},
 	}

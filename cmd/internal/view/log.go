@@ -14,22 +14,26 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// NewJSONLog returns a log with one object a line.
+// NewJSONLog returns a log with one object a line. Like NewTextLog's, it never waits for out, and must be synced at the end.
 func NewJSONLog(out io.Writer, level zapcore.Level) *zap.Logger {
 	encoding := zap.NewProductionEncoderConfig()
 	encoding.EncodeTime, encoding.EncodeDuration = zapcore.RFC3339NanoTimeEncoder, zapcore.StringDurationEncoder
-	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(zapcore.AddSync(out)), level))
+	lines := &lineQueue{out: out}
+	return lines.reportingTo(zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), lines, level)))
 }
 
 // NewTextLog returns a log for people, with key=value fields. zap's own console format has them as JSON.
 func NewTextLog(out io.Writer, level zapcore.Level) *zap.Logger {
-	return zap.New(textCore{LevelEnabler: level, mu: new(sync.Mutex), printer: NewPrinter(out)})
+	printer, lines := NewPrinter(out), &lineQueue{out: out}
+	printer.out = lines
+	return lines.reportingTo(zap.New(textCore{LevelEnabler: level, mu: new(sync.Mutex), printer: printer, lines: lines}))
 }
 
 type textCore struct {
 	zapcore.LevelEnabler
 	mu      *sync.Mutex // guards printer
 	printer *Printer
+	lines   *lineQueue
 	fields  []zap.Field
 }
 
@@ -67,7 +71,7 @@ func (c textCore) Write(entry zapcore.Entry, fields []zap.Field) error {
 	return nil
 }
 
-func (textCore) Sync() error { return nil }
+func (c textCore) Sync() error { return c.lines.Sync() }
 
 func logValue(value any) string {
 	if d, ok := value.(time.Duration); ok {

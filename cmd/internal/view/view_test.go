@@ -99,7 +99,9 @@ func TestControlCharactersAreSpelledOut(t *testing.T) {
 		RecentMoves: []registrar.Move{{ID: odd}},
 	})
 	var log strings.Builder
-	NewTextLog(&log, zap.InfoLevel).With(zap.String("id", odd)).Info(odd, zap.Error(errors.New(odd)))
+	logger := NewTextLog(&log, zap.InfoLevel)
+	logger.With(zap.String("id", odd)).Info(odd, zap.Error(errors.New(odd)))
+	require.NoError(t, logger.Sync())
 	asJSON := printed(false, func(p *Printer) { require.NoError(t, p.JSON(s)) })
 	for _, text := range []string{
 		printed(false, func(p *Printer) { p.Status(s, now) }), printed(false, func(p *Printer) { p.Plan(s) }), Summary(s), log.String(), asJSON,
@@ -117,5 +119,6 @@ func TestTextLog(t *testing.T) {
 	log := NewTextLog(&out, zap.InfoLevel)
 	log.Debug("not shown")
 	log.With(zap.String("id", "web")).Info("service moved", zap.Int("checks", 2), zap.Duration("took", 5012*time.Microsecond), zap.String("cause", "address change"))
+	require.NoError(t, log.Sync())
 	assert.Regexp(t, `^[\d-]{10} [\d:.]{12} INFO  service moved  id=web checks=2 took=5ms cause="address change"\n$`, out.String())
 }
