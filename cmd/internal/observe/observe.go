@@ -4,13 +4,10 @@ package observe
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
-	"text/template"
+	"sync"
 	"time"
-
-	sockaddr "github.com/hashicorp/go-sockaddr/template"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
@@ -46,12 +43,7 @@ type Sight struct {
 	Network netwatch.Snapshot
 	At      time.Time
 
-	templates map[string]outcome
-}
-
-type outcome struct {
-	output string
-	err    error
+	templates outcomes
 }
 
 // Look returns the host as it is now.
@@ -60,20 +52,12 @@ func Look(needs Needs) (Sight, error) {
 	if err != nil {
 		return Sight{}, err
 	}
-	return needs.sight(network), nil
-}
-
-// sight can be slow: some of go-sockaddr's functions run `ip route`.
-func (n Needs) sight(network netwatch.Snapshot) Sight {
-	s := Sight{Network: network, At: time.Now(), templates: map[string]outcome{}}
-	for _, text := range n.templates {
-		output, err := sockaddr.Parse(text)
-		if cause, ok := errors.AsType[template.ExecError](err); ok {
-			err = cause // without the template's text, which the reason has already
-		}
-		s.templates[text] = outcome{output, err}
+	select {
+	case results := <-needs.runTemplates():
+		return Sight{network, time.Now(), results}, nil
+	case <-time.After(longestRun):
+		return Sight{Network: network, At: time.Now()}, nil
 	}
-	return s
 }
 
 // Evaluated returns spec with each template's result in its place.
@@ -81,7 +65,10 @@ func (s Sight) Evaluated(spec binder.Spec) binder.Spec {
 	spec.Selectors = slices.Clone(spec.Selectors)
 	for i, selector := range spec.Selectors {
 		if selector.IsTemplate() {
-			result := s.templates[selector.String()]
+			result, isKnown := s.templates[selector.String()]
+			if !isKnown {
+				result.err = errUnfinished
+			}
 			spec.Selectors[i] = selector.Evaluated(result.output, result.err)
 		}
 	}
@@ -132,18 +119,56 @@ type Trouble struct {
 // is of a host with no links, so that nobody waits for it.
 func Watch(ctx context.Context, needs Needs, trouble Trouble) Watcher {
 	ctx, cancel := context.WithCancel(ctx)
-	sights, done := make(chan Sight), make(chan struct{})
-	go func() {
-		defer close(done)
+	snapshots, sights := make(chan netwatch.Snapshot), make(chan Sight)
+	var workers sync.WaitGroup
+	workers.Go(func() {
 		for network := range networks(netwatch.Watch(ctx, netwatch.Options{Routes: needs.routes}), trouble) {
 			select {
-			case sights <- needs.sight(network):
+			case snapshots <- network:
 			case <-ctx.Done():
 				return
 			}
 		}
-	}()
-	return Watcher{sights, func() { cancel(); <-done }}
+	})
+	workers.Go(func() { addTemplates(ctx, snapshots, needs.runTemplates, sights) })
+	return Watcher{sights, func() { cancel(); workers.Wait() }}
+}
+
+// patience is how long a change of the network waits for the templates.
+const patience = time.Second
+
+// addTemplates makes a Sight of each snapshot. While a run of the templates is overdue,
+// their last results stand in, and its own make another Sight when they come.
+func addTemplates(ctx context.Context, snapshots <-chan netwatch.Snapshot, run func() <-chan outcomes, sights chan<- Sight) {
+	var sight Sight
+	var running <-chan outcomes
+	var overdue <-chan time.Time // nil once it has fired
+	var needsRun bool
+	for {
+		isReady, next := true, snapshots
+		if overdue != nil {
+			next = nil // results belong with the snapshot that they were run for
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case sight.Network = <-next:
+			needsRun, isReady = true, running != nil
+		case sight.templates = <-running:
+			running, overdue = nil, nil
+		case <-overdue:
+			overdue = nil
+		}
+		if needsRun && running == nil {
+			needsRun, running, overdue = false, run(), time.After(patience)
+		}
+		if sight.At = time.Now(); isReady {
+			select {
+			case sights <- sight:
+			case <-ctx.Done():
+			}
+		}
+	}
 }
 
 // networks yields the snapshots of a netwatch.Watch, and hands its errors to trouble.
