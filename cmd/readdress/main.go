@@ -3,7 +3,6 @@ package main
 
 import (
 	"os"
-	"runtime"
 
 	"github.com/readdress/readdress/cmd/internal/cli"
 )
@@ -12,6 +11,5 @@ import (
 var version string
 
 func main() {
-	runtime.MemProfileRate = 0 // nothing reads a heap profile, and its tables would stay resident
 	os.Exit(cli.Main(version))
 }

@@ -57,7 +57,7 @@ func (s State) Problems(client *consul.Client, host follow.Host, saveErr error) 
 		list = append(list, plan.Problem{Code: code, Message: fmt.Sprintf(format, args...), Cure: cure})
 	}
 	if gone := s.AgentAddressGone(host); gone.IsValid() {
-		add(AgentAddressGone, "restart Consul, with a bind_addr and advertise_addr that find the new address; an on_change hook can do that",
+		add(AgentAddressGone, "restart Consul, with a bind_addr and advertise_addr that find the new address; with `agent {}` in its config, readdress does that for an address of a binding",
 			"the Consul agent's own address, %s, is gone from this host, so the cluster drops this node whatever is registered", gone)
 	}
 	if err := s.Outage(client); consul.IsDenied(err) {
