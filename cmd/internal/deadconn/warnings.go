@@ -1,6 +1,7 @@
 package deadconn
 
 import (
+	"context"
 	"errors"
 	"net"
 	"slices"
@@ -51,7 +52,9 @@ var Unable = sync.OnceValue(func() []registrar.Problem {
 
 // tryOnOwnSocket needs a real one, since the kernel looks a socket up before it checks for the capability.
 func tryOnOwnSocket() error {
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	var plain net.ListenConfig
+	plain.SetMultipathTCP(false) // Go's default, whose listeners the kernel refuses to close
+	listener, err := plain.Listen(context.Background(), "tcp4", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
