@@ -90,7 +90,7 @@ func TestTheCuresOfServicesAndChecks(t *testing.T) {
 		}
 
 		consul.Register(service("web", oldAddress, 8080))
-		check("service web", "Address, Check[service:web].TCP", "set client_interface to the new", func() { d.Reload(onEth1) })
+		check("service web", "is in its Address", "set client_interface to the new", func() { d.Reload(onEth1) })
 
 		bound := h.ServeTCP(oldAddress + ":5432")
 		consul.Register(service("db", oldAddress, 5432))
@@ -105,7 +105,7 @@ func TestTheCuresOfServicesAndChecks(t *testing.T) {
 
 		probe := &api.AgentCheckRegistration{Name: "probe", AgentServiceCheck: api.AgentServiceCheck{TCP: oldAddress + ":8080", Interval: "1h"}}
 		require.NoError(h, consul.API.Agent().CheckRegister(probe))
-		check("check probe", "follow.exclude", "ending its opt-out", func() { d.Reload(onEth1) })
+		check("check probe", "follow.exclude", "stop excluding", func() { d.Reload(onEth1) })
 
 		h.WriteFile(consul.ConfigDir+"/file.hcl", fmt.Sprintf("service {\nname = \"file\"\naddress = %q\nport = 8080\n}", oldAddress))
 		consul.Reload()
@@ -120,6 +120,25 @@ func TestTheCuresOfServicesAndChecks(t *testing.T) {
 		require.Contains(h, waitBlockers(h, d, alias, "service aside")[0].Cure, "follow.from")
 		d.Reload(withFiles + fmt.Sprintf("follow { from = [%q] }", alias))
 		waitBlockers(h, d, alias)
+	})
+}
+
+func TestTheCatalogHasTheLastWord(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", oldAddress+"/24")
+		h.AddLink("eth1", newAddress+"/24")
+		consul := h.StartConsul()
+		d := h.StartDaemon(onEth1)
+
+		h.Eventually(func(t require.TestingT) { // The agent's first full syncs take the entry out again.
+			enter(h, consul, &api.CatalogRegistration{Node: h.Name, SkipNodeUpdate: true, Service: &api.AgentService{Service: "web", Address: oldAddress}})
+			v := canRemove(h, d, oldAddress)
+			require.Equal(t, 2, v.Exit)
+			require.Contains(t, v.Blockers.named("service web").Cure, "restart it")
+		})
+		consul.Restart()
+
+		waitBlockers(h, d, oldAddress)
 	})
 }
 

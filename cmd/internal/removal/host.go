@@ -94,8 +94,11 @@ func (in *inspection) connections() error {
 	}
 	ends := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
 	cure := "let them end, or set close_dead_connections = true so that their owners connect again at once"
+	if in.Config.CloseDeadConnections {
+		cure = "let them end, or do nothing: readdress closes them once the address has gone, so that their owners connect again"
+	}
 	for _, end := range ends[:min(len(ends), maxListed)] {
-		in.warn(Connection, end, fmt.Sprintf("%d open on %s, which will stop working without notice", counts[end], in.Address), cure)
+		in.warn(Connection, end, fmt.Sprintf("%d open on %s, and will end when that address goes", counts[end], in.Address), cure)
 	}
 	if more := len(ends) - maxListed; more > 0 {
 		in.warn(Connection, "to other peers", fmt.Sprintf("`ss -tnp` shows those to %d more", more), cure)

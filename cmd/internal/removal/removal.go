@@ -11,7 +11,10 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/readdress/readdress/cmd/internal/cluster"
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/deadconn"
+	"github.com/readdress/readdress/cmd/internal/mover"
 	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
@@ -73,7 +76,8 @@ type Input struct {
 // An inspection builds one Report.
 type inspection struct {
 	Input
-	report Report
+	report   Report
+	nodeName string
 	// agentCure is how to get the agent off the address.
 	agentCure string
 	// explained holds the ports on the address that need no warning as listeners, since the report has their owner.
@@ -98,7 +102,8 @@ func Inspect(ctx context.Context, input Input) (Report, error) {
 			return Report{}, err
 		}
 	}
-	return in.report, nil
+	err := in.catalog(ctx)
+	return in.report, err
 }
 
 func (in *inspection) block(kind Kind, id, reason, cure string) {
@@ -109,20 +114,28 @@ func (in *inspection) warn(kind Kind, id, reason, cure string) {
 	in.report.Warnings = append(in.report.Warnings, Item{kind, id, reason, cure})
 }
 
+// harmOfRemoval holds the warnings of `status` that come true when an address goes, and that no blocker repeats.
+var harmOfRemoval = []string{deadconn.Code, mover.Code, cluster.WrongNetwork}
+
 // daemon warns of readdress's own state.
 func (in *inspection) daemon() {
 	if link, _ := in.Network.Find(in.Address); link.Index == 0 {
-		in.warn(Address, in.Address.String(), "it is not an address of this host", "nothing, if you have removed it; or else check the spelling, and the host")
+		in.warn(Address, in.Address.String(), "it is not an address of this host", "nothing, if you have removed it; otherwise check the spelling, and that this is the right host")
 	}
 	if !in.Running {
 		in.warn(Source, "daemon", "readdress is not running, so nothing is being moved", "start it with `systemctl start readdress`")
 	}
 	if name, isBound := in.binding(); isBound {
-		in.warn(Binding, name, fmt.Sprintf("it is still on %s, so new services stay there too", in.Address), in.bindingCure(name))
+		in.warn(Binding, name, fmt.Sprintf("readdress still uses %s, so it moves nothing away from there", in.Address), in.bindingCure(name))
 	}
 	for _, p := range in.Status.Problems {
 		if p.Code != registrar.Inherited && p.Code != registrar.NomadDirect { // their services are listed one by one
 			in.warn(Problem, p.Code, p.Message, p.Cure)
+		}
+	}
+	for _, w := range in.Status.Warnings {
+		if slices.Contains(harmOfRemoval, w.Code) {
+			in.warn(Problem, w.Code, w.Message, w.Cure)
 		}
 	}
 }
