@@ -127,7 +127,7 @@ func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 		}
 		if due := next.lostAt.Add(spec.FailoverDelay); now.Before(due) {
 			binding.RecheckAt = due
-			binding.Reason = fmt.Sprintf("%s is lost; failing over to %s after %s", past.Interface, choices[0].link, spec.FailoverDelay)
+			binding.Reason = fmt.Sprintf("%s has no carrier or no address; failing over to %s if that lasts for %s", past.Interface, choices[0].link, spec.FailoverDelay)
 			return binding, next
 		}
 		picked, next.lostAt = choices[0], time.Time{}
@@ -136,7 +136,7 @@ func Bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 	binding.Interface, binding.Selector, binding.IPv4, binding.IPv6 = picked.link, picked.selector, picked.ipv4, picked.ipv6
 	binding.otherIPv6, binding.anyScope = picked.otherIPv6, picked.anyScope && picked.ipv6.IsValid()
 	if !binding.RecheckAt.IsZero() {
-		binding.Reason = fmt.Sprintf("failing back to %s after %s of steady health", choices[0].link, spec.FailbackDelay)
+		binding.Reason = fmt.Sprintf("failing back to %s once that has been up for %s", choices[0].link, spec.FailbackDelay)
 	} else if picked.rank > 0 {
 		binding.Reason = s.whyNot(spec.Selectors[:picked.rank])
 	}

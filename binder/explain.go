@@ -92,7 +92,7 @@ func (s *survey) whyNot(selectors []Selector) string {
 			note := c.link + ": " + c.note
 			switch {
 			case c.class != barred && s.changesScope(selector, c):
-				note = fmt.Sprintf("%s: %s: only one of it and %s is global; `readdress reload` takes it anyway", c.link, c.addr, s.past.IPv6)
+				note = fmt.Sprintf("%s: %s does not replace %s, since one is global and the other unique local; run `readdress reload` to use it anyway", c.link, c.addr, s.past.IPv6)
 			case c.class != barred:
 				note = c.link + ": no IPv4 address"
 			case c.addr.IsLinkLocalUnicast() && len(candidates) > 1:

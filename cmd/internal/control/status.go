@@ -47,7 +47,7 @@ func NewStatus(version string, bindings []binder.Binding, report registrar.Repor
 	for _, b := range bindings {
 		s.Bindings = append(s.Bindings, NewBinding(b))
 		if b.Interface != "" {
-			findings = append(findings, registrar.Finding{Topic: InterfaceTopic, Detail: b.Interface + " is up, with an address for " + b.Name})
+			findings = append(findings, registrar.Finding{Topic: InterfaceTopic, Detail: b.Interface + " is up, and has an address for the binding " + b.Name})
 		}
 	}
 	s.Setup = append(orEmpty(findings), report.Setup...)

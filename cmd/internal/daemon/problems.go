@@ -47,7 +47,7 @@ var (
 	telemetryDown = &topic{control.ListenerProblem, "telemetry is not listening", curePort}
 	controlDown   = &topic{control.ListenerProblem, "control socket is not listening", cureDisk}
 	proxyClosed   = &topic{control.ListenerProblem, "the proxy refuses every caller",
-		"Set proxy.cert_file, key_file and ca_file, so that callers can show a certificate, or listen on a unix socket."}
+		"set proxy.cert_file, key_file and ca_file, so that callers can show a certificate, or listen on a unix socket"}
 	socketUnused = &topic{control.ListenerProblem, "a socket from systemd is not served",
 		"make proxy.listen and readdress.socket's ListenStream the same, or disable readdress.socket"}
 )

@@ -111,11 +111,12 @@ func (r *Runner) Run(ctx context.Context) {
 			return
 		case next := <-r.queue:
 			r.begin(next)
-			for _, hook := range next.hooks {
+			for i, hook := range next.hooks {
 				began := time.Now()
 				output, err := run(ctx, hook, next.event)
-				// Arguments are left out of the log: they can hold a secret.
-				log := r.log.With(zap.String("command", hook.Command[0]), zap.String("binding", next.event.binding), zap.Duration("took", time.Since(began)))
+				// Arguments are left out of the log, since they can hold a secret. The block's number tells one "sh" from another.
+				log := r.log.With(zap.String("hook", fmt.Sprintf("on_change block %d of %d", i+1, len(next.hooks))), zap.String("command", hook.Command[0]),
+					zap.String("binding", next.event.binding), zap.Stringer("new_address", next.event.to), zap.Duration("took", time.Since(began)))
 				if err != nil {
 					r.failed()
 					log.Warn("hook failed", zap.Error(err), zap.String("output", output))

@@ -130,6 +130,9 @@ func (m *Monitor) WritesEnded(writeErr, eventsErr error) {
 
 // Log logs each problem and warning once when it begins, and each problem once when it ends. Only one goroutine may call it.
 func (m *Monitor) Log(problems, warnings []plan.Problem) {
+	if s := m.State(); s.readErr != nil { // what can't be looked at has not been solved
+		problems = slices.Concat(problems, s.Diagnosis.Problems)
+	}
 	m.logged = m.logNew("problem", problems, m.logged, func(code string) { m.log.Info("problem solved", zap.String("code", code)) })
 	m.warned = m.logNew("warning", warnings, m.warned, func(string) {})
 }
