@@ -70,6 +70,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 			return c.setProxy(n)
 		}),
 		"nomad":     merged(c.setNomad),
+		"forward":   merged(c.setForward),
 		"agent":     merged(c.setAgent),
 		"telemetry": merged(c.setTelemetry),
 		"on_change": repeated(c.addHook),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/readdress/readdress/registrar/internal/forward"
 	"github.com/readdress/readdress/registrar/internal/health"
 	"github.com/readdress/readdress/registrar/internal/plan"
 	"github.com/readdress/readdress/registrar/internal/schedule"
@@ -16,6 +17,7 @@ func Plan(ctx context.Context, memory []byte, setup *Setup, hosts ...Host) (Repo
 	if err != nil {
 		return Report{}, err
 	}
+	r.forwarder = forward.New(r.log, rememberedForwards(r.store), true)
 	for id := range setup.plan.Declared {
 		r.store.Update(plan.ServiceKey(id), func(m plan.Memory) (plan.Memory, bool) {
 			m.Registered = true // a running daemon has done that

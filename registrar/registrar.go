@@ -18,6 +18,7 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/internal/forward"
 	"github.com/readdress/readdress/registrar/internal/health"
 	"github.com/readdress/readdress/registrar/internal/plan"
 	"github.com/readdress/readdress/registrar/internal/proxy"
@@ -63,12 +64,13 @@ type Pass struct {
 
 // A Registrar works on one agent. Its methods are safe for concurrent use.
 type Registrar struct {
-	log      *zap.Logger
-	passed   func(Pass)
-	store    *store.Store
-	schedule *schedule.Schedule
-	health   *health.Monitor
-	reader   consul.Reader // used by Run alone
+	log       *zap.Logger
+	passed    func(Pass)
+	store     *store.Store
+	schedule  *schedule.Schedule
+	health    *health.Monitor
+	forwarder *forward.Forwarder
+	reader    consul.Reader // used by Run alone
 
 	mu     sync.Mutex // guards target, and keeps it in step with the store's host
 	target target
@@ -101,15 +103,19 @@ func New(opts Options) (*Registrar, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Registrar{log: log, passed: opts.Passed, store: remembered, schedule: schedule.New(), health: health.New(log)}, nil
+	return &Registrar{
+		log: log, passed: opts.Passed, store: remembered, schedule: schedule.New(), health: health.New(log),
+		forwarder: forward.New(log, rememberedForwards(remembered), false),
+	}, nil
 }
 
 // Run does the work until ctx ends, and then returns promptly.
 func (r *Registrar) Run(ctx context.Context) {
-	var watcher sync.WaitGroup
-	watcher.Go(func() { r.watch(ctx) })
+	var watchers sync.WaitGroup
+	watchers.Go(func() { r.watch(ctx) })
+	watchers.Go(func() { r.forwarder.Run(ctx, r.schedule.Replan) })
 	r.schedule.Run(ctx, r.runRound)
-	watcher.Wait()
+	watchers.Wait()
 	_ = r.store.Save() // spares the next start some doubt; a failure loses nothing
 }
 
@@ -119,6 +125,7 @@ func (r *Registrar) Update(setup *Setup, host Host) {
 	defer r.mu.Unlock()
 	old := r.target
 	r.target.setup, r.target.host = setup, host
+	r.forwarder.Update(setup.settings.Forward.settings(), host.Network)
 	newAddress := r.store.SetHost(host.Bindings, host.Network, setup.settings.Follow.From)
 	if setup != old.setup {
 		r.adopt(setup, old.setup)

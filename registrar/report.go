@@ -80,6 +80,8 @@ type Service struct {
 	Job string `json:"job,omitempty"`
 	// Changes is what a move would rewrite, or would if it were not held back.
 	Changes []Change `json:"changes,omitempty"`
+	// Forwards holds the ports that the kernel passes on to it, or would after a move that is pending.
+	Forwards []Forward `json:"forwards,omitempty"`
 }
 
 // A Change is one field of a move. From is empty for a field that is new, and To for one that goes.
@@ -109,12 +111,15 @@ const (
 	ConfigDirs       = plan.ConfigDirs
 	Inherited        = plan.Inherited
 	NomadDirect      = plan.NomadDirect
+	// NotForwarding is a warning while no forward is at stake.
+	NotForwarding = plan.Forwarding
 )
 
 // The codes of the registrar's warnings.
 const (
-	TooSlow   = plan.TooSlow
-	Unwatched = health.Unwatched
+	TooSlow        = plan.TooSlow
+	BoundToAddress = plan.BoundToAddress
+	Unwatched      = health.Unwatched
 )
 
 // A Finding is a part of the set-up that is in order.
@@ -183,6 +188,9 @@ func asService(s plan.Status) Service {
 	}
 	for _, c := range s.Changes {
 		service.Changes = append(service.Changes, Change(c))
+	}
+	for _, f := range s.Forwards {
+		service.Forwards = append(service.Forwards, asForward(f))
 	}
 	return service
 }

@@ -60,7 +60,7 @@ func (r *Registrar) begin(turn schedule.Round) *round {
 	return &round{r: r, turn: turn, target: t, epoch: r.store.BeginRound(), began: time.Now(), hurried: t.change != nil && !t.change.planned.Load()}
 }
 
-// decide reads the agent, asks the guard, plans, and remembers the result. That is empty if the round was superseded.
+// decide reads the agent, opens forwards, asks the guard, plans, and remembers the result. That is empty if the round was superseded.
 func (rd *round) decide() (result plan.Result, err error) {
 	if rd.agent, err = rd.read(); err != nil {
 		return result, err
@@ -69,6 +69,7 @@ func (rd *round) decide() (result plan.Result, err error) {
 	rd.r.store.Expire(settings.ForgetAfter)
 	in := &plan.Input{Now: rd.began, Settings: settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
 	prepared := plan.Prepare(in)
+	prepared.Forwarded(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
 	result = prepared.Decide(rd.ask(in.Host.Network, prepared.Questions()))
 	if rd.turn.Current.Err() != nil || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
 		return plan.Result{Incomplete: true}, nil

@@ -21,6 +21,8 @@ type Settings struct {
 	Consul   Consul
 	Follow   Follow
 	Declared []Declared
+	// Forward is nil unless ports are to be forwarded.
+	Forward *Forwarding
 	// SyncInterval is how often the agent is compared in full. It is 30 seconds if left out.
 	SyncInterval time.Duration
 	// ProxyAddress is where Registrar.Proxy is served, for messages. It is empty if it is not.
@@ -96,6 +98,9 @@ func NewSetup(settings Settings, previous *Setup) (*Setup, error) {
 		ForgetAfter: settings.Follow.ForgetAfter, SyncInterval: cmp.Or(max(settings.SyncInterval, 0), defaultSyncInterval),
 		ProxyAddress: settings.ProxyAddress, ConfigDirs: c.ConfigDirs, HasToken: client.Token() != "", WritesPerSecond: c.MaxWritesPerSecond,
 	}}
+	if settings.Forward != nil {
+		s.plan.Forwards, s.plan.ForwardExclude = true, settings.Forward.Exclude
+	}
 	for i, d := range settings.Declared {
 		service, err := definition.FromConfig(d.Definition)
 		if err != nil {

@@ -72,7 +72,7 @@ there. client_interface sets the binding named default.`,
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
-		a.canRemoveCommand(), a.fleetCommand(),
+		a.canRemoveCommand(), a.fleetCommand(), a.unforwardCommand(),
 		a.validateCommand(), a.resolveCommand(), a.manCommand(),
 		&cobra.Command{
 			Use:   "version",

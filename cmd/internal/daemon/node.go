@@ -36,7 +36,7 @@ type node struct {
 
 func (d *daemon) newNode(stateDir string, pasts observe.Pasts) *node {
 	memory := mover.ReadMemory(stateDir)
-	n := &node{history: memory.History.Seeded(pasts), closer: deadconn.Closer{Log: d.Log}}
+	n := &node{history: memory.History.Seeded(pasts), closer: deadconn.Closer{Log: d.Log, Spare: d.registrar.ForwardsTo}}
 	n.watcher = cluster.NewWatcher(cluster.Options{Known: memory.Known, Services: d.services, Looked: func() { n.mover.Poke() }})
 	n.mover = mover.New(mover.Options{
 		Log: d.Log, StateDir: stateDir, Memory: memory, Watcher: n.watcher, Pause: d.registrar.Pause, Stepped: d.moverStepped,

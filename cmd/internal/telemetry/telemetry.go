@@ -4,6 +4,7 @@ package telemetry
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -106,6 +107,7 @@ var (
 	bindingUp   = describe("readdress_binding_up", "Whether a binding has an address.", "binding")
 	bindingInfo = describe("readdress_binding_info", "Always 1, with a binding's interface and address.", "binding", "interface", "address")
 	services    = describe("readdress_services", "Services, by state.", "state")
+	forwards    = describe("readdress_forwards", "Ports that the kernel passes on from a service's address, for TCP and UDP each.")
 	problems    = describe("readdress_problems", "Problems that `readdress status` reports, by code.", "code")
 	warnings    = describe("readdress_warnings", "Warnings that `readdress status` reports, by code.", "code")
 	agentUp     = describe("readdress_agent_up", "Whether the Consul agent answered when it was last asked.")
@@ -117,11 +119,11 @@ var (
 	codes  = []string{
 		registrar.AgentAddressGone, registrar.AgentUnreachable, registrar.NoAddress, registrar.StateUnsaved, registrar.ACL, registrar.DataDir,
 		registrar.ConfigDirs, registrar.Inherited, registrar.NomadDirect, control.ConfigProblem, control.ListenerProblem, control.NetlinkProblem,
-		mover.Code, cluster.NodeFailed, cluster.Unreachable, cluster.CatalogDiffers, cluster.DeadRoute,
+		mover.Code, cluster.NodeFailed, cluster.Unreachable, cluster.CatalogDiffers, cluster.DeadRoute, registrar.NotForwarding,
 	}
 	warningCodes = []string{
 		mover.Code, mover.AddressLeaving, mover.NotMoved, mover.CostlyRestart, mover.SlowMove, mover.StaleConfig,
-		cluster.Unknown, cluster.WrongNetwork, deadconn.Code,
+		cluster.Unknown, cluster.WrongNetwork, deadconn.Code, registrar.NotForwarding, registrar.BoundToAddress,
 	}
 )
 
@@ -144,6 +146,11 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	for _, state := range states {
 		gauge(services, status.Count(state), string(state))
 	}
+	forwarded := 0
+	for _, service := range slices.Concat(status.Services, status.Checks) {
+		forwarded += len(service.Forwards)
+	}
+	gauge(forwards, forwarded)
 	for code, n := range countByCode(status.Problems, codes...) {
 		gauge(problems, n, code)
 	}

@@ -21,6 +21,7 @@ func (p *Printer) Plan(s control.Status) {
 			if service.State != registrar.Current && service.State != registrar.Ignored {
 				p.line()
 				p.diff(noun, service)
+				p.plannedForwards(service)
 			}
 		}
 	}

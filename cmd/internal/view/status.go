@@ -31,6 +31,7 @@ func (p *Printer) Status(s control.Status, now time.Time) {
 	p.bindings(s.Bindings)
 	p.services("SERVICE", s.Services)
 	p.services("NODE CHECK", s.Checks)
+	p.forwards(s)
 	p.moves(s.RecentMoves, now)
 	p.line()
 	if s.NeedsLook() {

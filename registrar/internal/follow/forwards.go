@@ -37,7 +37,12 @@ type Forwarding struct {
 
 // Over returns a Probe by which a forwarded port serves the service that it is forwarded for, and no other.
 // Connecting can't tell those apart, and the socket table does not show a forward at all.
-func (f Forwarding) Over(probe Probe) Probe { return forwardedProbe{probe, f} }
+func (f Forwarding) Over(probe Probe) Probe {
+	if len(f.Own)+len(f.Taken) == 0 {
+		return probe
+	}
+	return forwardedProbe{probe, f}
+}
 
 type forwardedProbe struct {
 	Probe
@@ -53,4 +58,17 @@ func (p forwardedProbe) Serves(protocol netwatch.Protocol, at netip.AddrPort) An
 		return No
 	}
 	return p.Probe.Serves(protocol, at)
+}
+
+// boundAtGoal returns a port that has a socket on exactly its field's goal, if there is one.
+func (tracked TrackedFields) boundAtGoal(probe Probe) netip.AddrPort {
+	for _, field := range tracked {
+		for _, port := range field.Ports() {
+			at := netip.AddrPortFrom(field.Goal, port)
+			if at.IsValid() && slices.ContainsFunc(field.Protocols, func(p netwatch.Protocol) bool { return probe.IsBound(p, at) == Yes }) {
+				return at
+			}
+		}
+	}
+	return netip.AddrPort{}
 }

@@ -42,6 +42,10 @@ type Question struct {
 	WasSilent bool
 	// Answered is that of the last result.
 	Answered Answered
+	// Forwarding tells a forwarded port from one that the workload serves.
+	Forwarding Forwarding
+	// AsksBound asks for GuardResult.Bound.
+	AsksBound bool
 }
 
 // A GuardResult is the guard's word on a service.
@@ -54,6 +58,8 @@ type GuardResult struct {
 	Silent netip.AddrPort
 	// Answered is where the service answers while it is held, and where it did once that is lost.
 	Answered Answered
+	// Bound is a port on which it listens at its goal alone, so that the next move would cut it off.
+	Bound netip.AddrPort
 	// Watch says that a workload's opening or closing a port could change the result.
 	Watch bool
 }
@@ -74,12 +80,16 @@ func (r GuardResult) Held() bool { return r.Hold != Hold{} }
 
 // Guard is Place, and also finds a port on which nothing answers where the service is going.
 func Guard(q Question, probe Probe) GuardResult {
+	probe = q.Forwarding.Over(probe)
 	result := Place(q.Fields, probe)
 	if result.Held() {
 		if result.Answered = (Answered{On: result.Hold.Answers}); result.Hold.Unknown {
 			result.Answered = q.Answered
 		}
 		return result
+	}
+	if q.AsksBound {
+		result.Bound = q.Fields.boundAtGoal(probe)
 	}
 	origin := refuge(probe, TrackedField.origin)
 	for _, field := range q.Fields {

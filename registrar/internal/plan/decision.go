@@ -99,5 +99,5 @@ func (in *Input) act(s *service, guard follow.GuardResult) action {
 
 // GuardAgrees reports whether the guard would still place the service as the write does. Workloads may have opened or closed ports since.
 func (d Decision) GuardAgrees(probe follow.Probe) bool {
-	return !d.Write.Register || maps.Equal(follow.Place(d.service.fields, probe).Placement, d.action.guard.Placement)
+	return !d.Write.Register || maps.Equal(follow.Place(d.service.fields, d.service.forwarding().Over(probe)).Placement, d.action.guard.Placement)
 }

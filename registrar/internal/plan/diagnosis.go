@@ -34,6 +34,8 @@ func (r *Round) diagnose(result Result) (d Diagnosis) {
 	r.diagnoseFiles(&d)
 	r.diagnoseInherited(&d)
 	r.diagnoseNomad(&d)
+	r.diagnoseForwarding(&d)
+	r.diagnoseBound(&d, result.Decisions)
 	r.diagnosePace(&d)
 	return d
 }

@@ -55,6 +55,9 @@ type Settings struct {
 	HasToken bool
 	// WritesPerSecond is 0 for no limit.
 	WritesPerSecond float64
+	// Forwards says that there is a forward block, and ForwardExclude is its Exclude.
+	Forwards       bool
+	ForwardExclude []string
 }
 
 // An Overview is what a round has learned that bears on more than one service. The proxy goes by the latest.
@@ -63,6 +66,8 @@ type Overview struct {
 	At          time.Time
 	NodeAddress netip.Addr
 	Ports       follow.PortUsers
+	// Forwarded holds each port that leads through a forward.
+	Forwarded map[follow.Port]bool
 }
 
 // Declares reports a service of our own configuration.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/forward"
 	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
@@ -60,6 +61,8 @@ type Record struct {
 	Answered follow.Answered `json:"answered,omitzero"`
 	// MovedChecks says when each check was moved that was healthy before, until it has passed on its new address.
 	MovedChecks map[string]time.Time `json:"moved_checks,omitempty"`
+	// Forwarding holds its forwards, and where its published ports lead.
+	Forwarding forward.Memory `json:"forwarding,omitzero"`
 	// GoneSince is set for a service that is gone, of which only the pins are kept.
 	GoneSince time.Time `json:"gone_since,omitzero"`
 }

@@ -25,6 +25,7 @@ var pure = map[string]string{
 	"time":     "Time Duration Millisecond Second Minute Hour",
 	"netwatch": "Snapshot Link Address Protocol TCP UDP",
 	"stored":   "Stamp Definitions Service Check",
+	"forward":  "Service Need Memory Outcome State",
 	"consul":   "Snapshot Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",
 }
 

@@ -103,7 +103,7 @@ func (in *Input) whyContested(s *service, guard follow.GuardResult) (State, stri
 	case !guard.Held() || guard.Hold.Unknown:
 		return Contested, s.owner.contests
 	case in.DryRun && IsNomads(s.key.ID()):
-		return Held, s.whyHeld(guard.Hold)
+		return Held, s.whyHeld(guard.Hold) + in.forwardNote(s, guard.Hold)
 	default:
 		return Contested, fmt.Sprintf("%s; it will then be held, since it answers on %s alone", s.owner.contests, guard.Hold.Answers)
 	}

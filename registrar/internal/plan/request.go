@@ -66,7 +66,8 @@ func (r *Request) Place(probe follow.Probe) follow.GuardResult {
 	if r.stays {
 		return follow.GuardResult{Placement: r.fields.InPlace()}
 	}
-	return follow.Guard(follow.Question{Fields: r.fields}, probe)
+	forwarding := follow.Forwarding{Own: r.in.Memory[r.Key].Record.Forwarding.Forwards, Taken: r.in.Overview.Forwarded}
+	return follow.Guard(follow.Question{Fields: r.fields, Forwarding: forwarding}, probe)
 }
 
 // Addresses returns those of the host's that the owner believes in.
@@ -119,7 +120,8 @@ func (r *Request) Taken(m Memory, guard follow.GuardResult, host follow.Host) (_
 
 	isAway := !guard.Held() && !m.Excluded && !host.Arrived(m.Record.Ties)
 	isUnclear := isSidecars || guard.Hold.Conflict != "" || guard.Hold.Unknown || placed.InheritsAddress() && in.Host.IsFormer(in.Overview.NodeAddress)
-	return m, before.wasStuck() || (isAway || isUnclear) && !reflect.DeepEqual(before.Record, m.Record)
+	mayNeedForward := in.Settings.Forwards && len(m.Record.Ties)+len(before.Record.Ties) > 0 // only a round opens one, or learns a published port
+	return m, before.wasStuck() || (isAway || isUnclear || mayNeedForward) && !reflect.DeepEqual(before.Record, m.Record)
 }
 
 // wasStuck reports a service that the last round could not move.
@@ -130,7 +132,7 @@ func (m Memory) wasStuck() bool {
 // asService returns the service as a round would see it, if the agent had just what m remembers.
 func (r *Request) asService(m Memory) *service {
 	have := *m.Record.Definition
-	s := &service{key: r.Key, kind: KindProxied, memory: m, owner: owner{usesProxy: true}}
+	s := &service{key: r.Key, kind: KindProxied, memory: m, owner: owner{usesProxy: true}, takenPorts: r.in.Overview.Forwarded}
 	s.seen = observed{exists: true, live: have, have: have, source: fromRecord, fields: have.Fields()}
 	s.seen.live.Sidecar = nil // the agent fills a sidecar in, so the next round lists it
 	if have.InheritsAddress() {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/internal/forward"
 )
 
 // A Round is an Input that has been worked through as far as is possible without the probe.
@@ -16,6 +17,8 @@ type Round struct {
 	// nomadLost says that Nomad was trusted to use the proxy, and no longer is.
 	nomadLost bool
 	ports     follow.PortUsers
+	// forwarding is the zero value until Forwarded.
+	forwarding forward.State
 }
 
 // Prepare finds each service's definition, and works out where its fields belong.
@@ -45,7 +48,9 @@ func (r *Round) Questions() map[Key]follow.Question {
 	questions := map[Key]follow.Question{}
 	for _, s := range r.services {
 		if len(s.fields) > 0 {
-			questions[s.key] = s.question()
+			q := s.question()
+			q.AsksBound = !r.in.Settings.Forwards
+			questions[s.key] = q
 		}
 	}
 	return questions
@@ -91,7 +96,7 @@ func (r *Round) Decide(answers Answers) Result {
 	in := r.in
 	result := Result{
 		Incomplete: answers.CutShort || in.Agent.Hidden.Unchecked, Settled: true,
-		Addresses: r.addressUse(), NomadLost: r.nomadLost, Overview: Overview{in.Now, in.Agent.Info.Address, r.ports},
+		Addresses: r.addressUse(), NomadLost: r.nomadLost, Overview: Overview{in.Now, in.Agent.Info.Address, r.ports, r.forwarding.Taken},
 	}
 	var next nextLook
 	lookAgain := func(k Key, look nextLook) {

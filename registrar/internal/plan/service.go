@@ -34,7 +34,10 @@ type service struct {
 	stranded []string
 	// criticalChecks holds those that have turned critical on the address that they were moved to.
 	criticalChecks []string
-	look           nextLook
+	// takenPorts holds those of every service's forwards, and notForwarded says what is in the way of its own.
+	takenPorts   map[follow.Port]bool
+	notForwarded string
+	look         nextLook
 }
 
 // An inheritance is the node's address, for a service that has none of its own.
@@ -54,7 +57,7 @@ func (in *Input) newService(k Key, seen observed) *service {
 }
 
 func (s *service) question() follow.Question {
-	return follow.Question{Fields: s.fields, WasSilent: s.memory.Silent, Answered: s.memory.Record.Answered}
+	return follow.Question{Fields: s.fields, WasSilent: s.memory.Silent, Answered: s.memory.Record.Answered, Forwarding: s.forwarding()}
 }
 
 // track works out which fields of s follow which binding.

@@ -45,6 +45,7 @@ type Status struct {
 	Reason                 string
 	OwnerAddress, PinnedTo string
 	Changes                []Change
+	Forwards               []follow.Forward
 }
 
 // A Change is one field of a move.
@@ -69,11 +70,14 @@ func (s *service) statuses(state State, reason string, changes []Change) []Statu
 			status.OwnerAddress = cmp.Or(status.OwnerAddress, t.Origin, "(none)")
 		}
 	}
+	var sidecars []follow.Forward
+	status.Forwards, sidecars = s.forwards(state)
 	if live.Sidecar == nil {
 		return []Status{status}
 	}
 	sidecar := status
 	sidecar.ID, sidecar.Name, sidecar.Address, sidecar.Changes = live.Sidecar.ID, live.Sidecar.Name(), live.Sidecar.Address(), nil
+	sidecar.Forwards = sidecars
 	sidecar.Reason = fmt.Sprintf("sidecar of %s: %s", live.ID, reason)
 	return []Status{status, sidecar}
 }

@@ -66,11 +66,11 @@ func (x exchange) deregisterService(ctx context.Context, id string, send func() 
 		}
 		var checks []string
 		x.Store.Update(k, func(m plan.Memory) (plan.Memory, bool) {
-			checks = m.Record.CheckIDs()
+			checks, needsRound = m.Record.CheckIDs(), !m.Record.Forwarding.IsZero()
 			return m.Gone(time.Now())
 		})
 		x.Store.Deregistered(checks...)
-		return x.settings.Declares(k.Family())
+		return needsRound || x.settings.Declares(k.Family())
 	})
 }
 

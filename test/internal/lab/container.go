@@ -132,7 +132,9 @@ func (h *Host) RunCNI(name string, published ...string) *Container {
 	bridge := fmt.Sprintf(`"bridge": "nomad", "isGateway": true, "ipMasq": true, "hairpinMode": true,
 		"ipam": {"type": "host-local", "subnet": "172.26.64.0/20", "routes": [{"dst": "0.0.0.0/0"}], "dataDir": %q}`, h.Dir("cni"))
 	added := call("ADD", "bridge", bridge)
-	var result struct{ IPs []struct{ Address netip.Prefix } }
+	var result struct {
+		IPs []struct{ Address netip.Prefix }
+	}
 	require.NoError(h, json.Unmarshal([]byte(added), &result))
 	c.Address = result.IPs[0].Address.Addr().String()
 

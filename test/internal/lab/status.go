@@ -53,10 +53,14 @@ type Service struct {
 	OwnerAddress string `json:"owner_address"`
 	PinnedTo     string `json:"pinned_to"`
 	Changes      []Change
+	Forwards     []Forward
 }
 
 // A Change is one field that a move rewrites.
 type Change struct{ Field, From, To string }
+
+// A Forward is a port that the kernel passes on.
+type Forward struct{ Protocol, From, To, Replaces string }
 
 // A Problem is something for the operator to look at.
 type Problem struct{ Code, Message, Cure string }

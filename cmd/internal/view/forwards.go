@@ -1,0 +1,30 @@
+package view
+
+import (
+	"slices"
+
+	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/registrar"
+)
+
+func (p *Printer) forwards(s control.Status) {
+	var rows [][]span
+	for _, service := range slices.Concat(s.Services, s.Checks) {
+		for _, f := range service.Forwards {
+			rows = append(rows, []span{{plain, service.ID}, {plain, string(f.Protocol)}, {plain, f.From.String()}, {plain, f.To.String()}})
+		}
+	}
+	if len(rows) > 0 {
+		p.line()
+		p.table([]string{"FORWARDED", "PROTOCOL", "FROM", "TO"}, rows)
+	}
+}
+
+// plannedForwards writes the forwards that s would have after its move.
+func (p *Printer) plannedForwards(s registrar.Service) {
+	for _, f := range s.Forwards {
+		if s.State == registrar.Pending {
+			p.line(span{green, "    + "}, span{plain, "forward " + f.From.String() + "/" + string(f.Protocol) + " -> "}, span{green, f.To.String()})
+		}
+	}
+}

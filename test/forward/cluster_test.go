@@ -1,0 +1,107 @@
+package forward
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+	"github.com/readdress/readdress/test/internal/nomadlab"
+)
+
+const closeDead = "close_dead_connections = true\n"
+
+// runInCluster gives the story a host whose agent is on the address that DHCP has leased, and a client behind a router.
+func runInCluster(t *testing.T, story func(s *site, c *lab.Cluster, agent *lab.Agent)) {
+	t.Helper()
+	lab.Run(t, func(h *lab.Host) {
+		c := h.StartCluster()
+		agent := c.StartAgent(lab.Wildcard(lab.OnEth0))
+		s := &site{Host: h, plan: ipv4, eth0: c.Eth0, far: c.FarHost, consul: agent.Consul}
+		s.client = lab.FarAddress
+		story(s, c, agent)
+	})
+}
+
+func TestAClusterReachesEachKindOfWorkloadAfterDHCPHasTakenItsAddress(t *testing.T) {
+	runInCluster(t, func(s *site, c *lab.Cluster, agent *lab.Agent) {
+		docker := s.StartDocker(s.gateway)
+		neighbour := docker.Run("neighbour", s.neighbour)
+		s.bound()
+		s.published(docker)
+		cni := s.publishedByCNI()
+		ports := map[string]int{"web": 8080, "app": 8081, "cni": 8082}
+		for id := range ports {
+			c.WaitReached(id, s.old)
+		}
+		d := s.start(useEth0 + forwarding + closeDead + agent.Block())
+
+		c.DHCP.Renumber(s.fresh)
+
+		for id, port := range ports {
+			c.WaitReached(id, s.fresh)
+			s.waitAnswers(s.far, at(s.fresh, port), s.client)
+			s.waitCheckPasses("service:"+id, at(s.fresh, port))
+			for _, local := range []*lab.Host{s.Host, neighbour.Host, cni.Host} {
+				s.waitAnswers(local, at(s.fresh, port))
+			}
+		}
+		d.WaitHealthy()
+		require.Equal(s, 1, agent.Restarts())
+	})
+}
+
+func TestANomadJobThatBindsItsAddressKeepsItsAllocation(t *testing.T) {
+	runInCluster(t, func(s *site, c *lab.Cluster, agent *lab.Agent) {
+		const proxy = "127.0.0.1:8550"
+		d := s.start(useEth0 + forwarding + closeDead + agent.Block() + `proxy { listen = "` + proxy + `" }`)
+		nomad := nomadlab.Start(s.Host, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: proxy, Cluster: c})
+		nomad.Run(nomadlab.Job{Name: "job", BindNomadIP: true})
+		c.WaitReached("job", s.old)
+		allocation := nomad.Allocation("job")
+
+		c.DHCP.Renumber(s.fresh)
+
+		c.WaitReached("job", s.fresh)
+		nomad.WaitHeartbeats(2) // longer than the server would have waited
+		require.Equal(s, allocation, nomad.Allocation("job"))
+		c.WaitReached("job", s.fresh)
+		require.Len(s, d.WaitHealthy().Service(nomad.ServiceID("job")).Forwards, 1)
+
+		nomad.StopJob("job")
+		s.WaitFor("the rules to go", func() bool { return !ours.MatchString(s.kernel()) })
+	})
+}
+
+func TestAForwardedConnectionIsNotClosedAsDead(t *testing.T) {
+	runInBothFamilies(t, func(s *site) {
+		s.bound()
+		s.far.ServeMirror(":9000")
+		dial := func(from *lab.Host, address string) (ask func() error) {
+			conn, err := from.Dial(context.Background(), "tcp", address)
+			require.NoError(s, err)
+			ask = func() error {
+				_, err := lab.AskMirrorOver(conn, judgePatience)
+				return err
+			}
+			require.NoError(s, ask())
+			return ask
+		}
+		outgoing := dial(s.Host, at(s.client, 9000))
+		s.eth0.Add(s.fresh + s.bits)
+		d := s.start(use(s.old) + forwarding + closeDead)
+		d.Reload(use(s.fresh) + forwarding + closeDead)
+		forwarded := dial(s.far, at(s.fresh, 8080))
+
+		s.eth0.Remove(s.old + s.bits)
+
+		d.WaitLogged("dead connections closed", 1)
+		require.ErrorContains(s, outgoing(), "connection abort")
+		require.NoError(s, forwarded())
+
+		d.Kill()
+		d.Start() // it looks for dead connections before it has heard from the agent
+		require.NoError(s, forwarded())
+	})
+}

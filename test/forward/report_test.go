@@ -1,0 +1,76 @@
+package forward
+
+import (
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+func TestPlanShowsEachForwardAndStatusAndMetricsThen(t *testing.T) {
+	run(t, func(s *site) {
+		const config = forwarding + `telemetry { listen = "127.0.0.1:9550" }`
+		s.bound()
+		s.published(s.StartDocker(s.gateway))
+		s.eth0.Add(s.fresh + s.bits)
+		d := s.start(use(s.old) + config)
+		untouched := s.kernel()
+
+		d.WriteConfig(use(s.fresh) + config)
+		planned := d.Plan()
+		for _, d.NetAdmin = range []bool{false, true} { // without it, plan goes by what the daemon has learnt
+			text := d.CLI("plan").Stdout
+			require.Contains(s, text, "+ forward 10.1.0.77:8080/udp -> 10.1.0.10:8080")
+			require.Contains(s, text, "+ forward 10.1.0.77:8081/tcp -> 172.17.0.2:80")
+		}
+		require.Equal(s, untouched, s.kernel())
+
+		d.Reload(use(s.fresh) + config)
+
+		for _, id := range []string{"web", "app"} {
+			require.Equal(s, planned.Service(id).Forwards, d.WaitState(id, lab.Current).Forwards)
+		}
+		require.Regexp(s, `app +tcp +10.1.0.77:8081 +172.17.0.2:80\n`, d.CLI("status").Stdout)
+		response, err := s.HTTPClient().Get("http://127.0.0.1:9550/metrics")
+		require.NoError(s, err)
+		defer response.Body.Close()
+		metrics, err := io.ReadAll(response.Body)
+		require.NoError(s, err)
+		require.Contains(s, string(metrics), "\nreaddress_forwards 4\n")
+
+		d.WriteConfig(use(s.fresh))
+		require.Contains(s, d.Plan().Service("web").Reason, "to go back", "our own rule was taken for the workload")
+	})
+}
+
+func TestStatusSaysBeforehandWhatAMoveWouldCutOff(t *testing.T) {
+	run(t, func(s *site) {
+		s.bound()
+		s.ServeMirror(":8090")
+		s.consul.Register(service("everywhere", s.old, 8090))
+		d := s.start(useEth0)
+
+		warning := d.WaitHealthy().Warning("bound_to_address")
+		require.Contains(s, warning.Message, "web (on 10.1.0.10:8080)")
+		require.NotContains(s, warning.Message, "everywhere")
+		require.Contains(s, warning.Cure, "forward block")
+
+		d.Reload(useEth0 + forwarding)
+		require.Zero(s, d.Status().Warning("bound_to_address"))
+	})
+}
+
+func TestADaemonThatHasLostTheCapabilitySaysSoAndKeepsItsServicesServed(t *testing.T) {
+	run(t, func(s *site) {
+		d, _ := s.forwarded()
+		require.Zero(s, d.Stop())
+
+		d.NetAdmin = false
+		d.Start()
+
+		require.Contains(s, d.WaitProblem("forward").Cure, "net-admin.conf")
+		s.waitServed("web", s.fresh)
+	})
+}

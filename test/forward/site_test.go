@@ -1,0 +1,176 @@
+// Package forward tests forwarding in the kernel, by what a client on another host sees.
+package forward
+
+import (
+	"fmt"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// A plan is the addresses of a site, in one family. The host's are all on one network, with the client.
+type plan struct {
+	old, fresh, third, client, bits string
+	gateway, container, neighbour   string // on docker0
+}
+
+var (
+	ipv4 = plan{"10.1.0.10", "10.1.0.77", "10.1.0.88", "10.1.0.2", "/24", "172.17.0.1/16", "172.17.0.2", "172.17.0.3"}
+	ipv6 = plan{"fd00:1::10", "fd00:1::77", "fd00:1::88", "fd00:1::2", "/64", "fd00:17::1/64", "fd00:17::2", "fd00:17::3"}
+)
+
+const (
+	forwarding = "forward {}\n"
+	// eventsOnly keeps the periodic sync from doing what an event should.
+	eventsOnly = `sync_interval = "1h"` + "\n"
+	useEth0    = `client_interface = "eth0"` + "\n"
+)
+
+// use picks one of eth0's addresses, so that a reload can be a planned swap.
+func use(address string) string {
+	bits := 32
+	if strings.Contains(address, ":") {
+		bits = 128
+	}
+	return fmt.Sprintf("client_interface = \"%s/%d\"\n", address, bits)
+}
+
+var protocols = []string{"tcp", "udp"}
+
+// A site is a host with an agent, and a client on the same network. The host has no default route.
+type site struct {
+	*lab.Host
+	plan
+	eth0   *lab.Link
+	far    *lab.Host
+	consul *lab.Consul
+}
+
+func run(t *testing.T, story func(s *site)) {
+	t.Helper()
+	lab.Run(t, func(h *lab.Host) { story(newSite(h, ipv4)) })
+}
+
+func runInBothFamilies(t *testing.T, story func(s *site)) {
+	t.Helper()
+	t.Parallel()
+	for name, p := range map[string]plan{"IPv4": ipv4, "IPv6": ipv6} {
+		t.Run(name, func(t *testing.T) { lab.Run(t, func(h *lab.Host) { story(newSite(h, p)) }) })
+	}
+}
+
+func newSite(h *lab.Host, p plan) *site {
+	h.Helper()
+	h.Sysctl("net/ipv4/conf/all/rp_filter", "1")
+	h.Sysctl("net/ipv6/conf/default/accept_dad", "0")
+	s := &site{Host: h, plan: p, eth0: h.AddLink("eth0", p.old+p.bits).Plug("lan"), far: h.NewHost("far")}
+	s.far.AddLink("eth0", p.client+p.bits).Plug("lan")
+	s.consul = h.StartConsul()
+	return s
+}
+
+func (s *site) start(config string) *lab.Daemon {
+	s.Helper()
+	d := s.NewDaemon(config)
+	d.NetAdmin = true
+	d.Start()
+	return d
+}
+
+func at(address string, port int) string { return net.JoinHostPort(address, strconv.Itoa(port)) }
+
+func service(name, address string, port int) *api.AgentServiceRegistration {
+	return &api.AgentServiceRegistration{Name: name, Address: address, Port: port,
+		Check: &api.AgentServiceCheck{HTTP: "http://" + at(address, port), Interval: "1s"}}
+}
+
+// bound starts the service "web", which listens on port 8080 of the old address alone.
+func (s *site) bound() *lab.Mirror {
+	s.Helper()
+	workload := s.ServeMirror(at(s.old, 8080))
+	s.consul.Register(service("web", s.old, 8080))
+	return workload
+}
+
+// published starts the service "app", in a container that is published on port 8081 of the old address alone.
+func (s *site) published(docker *lab.Docker) *lab.Container {
+	s.Helper()
+	c := docker.Run("app", s.container, at(s.old, 8081))
+	c.ServeMirror(":80")
+	s.consul.Register(service("app", s.old, 8081))
+	return c
+}
+
+// publishedByCNI is published for the service "cni", on port 8082.
+func (s *site) publishedByCNI() *lab.Container {
+	s.Helper()
+	c := s.RunCNI("cni", at(s.old, 8082))
+	c.ServeMirror(":80")
+	s.consul.Register(service("cni", s.old, 8082))
+	return c
+}
+
+// forwarded returns a daemon that has moved "web" through a renumbering.
+func (s *site) forwarded() (*lab.Daemon, *lab.Mirror) {
+	s.Helper()
+	workload := s.bound()
+	d := s.start(useEth0 + forwarding + eventsOnly)
+	s.renumber(s.old, s.fresh)
+	s.waitServed("web", s.fresh)
+	return d, workload
+}
+
+func (s *site) renumber(from, to string) { s.eth0.Renumber(from+s.bits, to+s.bits) }
+
+// waitServed waits until Consul has a service on address, and it answers the client there.
+func (s *site) waitServed(id, address string) {
+	s.Helper()
+	s.consul.WaitAddress(id, address)
+	s.waitAnswers(s.far, at(address, s.consul.Service(id).Port), s.client)
+}
+
+// waitAnswers waits for answers by TCP and UDP. If seen is given, that is where the workload must see the client come from.
+func (s *site) waitAnswers(client *lab.Host, address string, seen ...string) {
+	s.Helper()
+	s.Eventually(func(t require.TestingT) {
+		for _, protocol := range protocols {
+			from, err := client.AskMirror(protocol, address, time.Second)
+			require.NoError(t, err, "from %s", client.Name)
+			for _, want := range seen {
+				require.Equal(t, want, from, "the client's address, as the workload sees it by %s", protocol)
+			}
+		}
+	})
+}
+
+// waitClosed waits until the host itself refuses the client.
+func (s *site) waitClosed(address string) {
+	s.Helper()
+	s.Eventually(func(t require.TestingT) {
+		_, err := s.far.AskMirror("tcp", address, time.Second)
+		require.ErrorContains(t, err, "connection refused")
+	})
+}
+
+// kernel returns all that forwarding could change. Routes that come with the host's addresses are left out.
+func (s *site) kernel() string {
+	s.Helper()
+	return s.Root("sh", "-c", `nft --stateless list ruleset; ip -4 rule; ip -6 rule; ip -brief link | cut -d " " -f 1
+		(ip -4 route show table all; ip -6 route show table all) | grep -v "proto kernel" || true`)
+}
+
+// ours finds a trace of forwarding in [site.kernel].
+var ours = regexp.MustCompile(`readdress|\b7323\b`)
+
+func (s *site) waitKernel(want string) {
+	s.Helper()
+	s.Eventually(func(t require.TestingT) { require.Equal(t, want, s.kernel()) })
+}
