@@ -15,12 +15,7 @@ const bookkeepingDelay = 50 * time.Millisecond
 const flushInterval = 5 * time.Second
 
 // poke tells the bookkeeper that something may have changed.
-func (d *daemon) poke() {
-	select {
-	case d.stale <- struct{}{}:
-	default:
-	}
-}
+func (d *daemon) poke() { signal(d.stale) }
 
 // keepBooks does what can wait until after a move: it flushes the state, and updates systemd's status line.
 func (d *daemon) keepBooks(ctx context.Context) {
