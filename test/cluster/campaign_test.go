@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -174,11 +175,13 @@ func (c *campaign) judge() {
 		status := c.daemon.Status()
 		node, _, err := c.Far.API.Catalog().Node(c.Name, nil)
 		require.NoError(t, err)
-		if status.Exit == 0 {
+		// After a swap, "heir" stays behind with the agent, and status says so.
+		problems := slices.DeleteFunc(status.Problems, func(p lab.Problem) bool { return p.Code == "inherited" && c.agentAddress != c.address() })
+		if len(problems) == 0 {
 			require.NotNil(c, node, "status is green, and the catalog lacks the node")
 			require.Equal(c, c.agentAddress, node.Node.Address, "status is green, and the catalog has the node elsewhere")
 		}
-		require.Zero(t, status.Exit, "%v", status.Problems)
+		require.Empty(t, problems)
 	})
 	c.WaitMember(c.agentAddress)
 	c.WaitReached("web", c.address())

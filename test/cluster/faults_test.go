@@ -123,3 +123,34 @@ func TestAHungAgentDelaysNeitherItsRestartNorAHook(t *testing.T) {
 		d.Reload(useEth0 + hook)
 	})
 }
+
+// Written now, a service would reach the catalog without its checks, and so without its maintenance.
+func TestAnAgentThatHasSaidGoodbyeIsNotWrittenTo(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		// Slow gossip draws the goodbye out to 13 s.
+		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0)+`gossip_lan { gossip_interval = "1m" }`, lab.OnEth0)
+		d := s.start(useEth0)
+		d.Stop()
+		d.WriteConfig(useEth1)
+		s.agent.Signal("TERM")
+		s.WaitFor("the goodbye", func() bool { return strings.Contains(s.ReadFile(s.Path("consul.log")), "starting leave") })
+
+		d.Start()
+
+		require.Contains(s, d.WaitProblem("agent_unreachable").Message, "shutting down")
+		require.Empty(s, d.Logged("service moved"))
+	})
+}
+
+func TestAnAgentThatHangsDelaysNoHookOfASwap(t *testing.T) {
+	run(t, func(s *site) {
+		hook := fmt.Sprintf("on_change { command = [\"touch\", %q] }\n", s.Path("ran"))
+		d := s.start(useEth0 + hook)
+		s.agent.Signal("STOP")
+
+		d.Reload(useEth1 + hook)
+
+		s.WaitFor("the hook", func() bool { _, err := os.Stat(s.Path("ran")); return err == nil })
+		require.NotContains(s, d.Log(), "deadline exceeded", "a call to the agent was waited for")
+	})
+}

@@ -40,6 +40,9 @@ func (m *Mover) confirm() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a, view, s := &m.Memory.Attempt, m.Watcher.View(), m.situation()
+	if at := s.Agent.Address(); a.DoneAt.IsZero() && at != a.From && at.IsValid() && at == s.departureOf(a.To).To {
+		a.To = at // the address changed again during the restart, and the file was rewritten in time
+	}
 	if !a.To.IsValid() || !a.DoneAt.IsZero() || s.Agent.Address() != a.To || view.At.Before(a.At) {
 		return
 	}

@@ -76,11 +76,14 @@ func (c *Client) write(ctx context.Context, path string, body any) error {
 	})
 }
 
+// memberAlive is serf's first status. The later ones are leaving, left and failed.
+const memberAlive = 1
+
 // Self needs agent:read.
 func (c *Client) Self(ctx context.Context) (Info, error) {
 	var self struct {
 		Config      struct{ Version, NodeName string }
-		Member      struct{ Addr string }
+		Member      api.AgentMember
 		DebugConfig struct {
 			DataDir, BindAddr     string
 			ACLsEnabled           bool
@@ -90,6 +93,9 @@ func (c *Client) Self(ctx context.Context) (Info, error) {
 	err := c.read(ctx, "/v1/agent/self", "", &self)
 	if err == nil || IsDenied(err) {
 		c.shared.limit.Store(self.DebugConfig.HTTPMaxConnsPerClient)
+	}
+	if self.Member.Status > memberAlive {
+		return Info{}, errLeaving
 	}
 	return Info{
 		Version: self.Config.Version,

@@ -14,6 +14,10 @@ var errAddress = errors.New("the address of Consul must be HOST:PORT, http://HOS
 
 var errToken = errors.New("the token has a line break or another control character in it")
 
+// errLeaving keeps writes from an agent that has said goodbye. The servers have dropped its checks, and it does
+// not know, so it would send them a service without its maintenance, and clients would take that for healthy.
+var errLeaving = errors.New("it is shutting down")
+
 // Status returns the HTTP status that the agent refused with, or 0 if it gave no answer.
 func Status(err error) int {
 	status, _ := errors.AsType[api.StatusError](err)
