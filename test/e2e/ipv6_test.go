@@ -152,3 +152,32 @@ func TestTheGuardKnowsTheFamilyOfAWildcard(t *testing.T) {
 		s.requireWritten(d, "four-on-dual-stack", "six-on-six-only")
 	})
 }
+
+func TestEachIPv6AddressOfALinkHasItsOwnSuccessor(t *testing.T) {
+	run(t, func(s *site) {
+		for name, address := range map[string]string{"five": "2001:db8:a::5", "six": "2001:db8:a::6"} {
+			s.eth0.Add(address + "/64")
+			s.consul.Register(service(name, address))
+		}
+		s.eth0.Add("fd00::5/64")
+		s.consul.Register(service("local", "fd00::5"))
+		d := s.start(useEth0)
+		s.requireNoWrite(d)
+
+		s.eth0.Remove("2001:db8:a::5/64")
+		s.eth0.Remove("2001:db8:a::6/64")
+		require.Contains(s, d.WaitState("five", lab.Pending).Reason, "global IPv6 address")
+		s.eth0.Add("2001:db8:b::6/64")
+		s.consul.WaitAddress("five", "2001:db8:b::6")
+		s.eth0.Add("2001:db8:b::5/64")
+		s.consul.WaitAddress("five", "2001:db8:b::5")
+		s.consul.WaitAddress("six", "2001:db8:b::6")
+		require.NotContains(s, s.written(), "local")
+
+		s.eth0.Remove("fd00::5/64")
+		d.WaitState("local", lab.Pending)
+		s.eth0.Add("fd01::9/64")
+		s.consul.WaitAddress("local", "fd01::9")
+		d.WaitHealthy()
+	})
+}

@@ -28,9 +28,11 @@ type BindingHistory struct {
 	Interface string `json:"interface,omitempty"`
 	Selector  string `json:"selector,omitempty"`
 	// IPv4 and IPv6 are the last addresses that it had on Interface.
-	IPv4  netip.Addr           `json:"ipv4,omitzero"`
-	IPv6  netip.Addr           `json:"ipv6,omitzero"`
-	Known map[netip.Addr]Known `json:"known"`
+	IPv4 netip.Addr `json:"ipv4,omitzero"`
+	IPv6 netip.Addr `json:"ipv6,omitzero"`
+	// OtherIPv6 holds its further stable addresses, as they are now.
+	OtherIPv6 []netip.Addr         `json:"other_ipv6,omitempty"`
+	Known     map[netip.Addr]Known `json:"known"`
 }
 
 // Known is what is remembered of an address.
@@ -70,7 +72,8 @@ func (h History) note(binding binder.Binding, before netwatch.Snapshot, now time
 		l.Interface, l.Selector, l.IPv4, l.IPv6 = binding.Interface, binding.Selector, netip.Addr{}, netip.Addr{}
 	}
 	l.IPv4, l.IPv6 = cmp.Or(binding.IPv4, l.IPv4), cmp.Or(binding.IPv6, l.IPv6)
-	for _, addr := range binding.Addresses() {
+	l.OtherIPv6 = binding.OtherIPv6()
+	for _, addr := range append(binding.Addresses(), l.OtherIPv6...) {
 		if _, known := l.Known[addr]; known {
 			continue
 		}
@@ -82,7 +85,7 @@ func (h History) note(binding binder.Binding, before netwatch.Snapshot, now time
 		l.makeRoom(now)
 		l.Known[addr] = k
 	}
-	return l.Interface != was.Interface || l.Selector != was.Selector || l.IPv4 != was.IPv4 || l.IPv6 != was.IPv6
+	return l.Interface != was.Interface || l.Selector != was.Selector || l.IPv4 != was.IPv4 || l.IPv6 != was.IPv6 || !slices.Equal(l.OtherIPv6, was.OtherIPv6)
 }
 
 func (l *BindingHistory) makeRoom(now time.Time) {

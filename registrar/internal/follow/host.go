@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -35,24 +36,27 @@ func (h Host) knows(binding string, addr netip.Addr) bool {
 	return binding == binder.Default && slices.Contains(h.From, addr)
 }
 
-// Holder returns the binding that addr is a present or former address of.
-// Among several, one that has it now wins, and then the one that had it first.
+// Holder returns the binding that addr is a present or former address of. Among several, one that
+// has it now wins, as its main address before as a further one, and then the one that had it first.
 func (h Host) Holder(addr netip.Addr) (binding string, isCurrent bool) {
+	const former, further, main = 0, 1, 2
 	var first Known
+	best := former
 	for _, b := range h.Bindings {
 		if !h.knows(b.Name, addr) {
 			continue
 		}
-		var k Known
-		var current bool
-		if l := h.History[b.Name]; l != nil {
-			k, current = l.Known[addr], addr == l.IPv4 || addr == l.IPv6
+		l, claim := cmp.Or(h.History[b.Name], &BindingHistory{}), former
+		if addr == l.IPv4 || addr == l.IPv6 {
+			claim = main
+		} else if slices.Contains(l.OtherIPv6, addr) {
+			claim = further
 		}
-		if binding == "" || current && !isCurrent || current == isCurrent && k.Since.Before(first.Since) {
-			binding, isCurrent, first = b.Name, current, k
+		if k := l.Known[addr]; binding == "" || claim > best || claim == best && k.Since.Before(first.Since) {
+			binding, best, first = b.Name, claim, k
 		}
 	}
-	return binding, isCurrent
+	return binding, best != former
 }
 
 // IsFormer reports an address that some binding had, and that none has now.
@@ -81,10 +85,10 @@ func (h Host) Preferred(binding string) netip.Addr {
 	return b.IPv6
 }
 
-// last returns the latest address that t's binding had in t's family.
+// last returns the latest address that t's binding had for t.
 func (h Host) last(t Tie) netip.Addr {
 	if l := h.History[t.Binding]; l != nil {
-		return ofFamily(t.At, l.IPv4, l.IPv6)
+		return binder.Binding{IPv4: l.IPv4, IPv6: l.IPv6}.Successor(t.At, t.At)
 	}
 	return netip.Addr{}
 }
@@ -98,14 +102,13 @@ func (h Host) goal(t Tie) netip.Addr {
 		return t.At
 	}
 	b := h.Binding(t.Binding)
-	return ofFamily(t.At, b.IPv4, b.IPv6)
-}
-
-func ofFamily(like, ipv4, ipv6 netip.Addr) netip.Addr {
-	if like.Is4() {
-		return ipv4
+	next := b.Successor(t.At, t.origin())
+	if !next.IsValid() && len(b.Addresses()) > 0 {
+		if own, _ := h.find(b.Interface, t.At); own.Deprecated { // it works until it has a successor
+			return t.At
+		}
 	}
-	return ipv6
+	return next
 }
 
 // Arrived reports that every one of ties is where it belongs.

@@ -22,11 +22,12 @@ func (h Host) pinnedGoal(t Tie) netip.Addr {
 	}
 	mayReplace := func(a netwatch.Address) bool {
 		addr := a.Prefix.Addr()
-		return addr.Is4() == t.At.Is4() && a.Label == t.Label && !h.cameFirst(addr, t)
+		sameScope := addr.Is4() || addr.IsPrivate() == t.At.IsPrivate()
+		return addr.Is4() == t.At.Is4() && sameScope && a.Label == t.Label && !h.cameFirst(addr, t)
 	}
 	for _, b := range h.Bindings {
 		if b.Interface == t.Pin && h.knows(b.Name, t.At) {
-			if a, found := h.find(t.Pin, ofFamily(t.At, b.IPv4, b.IPv6)); found && mayReplace(a) {
+			if a, found := h.find(t.Pin, b.Successor(t.At, t.origin())); found && mayReplace(a) {
 				return a.Prefix.Addr()
 			}
 		}
