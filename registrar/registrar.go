@@ -70,7 +70,7 @@ type Registrar struct {
 	schedule  *schedule.Schedule
 	health    *health.Monitor
 	forwarder *forward.Forwarder
-	reader    consul.Reader // used by Run alone
+	reader    consul.Reader // used by Run alone, but for its Watcher
 
 	mu     sync.Mutex // guards target, and keeps it in step with the store's host
 	target target
@@ -111,6 +111,7 @@ func New(opts Options) (*Registrar, error) {
 
 // Run does the work until ctx ends, and then returns promptly.
 func (r *Registrar) Run(ctx context.Context) {
+	defer r.reader.Watcher.Start(r.schedule.Changed)()
 	var watchers sync.WaitGroup
 	watchers.Go(func() { r.watch(ctx) })
 	watchers.Go(func() { r.forwarder.Run(ctx, r.schedule.Replan) })
@@ -154,7 +155,7 @@ func (r *Registrar) adopt(setup, old *Setup) {
 }
 
 func sameAddresses(a, b binder.Binding) bool {
-	return a.Name == b.Name && a.Interface == b.Interface && a.IPv4 == b.IPv4 && a.IPv6 == b.IPv6
+	return a.Name == b.Name && a.Interface == b.Interface && a.IPv4 == b.IPv4 && a.IPv6 == b.IPv6 && slices.Equal(a.OtherIPv6(), b.OtherIPv6())
 }
 
 // differWhereItMatters compares only the links that we have a use for, so that others may come and go for free.
@@ -215,7 +216,7 @@ func (r *Registrar) Pause() (resume func()) {
 
 // Proxy returns a handler that speaks the agent's HTTP API. It may be served after the first Update.
 func (r *Registrar) Proxy() http.Handler {
-	return proxy.New(proxy.Options{Log: r.log, Store: r.store, Schedule: r.schedule, Current: func() (*consul.Client, plan.Settings) {
+	return proxy.New(proxy.Options{Log: r.log, Store: r.store, Schedule: r.schedule, Watcher: &r.reader.Watcher, Current: func() (*consul.Client, plan.Settings) {
 		setup := r.current().setup
 		return setup.agent, setup.plan
 	}})

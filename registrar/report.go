@@ -106,6 +106,8 @@ const (
 	StateUnsaved     = health.StateUnsaved
 	NotServed        = plan.NotServed
 	CheckCritical    = plan.CheckCritical
+	CheckStale       = plan.CheckStale
+	AddressGone      = plan.AddressGone
 	ACL              = plan.ACL
 	DataDir          = plan.DataDir
 	ConfigDirs       = plan.ConfigDirs
@@ -119,6 +121,9 @@ const (
 const (
 	TooSlow        = plan.TooSlow
 	BoundToAddress = plan.BoundToAddress
+	StaleFile      = plan.StaleFile
+	Reverting      = plan.Reverting
+	Duplicate      = plan.Duplicate
 	Unwatched      = health.Unwatched
 )
 

@@ -52,6 +52,7 @@ func (rd *round) writeOne(wanted context.Context, writer *consul.Writer, d plan.
 		return nil
 	}
 	defer unlock()
+	defer rd.r.reader.Watcher.Ours(d.Key.ID())()
 	ctx := rd.turn.Calls
 	revived, err := writer.Send(ctx, d.Write, func() bool { return d.GuardAgrees(rd.probe.Fresh(ctx)) })
 

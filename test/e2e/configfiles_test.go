@@ -209,3 +209,34 @@ func TestAStaleCheckThatCannotBeReadIsReported(t *testing.T) {
 		s.requireNoWrite(d)
 	})
 }
+
+func TestAFilesServiceOnTheWildcardAddressIsExplained(t *testing.T) {
+	run(t, func(s *site) {
+		path := s.WriteFile(filepath.Join(s.consul.ConfigDir, "web.hcl"),
+			`service { name = "web", address = "0.0.0.0", port = 8080, check { tcp = "192.0.2.10:8080", interval = "1s" } }`)
+		s.consul.Reload()
+		d := s.start(s.withConfigDirs())
+
+		s.renumber()
+
+		require.Regexp(s, "0.0.0.0.*"+path, d.WaitState("web", lab.Failed).Reason)
+		s.requireNoWrite(d)
+	})
+}
+
+func TestAFilesServiceMovesWithTheTokenThatWasSetThroughTheAPI(t *testing.T) {
+	run(t, func(s *site) {
+		s.loadFile("web.json")
+		token, d := s.writerOf("web"), s.start(s.withConfigDirs()+"\n"+s.tokenFile(s.consul.Token(s.leastPolicy())))
+		if strings.HasPrefix(d.Status().Agent.Version, "1.7.") { // which has no such token
+			s.WriteFile(filepath.Join(s.consul.DataDir, "acl-tokens.json"), fmt.Sprintf(`{"config_file_service_registration": %q}`, token))
+		} else {
+			s.put(s.consul.RootToken, "/v1/agent/token/config_file_service_registration", map[string]any{"Token": token})
+		}
+
+		s.renumber()
+
+		s.consul.WaitAddress("web", fresh)
+		s.Eventually(func(t require.TestingT) { require.Equal(t, token, s.stored("services")["web"].Token) })
+	}, lab.WithACL(), lab.WithConfig(`acl { enable_token_persistence = true }`))
+}

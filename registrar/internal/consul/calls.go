@@ -32,6 +32,8 @@ type Info struct {
 	// DataDir is empty on an agent that stores nothing.
 	DataDir string
 	ACLs    bool
+	// StoresTokens says that tokens which are set through the API go into the data_dir, and are loaded from there.
+	StoresTokens bool
 }
 
 // A Check is a check as the API lists it: without its definition.
@@ -88,6 +90,9 @@ func (c *Client) Self(ctx context.Context) (Info, error) {
 			DataDir, BindAddr     string
 			ACLsEnabled           bool
 			HTTPMaxConnsPerClient int64
+			// Consul 1.9 renamed this.
+			ACLEnableTokenPersistence bool
+			ACLTokens                 struct{ EnablePersistence bool }
 		}
 	}
 	err := c.read(ctx, "/v1/agent/self", "", &self)
@@ -104,6 +109,8 @@ func (c *Client) Self(ctx context.Context) (Info, error) {
 		Bind:    definition.ParseAddr(self.DebugConfig.BindAddr),
 		DataDir: self.DebugConfig.DataDir,
 		ACLs:    self.DebugConfig.ACLsEnabled,
+
+		StoresTokens: self.DebugConfig.ACLEnableTokenPersistence || self.DebugConfig.ACLTokens.EnablePersistence,
 	}, err
 }
 

@@ -63,7 +63,8 @@ type route struct {
 // New reads the files that settings name. It takes over the connections of previous, which may be nil, if they still fit.
 func New(settings Settings, previous *Client) (*Client, error) {
 	conf := api.DefaultConfig()
-	conf.Address = cmp.Or(settings.Address, os.Getenv(api.HTTPAddrEnvName), defaultAddress)
+	// A query is of no use to the library, and may hold a token that must not be shown.
+	conf.Address, _, _ = strings.Cut(cmp.Or(settings.Address, os.Getenv(api.HTTPAddrEnvName), defaultAddress), "?")
 	conf.Namespace = cmp.Or(settings.Namespace, conf.Namespace)
 	conf.Partition = cmp.Or(settings.Partition, conf.Partition)
 	conf.TLSConfig.Address = cmp.Or(settings.TLSServerName, conf.TLSConfig.Address)

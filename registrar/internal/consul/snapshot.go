@@ -24,6 +24,8 @@ type Snapshot struct {
 	DataDir string
 	// Persisted is what the data_dir holds, and Files what the agent's configuration files do.
 	Persisted, Files stored.Definitions
+	// WatchErr is why changes to the data_dir are not noticed.
+	WatchErr error
 }
 
 // StoresNothing reports an agent that runs with -dev.
@@ -43,6 +45,9 @@ type Query struct {
 
 // A Reader takes Snapshots, and parses again only what has changed. The zero value is ready for use, by one goroutine.
 type Reader struct {
+	// Watcher follows the data_dir that is read. It is safe for concurrent use.
+	Watcher stored.Watcher
+
 	services   Listing
 	dataDir    stored.DataDir
 	configDirs stored.ConfigDirs
@@ -57,17 +62,24 @@ func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, 
 			return nil, s.InfoErr
 		}
 	}
+	if s.DataDir = cmp.Or(q.DataDir, s.Info.DataDir); s.DataDir != "" {
+		s.WatchErr = r.Watcher.Follow(s.DataDir) // first, so that no change falls between the two
+	}
 	var checks map[string]Check
 	var servicesErr, checksErr error
 	var lists sync.WaitGroup
 	lists.Go(func() { servicesErr = client.Services(ctx, &r.services) })
 	lists.Go(func() { checks, checksErr = client.Checks(ctx) })
-	if s.DataDir = cmp.Or(q.DataDir, s.Info.DataDir); s.DataDir != "" {
+	if s.DataDir != "" {
 		s.Persisted = r.dataDir.Read(s.DataDir, client.Namespace)
 	} else if s.InfoErr != nil {
 		s.Persisted.Err = errors.New("the token may not ask the agent where it is")
 	}
-	s.Files = r.configDirs.Read(q.ConfigDirs)
+	var apiToken string
+	if s.Info.StoresTokens && len(q.ConfigDirs) > 0 {
+		apiToken = stored.RegistrationToken(s.DataDir)
+	}
+	s.Files = r.configDirs.Read(q.ConfigDirs, apiToken)
 	lists.Wait()
 
 	s.Services = r.services.ByID

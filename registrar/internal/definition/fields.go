@@ -188,3 +188,10 @@ func Show(listed Body, asSidecar bool, host func(Field) string) (changed bool) {
 	})
 	return changed
 }
+
+// ShowOutdated changes, in place, a service as the agent lists it, so that an owner finds it in need of repair.
+func ShowOutdated(listed Body) {
+	meta := object{"readdress": "register this service again"}
+	maps.Copy(meta, get[object](listed, "Meta"))
+	set(listed, "Meta", meta)
+}

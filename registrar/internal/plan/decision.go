@@ -53,6 +53,8 @@ func (in *Input) decide(s *service, answers Answers) Decision {
 	switch {
 	case !d.wantsWrite:
 		m.Retry = Retry{}
+	case s.owner.nextRepair.After(in.Now):
+		d.look.finishBy(s.owner.nextRepair)
 	case m.Retry.At.After(in.Now):
 		m.Retry.schedule(&d.look, in.Now)
 	default:

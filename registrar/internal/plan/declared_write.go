@@ -79,7 +79,7 @@ func (o *observed) isListedAs(want definition.Service) bool {
 
 // checkDiffers reports that the agent lacks c, or has it in another form.
 func (s *service) checkDiffers(c definition.Check) bool {
-	if _, listed := s.seen.listed(c.ID); !listed {
+	if _, listed := s.seen.listed(c.ID); !listed || s.seen.isRetyped(c) {
 		return true
 	}
 	had, found := s.seen.have.Check(c.ID)
@@ -94,7 +94,7 @@ func (s *service) dropUndeclared(a *action) {
 	record, want := s.memory.Record, a.want
 	before := cmp.Or(record.Definition, &want)
 	made := slices.DeleteFunc(slices.Collect(maps.Keys(record.Made)), func(id string) bool { return record.Made[id] != "" })
-	surplus := slices.DeleteFunc(append(made, defaultChecks(*before)...), func(id string) bool {
+	surplus := slices.DeleteFunc(slices.Concat(made, defaultChecks(*before), s.addedSidecarChecks(want)), func(id string) bool {
 		_, listed := s.seen.listed(id)
 		_, wanted := want.Check(id)
 		// The agent's default checks for a sidecar have the IDs that its first two would.
@@ -113,4 +113,12 @@ func defaultChecks(s definition.Service) []string {
 		return nil
 	}
 	return definition.DefaultSidecarChecks(s.Sidecar.ID)
+}
+
+// addedSidecarChecks returns the IDs under which a current agent adds checks to want's sidecar when it loads that.
+func (s *service) addedSidecarChecks(want definition.Service) []string {
+	if want.Sidecar == nil {
+		return nil
+	}
+	return s.seen.defaultSidecarChecks()
 }

@@ -65,12 +65,12 @@ func (o *observed) findChecks(agent *consul.Snapshot, record Record) {
 		switch {
 		case isPersisted && persisted.ServiceID == live.ServiceID:
 			found, o.stamps[CheckKey(live.CheckID)] = append(found, persisted.Check), persisted.File
-		case isRemembered && !reloaded:
+		case isRemembered && !reloaded && !o.isRetyped(remembered):
 			found, o.hasUnstoredCheck = append(found, remembered), true
 		case hasFile && inFile.ServiceID == live.ServiceID:
 			found, o.stamps[CheckKey(live.CheckID)], o.hasUnstoredCheck = append(found, inFile.Check), inFile.File, true
 			o.checkFiles = with(o.checkFiles, live.CheckID, inFile.File.Path)
-		case o.isRemadeSidecarCheck(agent, live):
+		case o.isRemadeSidecarCheck(agent, live, remembered):
 			found = append(found, definition.DefaultListeningCheck(*o.have.Sidecar))
 		case hasTarget(live) && !o.isDefaultSidecarCheck(live.CheckID):
 			o.undefinedChecks = append(o.undefinedChecks, live)

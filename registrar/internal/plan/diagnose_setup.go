@@ -47,6 +47,10 @@ func (r *Round) diagnoseFiles(d *Diagnosis) {
 	default:
 		d.problem(DataDir, r.in.dataDirCure(), "Consul's data_dir can't be read (%v), so these services can't be moved: %s", err, needy)
 	}
+	if agent.WatchErr != nil && agent.Persisted.Err == nil {
+		d.warning(DataDir, "raise the sysctls fs.inotify.max_user_instances and max_user_watches, and restart readdress",
+			"Consul's data_dir can't be watched (%v), so what others register is seen only at the next sync", agent.WatchErr)
+	}
 	if dirs := r.in.Settings.ConfigDirs; agent.Files.Err != nil {
 		d.problem(ConfigDirs, "correct the file or consul.config_dirs, or give readdress read access", "Consul's own files can't all be read: %v", agent.Files.Err)
 	} else if len(dirs) > 0 {

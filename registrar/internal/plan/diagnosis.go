@@ -30,6 +30,8 @@ type Diagnosis struct {
 // diagnose finds the most urgent first.
 func (r *Round) diagnose(result Result) (d Diagnosis) {
 	r.diagnoseHarm(&d, result.Decisions)
+	r.diagnoseStaleChecks(&d)
+	r.diagnoseGoneAddresses(&d)
 	r.diagnoseACLs(&d)
 	r.diagnoseFiles(&d)
 	r.diagnoseInherited(&d)
@@ -37,6 +39,8 @@ func (r *Round) diagnose(result Result) (d Diagnosis) {
 	r.diagnoseForwarding(&d)
 	r.diagnoseBound(&d, result.Decisions)
 	r.diagnosePace(&d)
+	r.diagnoseOwners(&d)
+	r.diagnoseDuplicates(&d)
 	return d
 }
 

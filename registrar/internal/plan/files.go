@@ -57,7 +57,7 @@ func (in *Input) compareWithFiles(s *service, fields follow.TrackedFields) (stal
 // wasRead reports that a file's absence from Agent.Files means that it defines nothing.
 func (in *Input) wasRead(file string) bool {
 	return in.Agent.Files.Err == nil && slices.ContainsFunc(in.Settings.ConfigDirs, func(dir string) bool {
-		return path.Clean(dir) == path.Dir(file)
+		return path.Clean(dir) == path.Dir(file) || dir == file
 	})
 }
 

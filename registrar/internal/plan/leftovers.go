@@ -23,7 +23,7 @@ const revivalDelay = 250 * time.Millisecond
 // findRevived finds what a write of ours brought back, and nobody has registered since.
 func (in *Input) findRevived(s *service) {
 	for k, file := range s.seen.stamps {
-		switch due := s.memory.RevivedAt.Add(revivalDelay); {
+		switch due := s.memory.WrittenAt.Add(revivalDelay); {
 		case !slices.Contains(s.memory.Revived, file):
 		case in.Now.Before(due):
 			s.excluded = "its owner has just removed it"

@@ -33,13 +33,16 @@ type Memory struct {
 	HealthyChecks []string
 	// DeletedBy is from when on Consul may delete it, while it waits for a write on an address that is gone.
 	DeletedBy time.Time
+	// BehindSince says since when the output of one of its checks has named an address that the service has left.
+	BehindSince time.Time
 	// Unreadable is set once a definition was not found. The first time, its owner may have been writing it.
 	Unreadable bool
 	// These say since when the agent has not listed it, and its file has not defined it.
 	MissingSince, UndefinedSince time.Time
 	// Revived holds the files of what our last write brought back, though its owner had just removed it.
-	Revived   []stored.Stamp
-	RevivedAt time.Time
+	Revived []stored.Stamp
+	// WrittenAt is when the agent took that write.
+	WrittenAt time.Time
 }
 
 // A Record is what is stored about one key. A new field must be left out of the JSON when it is zero.
@@ -57,6 +60,10 @@ type Record struct {
 	Unsure bool `json:"unsure,omitempty"`
 	// Reverts holds the times at which its owner undid a move.
 	Reverts []time.Time `json:"reverts,omitempty"`
+	// Local is its owner's address for it, if that was seen on this host.
+	Local LocalAddress `json:"local,omitzero"`
+	// SidecarHadTCP says that the first check of its sidecar has been a TCP check since we last removed that.
+	SidecarHadTCP bool `json:"sidecar_had_tcp,omitempty"`
 	// Answered is where it answers while it is held, and where it did if a move has cut it off.
 	Answered follow.Answered `json:"answered,omitzero"`
 	// MovedChecks says when each check was moved that was healthy before, until it has passed on its new address.

@@ -1,9 +1,12 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
 
@@ -23,7 +26,10 @@ func (in *Input) move(s *service, guard follow.GuardResult) action {
 		return action{state: state, reason: reason, changes: a.changes}
 	case moves && s.seen.source == nowhere:
 		a.state, a.reason, a.unreadable = Failed, in.whyUnreadable(s.key.ID()), true
-	case moves || mustConfirm:
+	case moves && definition.ParseAddr(have.Address()).IsUnspecified():
+		a.state, a.reason = Failed, fmt.Sprintf("its address is %s, which Consul takes from a file but not through its API, so it can't be registered again; in %s, give it a real address or none",
+			have.Address(), cmp.Or(s.seen.file, "that file"))
+	case moves || mustConfirm || in.strayCheckerIsBehind(s):
 		a.state, a.reason, a.write = Pending, in.whyMove(s, guard), s.registration(a)
 	default:
 		a.state, a.reason = in.atRest(s, guard)
@@ -42,6 +48,9 @@ func (s *service) registration(a action) consul.Write {
 	w.WithSidecar = slices.ContainsFunc(s.fields, func(f follow.TrackedField) bool {
 		return f.InSidecar() && (a.guard.Placement[f.Path] != "" || unsure)
 	})
+	if c, has := s.strayChecker(); has {
+		w.WithSidecar, w.Send[c.ID], w.Retyped = true, true, []consul.Removal{{ID: c.ID, Token: c.Token}}
+	}
 	if w.WithSidecar {
 		w.DropChecks = s.seen.unwantedSidecarChecks(*a.want.Sidecar)
 	}

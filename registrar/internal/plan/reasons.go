@@ -46,14 +46,17 @@ func (in *Input) awaited(s *service) string {
 }
 
 func (in *Input) waitsFor(binding string, like netip.Addr) string {
-	b, family := in.Host.Binding(binding), "IPv4"
+	b, family := in.Host.Binding(binding), "an IPv4"
 	if len(b.Addresses()) == 0 {
 		return fmt.Sprintf("waits for %s to have an address", Label(b))
 	}
-	if like.Is6() {
-		family = "IPv6"
+	switch {
+	case like.Is6() && like.IsPrivate():
+		family = "a unique local IPv6"
+	case like.Is6():
+		family = "a global IPv6"
 	}
-	return fmt.Sprintf("waits for %s to have an %s address", Label(b), family)
+	return fmt.Sprintf("waits for %s to have %s address", Label(b), family)
 }
 
 const inheritedCure = "restart Consul on the new address, as `readdress move-agent` does, or set follow.inherited = true"
@@ -78,6 +81,8 @@ func (in *Input) whyNotFollowing(s *service) (State, string) {
 		return Failed, fmt.Sprintf("it has no address of its own, so it uses %s; %s", in.whereAgentIs(s.inherited.address), inheritedCure)
 	case len(s.stranded) > 0:
 		return Failed, fmt.Sprintf("readdress can't read the definitions of these checks, so they stay on the old address: %s; %s", strings.Join(s.stranded, ", "), in.strandedCure())
+	case s.goneAddress.IsValid():
+		return Failed, fmt.Sprintf("%s has left this host, and is not an address that readdress was told to follow; %s", s.goneAddress, addressGoneCure)
 	case s.inherited.address.IsValid():
 		return Ignored, "it has no address of its own, so it uses the Consul agent's, and moves when the agent does"
 	default:
@@ -140,12 +145,15 @@ func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
 		return Held, s.whyHeld(guard.Hold)
 	case awaited != "":
 		return Pending, awaited
-	case len(s.stranded) > 0 || s.inherited.isStale || followed == "":
+	case len(s.stranded) > 0 || s.inherited.isStale || s.goneAddress.IsValid() || followed == "":
 		return in.whyNotFollowing(s)
 	}
 	notes := []string{followed}
 	if guard.Silent.IsValid() {
 		notes = append(notes, fmt.Sprintf("nothing answers on %s", guard.Silent))
+	}
+	if s.owner.reverts != "" {
+		notes = append(notes, s.owner.reverts)
 	}
 	if s.staleFile != "" {
 		notes = append(notes, s.staleFile)

@@ -52,6 +52,11 @@ func (s *service) whyRefused(w consul.Write, err error) string {
 		return fmt.Sprintf("Consul refused the write (%v); see the agent's log, and correct the definition", err)
 	case s.kind == KindDeclared:
 		return fmt.Sprintf("Consul denied the write (%v); grant its token, or else readdress's, %s", err, needs)
+	case s.kind == KindFile:
+		return fmt.Sprintf("Consul denied the write (%v); in its file, give it a token that has %s, since one that was set through the API can be read only with acl.enable_token_persistence", err, needs)
+	case s.owner.usesProxy && IsNomads(s.key.ID()):
+		return fmt.Sprintf("Consul denied the write (%v); its token needs %s, so the proxy is asking Nomad to register it again; "+
+			"if this lasts, the token is a workload identity's, and the allocation must be replaced", err, needs)
 	case s.owner.usesProxy:
 		return fmt.Sprintf("Consul denied the write (%v); the owner's token needs %s, so the proxy is asking the owner to register again", err, needs)
 	default:

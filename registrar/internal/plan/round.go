@@ -106,7 +106,7 @@ func (r *Round) Decide(answers Answers) Result {
 	}
 	present := map[Key]bool{}
 	for _, s := range r.services {
-		present[s.key] = true
+		present[s.key], s.owner = true, in.judgeReverts(s, answers.Guard[s.key])
 		result.Decisions = append(result.Decisions, in.decide(s, answers))
 	}
 	for k, m := range in.Memory {

@@ -30,8 +30,12 @@ type service struct {
 	leftovers leftovers
 	// staleFile names a file of Consul's that has an old address.
 	staleFile string
+	// goneAddress is its address if that has left the host, and it follows nothing.
+	goneAddress netip.Addr
 	// stranded holds the checks that have no definition, and are on a former address.
 	stranded []string
+	// staleChecks holds those that have had time to run since the move, and still name a former address.
+	staleChecks []string
 	// criticalChecks holds those that have turned critical on the address that they were moved to.
 	criticalChecks []string
 	// takenPorts holds those of every service's forwards, and notForwarded says what is in the way of its own.
@@ -66,10 +70,13 @@ func (in *Input) track(s *service) {
 		in.trackDeclared(s, in.Settings.Declared[s.key.ID()])
 	} else {
 		in.trackOthers(s)
+		in.trackLocalAddress(s)
+		s.noteSidecarsChecker()
 		in.findUndefined(s)
 		in.findRevived(s)
 	}
 	s.stranded = in.strandedChecks(s)
+	in.findStaleChecks(s)
 	in.judgeChecks(s)
 	s.memory.Excluded = s.excluded != ""
 }
@@ -95,6 +102,9 @@ func (in *Input) trackOthers(s *service) {
 	record.Unsure = record.Unsure && len(fields) > 0 && s.seen.hasUnstoredCheck && record.Definition != nil
 	s.reverted = reverted && s.kind != KindFile // Consul's reloading its own files is no revert
 	record.Reverts = recentReverts(record.Reverts, s.reverted, in.Now)
+	if reverted && s.memory.Retry.Failure == "" {
+		s.memory.Retry = Retry{} // the last write did have its effect
+	}
 
 	if s.excluded = in.Settings.excludes(s.key, s.seen.have); s.excluded == "" {
 		s.fields = fields

@@ -29,12 +29,55 @@ func (in *Input) isSidecar(live definition.Service) bool {
 
 // isDefaultSidecarCheck reports a check that the agent makes anew whenever the sidecar is registered.
 func (o *observed) isDefaultSidecarCheck(id string) bool {
-	return o.source != fromDataDir && o.live.Sidecar != nil && slices.Contains(definition.DefaultSidecarChecks(o.live.Sidecar.ID), id)
+	return o.source != fromDataDir && slices.Contains(o.defaultSidecarChecks(), id)
+}
+
+func (o *observed) defaultSidecarChecks() []string {
+	if o.live.Sidecar == nil {
+		return nil
+	}
+	return definition.DefaultSidecarChecks(o.live.Sidecar.ID)
+}
+
+// isRetyped reports that a check of the sidecar has given way to one of another type. A current agent
+// puts its default checks, TCP and then alias, in place of the first two whenever it loads its data_dir.
+func (o *observed) isRetyped(was definition.Check) bool {
+	live, _ := o.listed(was.ID)
+	return live.Type != "" && live.Type != was.Type() && slices.Contains(o.defaultSidecarChecks(), was.ID)
+}
+
+// noteSidecarsChecker remembers that the sidecar's first check has been a TCP check.
+func (s *service) noteSidecarsChecker() {
+	if ids := s.seen.defaultSidecarChecks(); ids == nil {
+		s.memory.Record.SidecarHadTCP = false
+	} else if live, _ := s.seen.listed(ids[0]); live.Type == "tcp" {
+		s.memory.Record.SidecarHadTCP = true
+	}
+}
+
+// strayChecker returns the sidecar's first check, if its owner has registered that over a TCP check, as Nomad
+// does with an alias. The agent then goes on running the TCP check too, at its old target, until the ID is removed.
+func (s *service) strayChecker() (_ definition.Check, has bool) {
+	ids := s.seen.defaultSidecarChecks()
+	if ids == nil {
+		return definition.Check{}, false
+	}
+	live, _ := s.seen.listed(ids[0])
+	c, isDefined := s.seen.have.Check(ids[0])
+	return c, isDefined && c.Type() != "tcp" && (s.memory.Record.SidecarHadTCP || isFromTCPCheck(live.Output))
+}
+
+// strayCheckerIsBehind reports a stray checker that was not known of when its sidecar moved.
+func (in *Input) strayCheckerIsBehind(s *service) bool {
+	c, has := s.strayChecker()
+	live, _ := s.seen.listed(c.ID)
+	return has && s.seen.source != nowhere && isFromTCPCheck(live.Output) && in.isBehind(s, targetIn(live.Output))
 }
 
 // isRemadeSidecarCheck reports the check that a current agent adds to a stored sidecar when it loads that, and does not store.
-func (o *observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Check) bool {
-	if o.source != fromDataDir || agent.Persisted.Err != nil || o.have.Sidecar == nil || o.have.Sidecar.InheritsAddress() {
+func (o *observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Check, remembered definition.Check) bool {
+	isUnstored := o.source == fromDataDir && agent.Persisted.Err == nil || o.isRetyped(remembered)
+	if !isUnstored || o.have.Sidecar == nil || o.have.Sidecar.InheritsAddress() {
 		return false
 	}
 	remade := definition.DefaultListeningCheck(*o.have.Sidecar)

@@ -21,6 +21,9 @@ const (
 	AsItIs Treatment = iota
 	Translated
 	ChecksHidden
+	// Outdated is how Nomad is made to register a service again. It removes only
+	// what it sees, so a task that stopped while it was Hidden would stay in the catalog.
+	Outdated
 	Hidden
 )
 
@@ -29,6 +32,8 @@ func (m Memory) Treatment(id string, moving bool, now time.Time) Treatment {
 	switch record := m.Record; {
 	case record.Declared || !record.Proxied && !IsNomads(id):
 		return AsItIs
+	case m.View.isHidden(now) && IsNomads(id):
+		return Outdated
 	case m.View.isHidden(now):
 		return Hidden
 	case now.Before(m.View.ChecksHiddenUntil):

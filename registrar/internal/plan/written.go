@@ -45,7 +45,7 @@ func (d Decision) AfterWrite(m Memory, attempt Attempt) (_ Memory, keep bool) {
 	}
 	m.Record = s.outcome(m.Record, a)
 	m.Registered, m.Retry.Failure, m.Retry.Denied = true, "", false
-	m.Revived, m.RevivedAt, m.DeletedBy = attempt.Revived, attempt.At, time.Time{}
+	m.Revived, m.WrittenAt, m.DeletedBy = attempt.Revived, attempt.At, time.Time{}
 	m.StartsBy = later(m.StartsBy, attempt.At.Add(startsAfterMove))
 	if d.Write.Register { // the next round has the last word; until then, this shows a long move's progress
 		s.memory = m
@@ -111,6 +111,7 @@ func (s *service) outcome(record Record, a action) Record {
 	}
 	if a.write.Register {
 		record.Ties, record.Unsure = s.fields.Ties(a.guard.Placement), false
+		record.SidecarHadTCP = record.SidecarHadTCP && len(a.write.Retyped) == 0
 		if record.Declared || record.Definition != nil || len(record.Made) > 0 {
 			record.Definition = new(a.want)
 		}

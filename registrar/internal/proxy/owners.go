@@ -20,6 +20,7 @@ func (x exchange) locked(ctx context.Context, k plan.Key, write func() (needsRou
 	}
 	needsRound := func() bool {
 		defer unlock()
+		defer x.Watcher.Ours(k.Family().ID())()
 		return write()
 	}()
 	// The agent has taken the write, so the owner must hear so. A round reports a failure to save, and tries again.
@@ -110,7 +111,11 @@ func (x exchange) viewOf(id string) view {
 		}
 		k = k.Family()
 	}
-	return view{m.Treatment(id, moving, time.Now()), m.PromptsNomad(id), func(listed definition.Body) bool {
-		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties))
+	treatment := m.Treatment(id, moving, time.Now())
+	return view{treatment, m.PromptsNomad(id), func(listed definition.Body) bool {
+		if treatment == plan.Outdated {
+			definition.ShowOutdated(listed)
+		}
+		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties)) || treatment == plan.Outdated
 	}}
 }

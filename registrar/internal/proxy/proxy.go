@@ -30,6 +30,7 @@ type Options struct {
 	Log      *zap.Logger
 	Store    *store.Store
 	Schedule *schedule.Schedule
+	Watcher  *stored.Watcher
 	// Current returns the agent and the settings that are in force.
 	Current func() (*consul.Client, plan.Settings)
 }

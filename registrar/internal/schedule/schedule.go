@@ -13,14 +13,18 @@ import (
 const (
 	// soonDelay gathers the writes of an owner, which come in bursts, into one round.
 	soonDelay = time.Second
+	// changeDelay lets an owner finish a burst of writes, or the agent its reload, before we look.
+	changeDelay = 100 * time.Millisecond
 	// longestOutageDelay bounds the wait between attempts to reach the agent, or to save.
 	longestOutageDelay = 2 * time.Second
 )
 
 // A Schedule runs one round at a time. Its methods are safe for concurrent use, and only Run blocks.
 type Schedule struct {
-	// now and soon each hold at most one request for a round.
-	now, soon chan struct{}
+	// These each hold at most one request for a round.
+	now, soon, changed chan struct{}
+	// changeServed is when the last round that Changed asked for was due. Only Run uses it.
+	changeServed time.Time
 
 	mu sync.Mutex // guards the rest
 	// These end the contexts of the running round.
@@ -58,7 +62,10 @@ type Outcome struct {
 // New returns a Schedule that has no round due.
 func New() *Schedule {
 	nothing := func() {}
-	return &Schedule{now: make(chan struct{}, 1), soon: make(chan struct{}, 1), abort: nothing, supersede: nothing, stopWrites: nothing}
+	return &Schedule{
+		now: make(chan struct{}, 1), soon: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		abort: nothing, supersede: nothing, stopWrites: nothing,
+	}
 }
 
 // Now asks for a round as soon as the running one is over.
@@ -66,6 +73,9 @@ func (s *Schedule) Now() { poke(s.now) }
 
 // Soon asks for a round within a second.
 func (s *Schedule) Soon() { poke(s.soon) }
+
+// Changed says that others have written to the agent. It asks for a round at once, but for one a second at most.
+func (s *Schedule) Changed() { poke(s.changed) }
 
 // Replan is Now, and the running round begins no further write. It is for when a long move must not keep something waiting.
 func (s *Schedule) Replan() {
@@ -112,7 +122,7 @@ func (r Round) BeginWrites() context.Context {
 func (s *Schedule) Run(ctx context.Context, round func(Round) Outcome) {
 	outage := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: longestOutageDelay}
 	outage.Reset()
-	for next := (time.Time{}); s.await(ctx, next); {
+	for next := (time.Time{}); s.await(ctx, next, outage.Reset); {
 		r, waiters, paused := s.begin(ctx)
 		if paused {
 			next = time.Time{}
@@ -129,23 +139,32 @@ func (s *Schedule) Run(ctx context.Context, round func(Round) Outcome) {
 	}
 }
 
-// await returns when a round is due, or false when ctx has ended.
-func (s *Schedule) await(ctx context.Context, next time.Time) bool {
+// await returns when a round is due, or false when ctx has ended. It calls alive at a sign of life from the agent.
+func (s *Schedule) await(ctx context.Context, next time.Time, alive func()) bool {
 	var due <-chan time.Time
 	if !next.IsZero() {
 		due = time.After(time.Until(next))
 	}
-	for soon := s.soon; ctx.Err() == nil; {
+	by := func(t time.Time) {
+		if next.IsZero() || t.Before(next) {
+			next, due = t, time.After(time.Until(t))
+		}
+	}
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case <-s.now:
 			return true
 		case <-due:
 			return true
-		case <-soon:
-			if soon = nil; next.IsZero() || time.Until(next) > soonDelay {
-				due = time.After(soonDelay)
+		case <-s.soon:
+			by(time.Now().Add(soonDelay))
+		case <-s.changed:
+			alive()
+			if now := time.Now(); !s.changeServed.After(now) {
+				s.changeServed = now.Add(max(changeDelay, soonDelay-now.Sub(s.changeServed)))
 			}
+			by(s.changeServed)
 		}
 	}
 	return false

@@ -130,3 +130,14 @@ func TestWaitersWaitForTheWorkThatTheirFirstRoundFound(t *testing.T) {
 		})
 	}
 }
+
+func TestOthersWritesAreLookedAtPromptlyButOnceASecond(t *testing.T) {
+	run(t, func(int, Round) Outcome { return Outcome{} }, func(t *testing.T, l *loop) {
+		for range 50 {
+			l.Changed()
+			sleep(30 * time.Millisecond)
+		}
+		sleep(time.Minute)
+		require.Equal(t, []time.Duration{100 * time.Millisecond, 1100 * time.Millisecond, 2100 * time.Millisecond}, l.began)
+	})
+}

@@ -128,12 +128,13 @@ func (s *Store) LiveServices() (ids []string) {
 	return ids
 }
 
-// Ties returns the addresses that fields are on, and the links that they are pinned to.
+// Ties returns the addresses of this host that services are on, and the links that they are pinned to.
 func (s *Store) Ties() (addresses map[netip.Addr]bool, pins map[string]bool) {
 	s.mu.Lock()
 	defer s.unlock()
 	addresses, pins = map[netip.Addr]bool{}, map[string]bool{}
 	for _, m := range s.memory {
+		addresses[m.Record.Local.Address] = true
 		for _, t := range m.Record.Ties {
 			addresses[t.At], pins[t.Pin] = true, true
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -28,14 +29,14 @@ type configFile struct {
 	token string
 }
 
-// Read returns the definitions in dirs. As in Consul, a later file wins.
-func (c *ConfigDirs) Read(dirs []string) Definitions {
-	isConfig := func(name string) bool { return filepath.Ext(name) == ".hcl" || filepath.Ext(name) == ".json" }
-	files, errs := c.files.scan(dirs, isConfig, parseConfig)
+// Read returns the definitions in places, each a directory or a file. As in Consul, a later file
+// wins, and so does apiToken, if there is one, over the files' token for their services.
+func (c *ConfigDirs) Read(places []string, apiToken string) Definitions {
+	files, errs := c.files.scan(places, configFilesAt, parseConfig)
 	found := newDefinitions(errs)
 	var fallback string
 	for _, file := range files {
-		fallback = cmp.Or(file.token, fallback)
+		fallback = cmp.Or(apiToken, file.token, fallback)
 	}
 	for _, file := range files {
 		for _, s := range file.services {
@@ -52,6 +53,33 @@ func (c *ConfigDirs) Read(dirs []string) Definitions {
 	}
 	return found
 }
+
+// configFilesAt lists what the agent loads for one -config-dir or -config-file.
+func configFilesAt(place string) ([]string, error) {
+	switch info, err := os.Stat(place); {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return filesIn(place, func(path string) bool { return formatOf(path) != "" })
+	case formatOf(place) == "" && !isConfig(place):
+		return nil, fmt.Errorf("%s: neither a directory nor a .hcl or .json file", place)
+	default:
+		return []string{place}, nil
+	}
+}
+
+// formatOf returns ".hcl", ".json" or nothing. In a directory, Consul goes by the name of a link's target.
+func formatOf(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() || !isConfig(path) {
+		return ""
+	}
+	return filepath.Ext(path)
+}
+
+func isConfig(path string) bool { return filepath.Ext(path) == ".hcl" || filepath.Ext(path) == ".json" }
 
 func parseConfig(stamp Stamp, raw []byte) (configFile, error) {
 	tree, err := decodeConfig(stamp.Path, raw)
@@ -84,7 +112,10 @@ func parseConfig(stamp Stamp, raw []byte) (configFile, error) {
 // decodeConfig uses the parsers that Consul does: HCL 1 takes much that HCL 2 refuses.
 // Errors give the place only, since a parser's message may quote a token.
 func decodeConfig(path string, raw []byte) (tree map[string]any, err error) {
-	if filepath.Ext(path) == ".json" {
+	if len(raw) == 0 {
+		return nil, nil
+	}
+	if cmp.Or(formatOf(path), filepath.Ext(path)) == ".json" {
 		if err = json.Unmarshal(raw, &tree); err == nil {
 			return tree, nil
 		}

@@ -2,6 +2,7 @@ package stored_test
 
 import (
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,7 +13,7 @@ import (
 )
 
 func readConfig(t testing.TB, files map[string]string) stored.Definitions {
-	return new(stored.ConfigDirs).Read([]string{write(t, t.TempDir(), files)})
+	return new(stored.ConfigDirs).Read([]string{write(t, t.TempDir(), files)}, "")
 }
 
 func TestEveryWayToWriteAServiceGivesTheSameOne(t *testing.T) {
@@ -62,8 +63,36 @@ func TestABadConfigFileIsNamedButNotQuoted(t *testing.T) {
 	}
 }
 
+func TestFilesAreFoundAsConsulFindsThem(t *testing.T) {
+	elsewhere := write(t, t.TempDir(), map[string]string{
+		"linked.json": `{"service": {"name": "linked"}}`, "single.hcl": `service { name = "single" }`,
+		"plain": `service { name = "skipped" }`, "folder.hcl/deep.hcl": `service { name = "deep" }`,
+	})
+	dir := write(t, t.TempDir(), map[string]string{"empty.json": "", "empty.hcl": ""})
+	for name, target := range map[string]string{"bare": "linked.json", "named.hcl": "plain", "sub.hcl": "folder.hcl"} {
+		require.NoError(t, os.Symlink(filepath.Join(elsewhere, target), filepath.Join(dir, name)))
+	}
+
+	found := new(stored.ConfigDirs).Read([]string{dir, filepath.Join(elsewhere, "single.hcl")}, "")
+
+	require.NoError(t, found.Err)
+	require.Equal(t, []string{"linked", "single"}, serviceIDs(found))
+	require.ErrorContains(t, new(stored.ConfigDirs).Read([]string{filepath.Join(elsewhere, "plain")}, "").Err, "neither a directory nor")
+}
+
+func TestATokenThatWasSetThroughTheAPIWinsOverTheFiles(t *testing.T) {
+	dataDir := write(t, t.TempDir(), map[string]string{"acl-tokens.json": `{"agent": "other", "config_file_service_registration": "from-api"}`})
+	dir := write(t, t.TempDir(), map[string]string{"a.hcl": `
+		acl { tokens { config_file_service_registration = "from-file" } }
+		services = [{ name = "web" }, { name = "db", token = "own" }]`})
+
+	found := new(stored.ConfigDirs).Read([]string{dir}, stored.RegistrationToken(dataDir))
+
+	require.Equal(t, []string{"from-api", "own"}, []string{found.Services["web"].Token, found.Services["db"].Token})
+}
+
 func TestAMissingConfigDirIsAnError(t *testing.T) {
-	require.ErrorIs(t, new(stored.ConfigDirs).Read([]string{filepath.Join(t.TempDir(), "gone")}).Err, fs.ErrNotExist)
+	require.ErrorIs(t, new(stored.ConfigDirs).Read([]string{filepath.Join(t.TempDir(), "gone")}, "").Err, fs.ErrNotExist)
 }
 
 func FuzzConfigFile(f *testing.F) {

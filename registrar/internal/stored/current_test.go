@@ -104,7 +104,7 @@ func moveAll(found stored.Definitions) (calls []definition.Call) {
 func TestACurrentAgentGetsBackEveryFieldAndNoneThatItRefuses(t *testing.T) {
 	for source, found := range map[string]stored.Definitions{
 		"data":   new(stored.DataDir).Read(current+"data", ""),
-		"config": new(stored.ConfigDirs).Read([]string{current + "config"}),
+		"config": new(stored.ConfigDirs).Read([]string{current + "config"}, ""),
 	} {
 		t.Run(source, func(t *testing.T) {
 			require.NoError(t, found.Err)

@@ -55,7 +55,9 @@ func (d *DataDir) Read(dir, namespace string) Definitions {
 		return newDefinitions([]error{err})
 	}
 	// A file's name is a hash that differs between versions, so the ID inside is what counts.
-	settled := func(name string) bool { return !strings.HasSuffix(name, "tmp") }
+	settled := func(folder string) ([]string, error) {
+		return filesIn(folder, func(path string) bool { return !strings.HasSuffix(path, "tmp") })
+	}
 	services, serviceErrs := d.services.scan([]string{filepath.Join(dir, "services")}, settled, parseService)
 	checks, checkErrs := d.checks.scan([]string{filepath.Join(dir, "checks")}, settled, parseCheck)
 	// The agent makes each folder when it first has something to put there.
@@ -113,4 +115,17 @@ func parseCheck(file Stamp, raw []byte) (Check, error) {
 	}
 	namespace, _ := persisted.Check["Namespace"].(string)
 	return Check{definition.CheckFromAgent(persisted.Check, *persisted.ChkType, persisted.Token), file, namespace}, nil
+}
+
+// RegistrationToken returns the token for the services of the agent's own files,
+// if one was set through the API and the agent has stored it.
+func RegistrationToken(dataDir string) string {
+	var tokens struct {
+		Registration string `json:"config_file_service_registration"`
+	}
+	// Few agents have the file. If it can't be read, Consul's refusal of the move names the token.
+	if raw, err := os.ReadFile(filepath.Join(dataDir, "acl-tokens.json")); err == nil {
+		_ = json.Unmarshal(raw, &tokens)
+	}
+	return tokens.Registration
 }

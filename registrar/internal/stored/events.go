@@ -90,17 +90,20 @@ func (e *Events) Revived(files []Stamp) (revived []Stamp) {
 	return revived
 }
 
-func (e *Events) catchUp() {
+func (e *Events) catchUp() { readEvents(e.fd, e.note) }
+
+// readEvents passes on the events that are waiting, and waits for none.
+func readEvents(fd int, note func(event unix.InotifyEvent, name string)) {
 	var buffer [1024]byte
 	for {
-		n, err := unix.Read(e.fd, buffer[:])
+		n, err := unix.Read(fd, buffer[:])
 		if err != nil {
 			return
 		}
 		for events := buffer[:n]; len(events) > 0; {
 			var event unix.InotifyEvent
 			size, _ := binary.Decode(events, binary.NativeEndian, &event) // the kernel hands out whole events
-			e.note(event, unix.ByteSliceToString(events[size:][:event.Len]))
+			note(event, unix.ByteSliceToString(events[size:][:event.Len]))
 			events = events[size+int(event.Len):]
 		}
 	}

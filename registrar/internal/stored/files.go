@@ -43,18 +43,15 @@ type folder[T any] struct {
 }
 
 // scan returns what it could parse, and an error for each file or directory that it could not.
-func (f *folder[T]) scan(dirs []string, wanted func(name string) bool, parse func(Stamp, []byte) (T, error)) (found []T, errs []error) {
+func (f *folder[T]) scan(places []string, list func(place string) ([]string, error), parse func(Stamp, []byte) (T, error)) (found []T, errs []error) {
 	fresh := make(map[Stamp]T, len(f.cache))
-	for _, dir := range dirs {
-		entries, err := os.ReadDir(dir)
+	for _, place := range places {
+		paths, err := list(place)
 		if err != nil {
 			errs = append(errs, err)
 		}
-		for _, entry := range entries {
-			if entry.IsDir() || !wanted(entry.Name()) {
-				continue
-			}
-			stamp, value, err := f.load(filepath.Join(dir, entry.Name()), parse)
+		for _, path := range paths {
+			stamp, value, err := f.load(path, parse)
 			if err == nil {
 				fresh[stamp] = value
 				found = append(found, value)
@@ -65,6 +62,17 @@ func (f *folder[T]) scan(dirs []string, wanted func(name string) bool, parse fun
 	}
 	f.cache = fresh
 	return found, errs
+}
+
+// filesIn lists a directory's files for which wanted is true, by name.
+func filesIn(dir string, wanted func(path string) bool) (paths []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if path := filepath.Join(dir, entry.Name()); !entry.IsDir() && wanted(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths, err
 }
 
 func (f *folder[T]) load(path string, parse func(Stamp, []byte) (T, error)) (stamp Stamp, value T, err error) {
