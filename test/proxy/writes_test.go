@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -273,5 +276,33 @@ func TestAnExcludedCheckOfTheNodeIsPassedOnAsItIs(t *testing.T) {
 		require.NoError(h, newOwner(h).CheckRegister(&api.AgentCheckRegistration{Name: "legacy-ssh", AgentServiceCheck: check}))
 
 		workload.WaitRequestOn(oldIP)
+	})
+}
+
+func TestARegistrationThatChangesNothingStartsNoRoundAndStoresNothing(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		consul, _ := twoLinks(h)
+		h.ServeHTTP(":8080")
+		front := consul.StartFront()
+		rest := []string{plainProxy, `sync_interval = "1h"`, block("consul", "address", front.Address)}
+		daemon := h.StartDaemon(on("eth0", rest...))
+		daemon.Reload(on("eth1", rest...))
+		owner := newOwner(h)
+		owner.register(web())
+		daemon.Sync(1)
+		owner.register(web())
+		files, err := filepath.Glob(filepath.Join(daemon.StateDir, "records", "*.json"))
+		require.NoError(h, err)
+		require.NoError(h, os.Link(files[0], h.Path("record"))) // a second name keeps the inode from being used again
+		front.Reset()
+
+		for start := time.Now(); time.Since(start) < 1500*time.Millisecond; { // a round would come within a second
+			owner.register(web())
+		}
+
+		require.False(h, slices.ContainsFunc(front.Requests(), func(r lab.Request) bool { return r.Path == "/v1/agent/services" }))
+		before, _ := os.Stat(h.Path("record"))
+		after, _ := os.Stat(files[0])
+		require.True(h, os.SameFile(before, after))
 	})
 }

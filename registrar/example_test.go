@@ -1,0 +1,42 @@
+package registrar_test
+
+import (
+	"context"
+	"log"
+	"time"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar"
+)
+
+// This keeps the local agent's services on the address of eth0. A program that
+// is to catch up on a change from while it was down also sets Options.Save and Memory.
+func Example() {
+	ctx := context.Background()
+	setup, err := registrar.NewSetup(registrar.Settings{}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	r, err := registrar.New(registrar.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	go r.Run(ctx)
+
+	eth0, err := binder.ParseSelector("eth0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	spec := binder.Spec{Name: binder.Default, Selectors: []binder.Selector{eth0}}
+	var binding binder.Binding
+	var past binder.Past
+	for network, err := range netwatch.Watch(ctx, netwatch.Options{}) {
+		if err != nil {
+			log.Print(err) // the watch starts over by itself
+			continue
+		}
+		binding, past = binder.Bind(network, spec, past, time.Now())
+		r.Update(setup, registrar.Host{Network: network, Bindings: []binder.Binding{binding}})
+	}
+}
