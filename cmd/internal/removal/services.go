@@ -75,8 +75,11 @@ func (in *inspection) explain(s registrar.Service) (reason, cure string) {
 	}
 	if in.Nomad != nil && s.State == registrar.Held {
 		if allocation, known := in.Nomad.Allocation(s.Allocation); known {
-			what = in.Nomad.Replacement(allocation, in.Address)
-			return fmt.Sprintf("it belongs to the job %s, and is held: %s", allocation.Job, why), what
+			cure = in.Nomad.Replacement(allocation, in.Address)
+			if _, alternative, found := strings.Cut(what, "; "); found {
+				cure += "; " + alternative
+			}
+			return fmt.Sprintf("it belongs to the job %s, and is held: %s", allocation.Job, why), cure
 		}
 	}
 	if s.State == registrar.Failed {
