@@ -1,0 +1,131 @@
+package renumber
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// A member is one host of the fleet, with one service.
+type member struct {
+	*lab.Host
+	agent       *lab.Agent
+	daemon      *lab.Daemon
+	eth1        *lab.Link
+	old, next   string
+	serviceName string
+}
+
+// addMember starts a host whose agent is on its address in 10.1.0.0/16.
+func addMember(c *lab.Cluster, n int) *member {
+	c.Helper()
+	h := c.NewHost(fmt.Sprint("app-", n))
+	m := &member{Host: h, old: fmt.Sprint("10.1.0.", 20+n), next: fmt.Sprint("10.2.0.", 20+n), serviceName: h.Name}
+	h.Sysctl("net/ipv4/conf/all/rp_filter", "0")
+	h.Sysctl("net/ipv4/conf/default/rp_filter", "0")
+	require.NoError(h, h.Netlink.RouteAdd(h.AddLink("eth0", m.old+"/24").Plug(c.Segment(1)).DefaultRoute("10.1.0.1", 100)))
+	m.eth1 = h.AddLink("eth1").Plug(c.Segment(2))
+	seenFromHere := *c
+	seenFromHere.Host = h
+	m.agent = seenFromHere.StartAgent(lab.Wildcard(m.old))
+	h.ServeHTTP(":8080")
+	return m
+}
+
+func (m *member) addNext() {
+	m.Helper()
+	m.eth1.Add(m.next + "/24")
+	require.NoError(m, m.Netlink.RouteAdd(m.eth1.DefaultRoute("10.2.0.1", 200)))
+}
+
+// shell prepares a script as root would run it, with the daemon's config as the default one.
+func shell(h *lab.Host, d *lab.Daemon, script string, env ...string) *exec.Cmd {
+	h.Helper()
+	h.WriteFile("bin/sudo", "#!/bin/sh\nexec \"$@\"\n")
+	wrapper := h.WriteFile("bin/readdress", fmt.Sprintf("#!/bin/sh\nexec %q \"$@\" --config %q --state-dir %q\n", h.Readdress(), d.ConfigPath, d.StateDir))
+	cmd := h.AsRoot("sh", "-ec", "PATH="+filepath.Dir(wrapper)+":$PATH\n"+script)
+	cmd.Env = append(cmd.Env, env...)
+	return cmd
+}
+
+func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		steps := readRunbook(h, "renumber-fleet.md")
+		config, script := steps[1].block("hcl")+"close_dead_connections = true\n", steps[3].block("sh")
+		c := h.StartCluster()
+		members := []*member{addMember(c, 1), addMember(c, 2), addMember(c, 3)}
+		left := func(n int) {
+			h.Helper()
+			h.Eventually(func(t require.TestingT) {
+				s := surveyOf(c.FarHost, "", "10.1.0.0/16")
+				require.Equal(t, []int{n, n, 2 * min(n, 1)}, []int{len(s.Nodes), len(s.Services), s.Exit}, "%+v", s)
+				require.Empty(t, s.Unhealthy)
+			})
+		}
+		for i, m := range members {
+			m.agent.Register(service(m.serviceName, []string{m.old, "", m.old}[i], 8080))
+			m.daemon = m.NewDaemon(config + []string{m.agent.Block(), m.agent.Block(), ""}[i])
+			m.daemon.NetAdmin = true
+			m.daemon.Start()
+		}
+		left(3)
+
+		for i, m := range members {
+			m.addNext()
+			require.Zero(h, m.daemon.CLI("reload").Exit)
+			steps := script
+			switch i {
+			case 0:
+				cure := waitBlockers(m.Host, m.daemon, m.old, "agent "+m.Name)[0]
+				require.Equal(h, []string{"readdress move-agent"}, cure.commands())
+			case 1: // Its service has no address of its own.
+				cure := waitBlockers(m.Host, m.daemon, m.old, "agent "+m.Name, "service "+m.serviceName)[1]
+				require.Equal(h, []string{"readdress move-agent"}, cure.commands())
+			case 2: // It has no agent block.
+				cure := waitBlockers(m.Host, m.daemon, m.old, "agent "+m.Name)[0]
+				require.Contains(h, cure.Cure, "put the new address in Consul's configuration (advertise_addr), and restart Consul")
+				require.Equal(h, 2, surveyOf(c.FarHost, "", "10.1.0.0/16").Exit, "with only an agent left")
+				m.agent.Stop()
+				m.agent.Configure(lab.Wildcard(m.next))
+				m.agent.Start()
+				steps = strings.Replace(script, "readdress move-agent\n", "", 1)
+			}
+
+			result := m.Exec(shell(m.Host, m.daemon, steps, "OLD_ADDRESS="+m.old, "PREFIX_LENGTH=24", "OLD_INTERFACE=eth0"))
+
+			require.Zero(h, result.Exit, result.Output())
+			c.WaitReached(m.serviceName, m.next)
+			left(2 - i)
+		}
+	})
+}
+
+func TestRollingBackWhileBothAddressesWork(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		script := readRunbook(h, "renumber-fleet.md")[3].block("sh")
+		c := h.StartCluster()
+		m := addMember(c, 1)
+		m.agent.Register(service(m.serviceName, m.old, 8080))
+		rest := "\nclose_dead_connections = true\n" + m.agent.Block()
+		m.daemon = m.NewDaemon(`client_interface = ["10.2.0.0/16", "10.1.0.0/16"]` + rest)
+		m.daemon.NetAdmin = true
+		m.daemon.Start()
+		m.addNext()
+		require.Zero(h, m.Exec(shell(m.Host, m.daemon, "readdress reload; readdress move-agent")).Exit)
+		c.WaitReached(m.serviceName, m.next)
+
+		m.daemon.WriteConfig(`client_interface = ["10.1.0.0/16", "10.2.0.0/16"]` + rest)
+		result := m.Exec(shell(m.Host, m.daemon, script, "OLD_ADDRESS="+m.next, "PREFIX_LENGTH=24", "OLD_INTERFACE=eth1"))
+
+		require.Zero(h, result.Exit, result.Output())
+		c.WaitReached(m.serviceName, m.old)
+		assert.Zero(h, surveyOf(c.FarHost, "", "10.2.0.0/16").Exit)
+	})
+}
