@@ -58,9 +58,7 @@ func Listeners(protocol Protocol) (map[uint16][]Listener, error) {
 	}
 	byPort := map[uint16][]Listener{}
 	for _, query.Family = range []uint8{unix.AF_INET, unix.AF_INET6} {
-		req := nl.NewNetlinkRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP)
-		req.AddData(query)
-		messages, err := req.Execute(unix.NETLINK_SOCK_DIAG, nl.SOCK_DIAG_BY_FAMILY)
+		messages, err := query.dump()
 		if err != nil {
 			return nil, fmt.Errorf("listing %s sockets: %w", protocol, err)
 		}
@@ -75,12 +73,31 @@ func Listeners(protocol Protocol) (map[uint16][]Listener, error) {
 	return byPort, nil
 }
 
+// HasClients reports that a TCP connection to this port of this host is open. It is false where the kernel won't tell.
+func HasClients(port uint16) bool {
+	query := diagQuery{Protocol: unix.IPPROTO_TCP, States: 1 << netlink.TCP_ESTABLISHED}
+	binary.BigEndian.PutUint16(query.Port[:], port)
+	for _, query.Family = range []uint8{unix.AF_INET, unix.AF_INET6} {
+		if messages, _ := query.dump(); len(messages) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // diagQuery is struct inet_diag_req_v2 of linux/inet_diag.h.
 type diagQuery struct {
 	Family, Protocol uint8
 	_                [2]byte
 	States           uint32
-	_                [48]byte
+	Port             [2]byte // the local one, or 0 for any
+	_                [46]byte
+}
+
+func (q diagQuery) dump() ([][]byte, error) {
+	req := nl.NewNetlinkRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP)
+	req.AddData(q)
+	return req.Execute(unix.NETLINK_SOCK_DIAG, nl.SOCK_DIAG_BY_FAMILY)
 }
 
 func (q diagQuery) Len() int { return binary.Size(q) }

@@ -34,6 +34,8 @@ type Info struct {
 	ACLs    bool
 	// StoresTokens says that tokens which are set through the API go into the data_dir, and are loaded from there.
 	StoresTokens bool
+	// GRPCPorts are the plain and the TLS port on which Envoy gets its configuration. One that is off is not above 0.
+	GRPCPorts [2]int
 }
 
 // A Check is a check as the API lists it: without its definition.
@@ -90,6 +92,7 @@ func (c *Client) Self(ctx context.Context) (Info, error) {
 			DataDir, BindAddr     string
 			ACLsEnabled           bool
 			HTTPMaxConnsPerClient int64
+			GRPCPort, GRPCTLSPort int
 			// Consul 1.9 renamed this.
 			ACLEnableTokenPersistence bool
 			ACLTokens                 struct{ EnablePersistence bool }
@@ -110,6 +113,7 @@ func (c *Client) Self(ctx context.Context) (Info, error) {
 		DataDir: self.DebugConfig.DataDir,
 		ACLs:    self.DebugConfig.ACLsEnabled,
 
+		GRPCPorts:    [2]int{self.DebugConfig.GRPCPort, self.DebugConfig.GRPCTLSPort},
 		StoresTokens: self.DebugConfig.ACLEnableTokenPersistence || self.DebugConfig.ACLTokens.EnablePersistence,
 	}, err
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
+	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/stored"
 )
@@ -26,6 +28,19 @@ type Snapshot struct {
 	Persisted, Files stored.Definitions
 	// WatchErr is why changes to the data_dir are not noticed.
 	WatchErr error
+	// ServesEnvoy says that the agent has proxies, and that something is connected to its gRPC port.
+	ServesEnvoy bool
+}
+
+func (s *Snapshot) servesEnvoy() bool {
+	for _, service := range s.Services {
+		if service.BindsRegisteredAddress() {
+			return slices.ContainsFunc(s.Info.GRPCPorts[:], func(port int) bool {
+				return port > 0 && netwatch.HasClients(uint16(port))
+			})
+		}
+	}
+	return false
 }
 
 // StoresNothing reports an agent that runs with -dev.
@@ -83,6 +98,7 @@ func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, 
 	lists.Wait()
 
 	s.Services = r.services.ByID
+	s.ServesEnvoy = s.servesEnvoy()
 	for _, c := range checks {
 		if !definition.IsMaintenance(c.CheckID) {
 			s.Checks[c.ServiceID] = append(s.Checks[c.ServiceID], c)

@@ -65,7 +65,7 @@ func (tracked TrackedFields) boundAtGoal(probe Probe) netip.AddrPort {
 	for _, field := range tracked {
 		for _, port := range field.Ports() {
 			at := netip.AddrPortFrom(field.Goal, port)
-			if at.IsValid() && slices.ContainsFunc(field.Protocols, func(p netwatch.Protocol) bool { return probe.IsBound(p, at) == Yes }) {
+			if at.IsValid() && !field.Rebinds && slices.ContainsFunc(field.Protocols, func(p netwatch.Protocol) bool { return probe.IsBound(p, at) == Yes }) {
 				return at
 			}
 		}

@@ -149,7 +149,7 @@ func refuge(probe Probe, old spot) spot {
 // cutOff finds a port that a field serves at from, and would not at to. It prefers one that it is sure of.
 func cutOff(fields TrackedFields, from, to spot, probe Probe) (hold Hold, found bool) {
 	for _, field := range fields {
-		if !field.Goal.IsValid() || from(field) == to(field) {
+		if !field.Goal.IsValid() || from(field) == to(field) || field.Rebinds {
 			continue
 		}
 		for _, port := range field.Ports() {

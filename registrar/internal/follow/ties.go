@@ -60,6 +60,8 @@ type TrackedField struct {
 	Goal netip.Addr
 	// Conflict is the ID of another service that is registered on Goal, with the same port.
 	Conflict string
+	// Rebinds says that the workload listens wherever it is registered, so that no move cuts it off.
+	Rebinds bool
 }
 
 // TrackedFields are the fields of one service.

@@ -78,6 +78,7 @@ func (in *Input) decide(s *service, answers Answers) Decision {
 	m.Statuses = s.statuses(state, reason, a.changes)
 	m.Unreadable, m.Silent, m.Record.Answered = a.unreadable, a.guard.Silent.IsValid(), a.guard.Answered
 	m.View = m.View.hiding(s.owner.usesProxy && (a.unreadable || m.Retry.Denied), in.Now)
+	m.Record.Rebind = in.rebindAfter(s, a.guard)
 	m.Watch = watchOf(s.question(), a.guard)
 	d.Memory = m
 	return d

@@ -50,7 +50,7 @@ func (in *Input) trackDeclared(s *service, block Declaration) {
 		return
 	}
 	now, isSpelled := addressesOf(s.seen.fields), addressesOf(block.Service.Fields())
-	whole := block.at(d.address)
+	whole := block.at(d.address).WithSidecarPort(s.seen.live)
 	var filled, spelled []definition.Field
 	for _, f := range whole.Fields() {
 		if isSpelled[f.Path].IsValid() {

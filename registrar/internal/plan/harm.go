@@ -95,7 +95,7 @@ func (*Round) diagnoseHarm(d *Diagnosis, decisions []Decision) {
 		}
 	}
 	if len(unserved) > 0 {
-		d.problem(NotServed, "restart each workload, or replace its Nomad allocation, so that it listens on the new address or on all; or put the old address back; a forward block reaches one that is still bound to the old",
+		d.problem(NotServed, "restart each workload, or replace its Nomad allocation, so that it listens on the new address or on all (for Envoy: bind_address in proxy.config); or put the old address back; a forward block reaches one that is still bound to the old",
 			"these services answered before they were moved, and do not answer on their new address: %s", some(unserved))
 	}
 	if len(failing) > 0 {

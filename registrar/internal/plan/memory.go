@@ -64,6 +64,8 @@ type Record struct {
 	Local LocalAddress `json:"local,omitzero"`
 	// SidecarHadTCP says that the first check of its sidecar has been a TCP check since we last removed that.
 	SidecarHadTCP bool `json:"sidecar_had_tcp,omitempty"`
+	// Rebind is the last move that its sidecar or gateway has yet to follow.
+	Rebind Rebind `json:"rebind,omitzero"`
 	// Answered is where it answers while it is held, and where it did if a move has cut it off.
 	Answered follow.Answered `json:"answered,omitzero"`
 	// MovedChecks says when each check was moved that was healthy before, until it has passed on its new address.

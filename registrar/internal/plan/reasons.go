@@ -126,7 +126,7 @@ func (s *service) whyHeld(hold follow.Hold) string {
 		return fmt.Sprintf("it answers on %s/%s, and on %s that port belongs to the service %s; give one of them another port, or add this one to follow.exclude",
 			hold.Answers, hold.Protocol, hold.Goal, hold.Conflict)
 	}
-	cure := "make it listen there or on all addresses, and it moves by itself"
+	cure := cmp.Or(s.proxyBindCure(hold.Answers.Port()), "make it listen there or on all addresses") + ", and it moves by itself"
 	if allocation := AllocationOf(s.key.ID()); allocation != "" { // a restarted task would get the allocation's address again
 		cure = fmt.Sprintf("once Nomad's network_interface is the new one, replace the allocation with `nomad alloc stop %s`", allocation)
 	}

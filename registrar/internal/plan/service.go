@@ -75,6 +75,7 @@ func (in *Input) track(s *service) {
 		in.findUndefined(s)
 		in.findRevived(s)
 	}
+	in.markRebinding(s)
 	s.stranded = in.strandedChecks(s)
 	in.findStaleChecks(s)
 	in.judgeChecks(s)
