@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -20,6 +21,11 @@ import (
 // what that received.
 func onTerminal(h *lab.Host, d *lab.Daemon, command string, env ...string) string {
 	h.Helper()
+	return runOnTerminal(h, d.Command(command, "--config", d.ConfigPath), env...)
+}
+
+func runOnTerminal(h *lab.Host, cmd *exec.Cmd, env ...string) string {
+	h.Helper()
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	require.NoError(h, err)
 	defer screen.Close()
@@ -29,7 +35,6 @@ func onTerminal(h *lab.Host, d *lab.Daemon, command string, env ...string) strin
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	require.NoError(h, err)
 
-	cmd := d.Command(command, "--config", d.ConfigPath)
 	cmd.Env = append(append(cmd.Env, "TERM=xterm", "NO_COLOR="), env...)
 	cmd.Stdout, cmd.Stderr = terminal, terminal
 	require.NoError(h, cmd.Start())
@@ -58,6 +63,17 @@ func TestColourIsOnlyForATerminalThatWantsIt(t *testing.T) {
 			assert.Equal(h, piped, onTerminal(h, d, command, "NO_COLOR=1"))
 			assert.Equal(h, piped, onTerminal(h, d, command, "TERM=dumb"))
 		}
+	})
+}
+
+func TestFleetShowsItsProgressOnATerminal(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		_, err := h.StartConsul().API.Catalog().Register(&api.CatalogRegistration{Node: "db-1", Address: "10.2.0.1", Service: &api.AgentService{Service: "db"}}, nil)
+		require.NoError(h, err)
+
+		shown := runOnTerminal(h, h.Command(h.Readdress(), "fleet", "192.0.2.0/24"), "NO_COLOR=1")
+
+		assert.Regexp(h, `reading the catalog: 1 of 2 service names\r\x1b\[KNothing is left in 192.0.2.0/24`, shown)
 	})
 }
 

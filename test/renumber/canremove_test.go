@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -15,6 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/readdress/readdress/test/internal/lab"
+	"github.com/readdress/readdress/test/internal/nomadlab"
 )
 
 // A verdict is what `readdress can-remove --json` prints.
@@ -227,5 +230,44 @@ func TestCanRemoveNeverExitsZeroOnWhatItCouldNotSee(t *testing.T) {
 		fails("consul.config_dirs", reader+`consul { config_dirs = ["/no/such/folder"] }`, oldAddress)
 		consul.Kill()
 		fails("does not answer", reader, oldAddress)
+	})
+}
+
+func TestCanRemoveWithNomadsACLs(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", oldAddress+"/24")
+		h.StartConsul()
+		nomad := nomadlab.Start(h, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: lab.ConsulHTTP, ACL: true})
+		policy := step(readPage(h, "nomad.md")).block("hcl title=nomad-policy")
+		with := func(token string) lab.Result {
+			return h.NewDaemon(onEth0+fmt.Sprintf("nomad { token = %q }", token)).CLI("can-remove", oldAddress)
+		}
+
+		documented := with(nomad.Token(policy))
+		assert.Zero(h, documented.Exit, documented.Output())
+		assert.Contains(h, documented.Stdout, "Nomad still gives "+oldAddress)
+		for cause, token := range map[string]string{
+			"Nomad refuses the token":      "",
+			"may not read every namespace": nomad.Token(strings.Replace(policy, `"*"`, `"default"`, 1)),
+		} {
+			result := with(token)
+			assert.Equal(h, 1, result.Exit, result.Output())
+			assert.Contains(h, result.Stderr, cause)
+		}
+	})
+}
+
+func TestCanRemoveNeedsNoConfigFile(t *testing.T) {
+	if _, err := os.Lstat("/etc/readdress.d"); err == nil {
+		t.Skip("this machine has a config of its own, which may name a real agent")
+	}
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", oldAddress+"/24")
+		h.StartConsul().Register(service("web", oldAddress, 8080))
+
+		result := h.Exec(h.Command(h.Readdress(), "can-remove", oldAddress, "--state-dir", h.Dir("state")))
+
+		assert.Equal(h, 2, result.Exit, result.Output())
+		assert.Contains(h, result.Stdout, "! service web:")
 	})
 }

@@ -18,9 +18,14 @@ var (
 	fence    = regexp.MustCompile("(?ms)^```(.*?)\n(.*?)^```$")
 )
 
+func readPage(h *lab.Host, page string) string {
+	h.Helper()
+	return h.ReadFile(filepath.Join(lab.Repository(), "docs", page))
+}
+
 func readRunbook(h *lab.Host, page string) (steps []step) {
 	h.Helper()
-	for section := range strings.SplitSeq(h.ReadFile(filepath.Join(lab.Repository(), "docs", page)), "\n## ") {
+	for section := range strings.SplitSeq(readPage(h, page), "\n## ") {
 		if numbered.MatchString(section) {
 			steps = append(steps, step(section))
 		}

@@ -87,3 +87,20 @@ func TestExcludingEverythingPausesAMove(t *testing.T) {
 		require.Equal(h, newAddress, consul.Service("web").Address)
 	})
 }
+
+func TestRecentMovesSurviveARestart(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", oldAddress+"/24")
+		h.AddLink("eth1", newAddress+"/24")
+		h.StartConsul().Register(service("web", oldAddress, 8080))
+		d := h.StartDaemon(onEth0)
+		d.Reload(onEth1)
+		moves := d.Status().RecentMoves
+		require.Len(h, moves, 1)
+
+		d.Kill()
+		d.Start()
+
+		assert.Equal(h, moves, d.Status().RecentMoves)
+	})
+}

@@ -58,6 +58,10 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, err
 	ctx, cancel := context.WithTimeout(ctx, inspectionLimit)
 	defer cancel()
 	cfg, err := config.Load(a.flags)
+	if err != nil && a.flags.Path == "" { // the daemon may run on --interface alone; it is asked for its bindings anyway
+		a.flags.Interface = []string{"*"}
+		cfg, err = config.Load(a.flags)
+	}
 	if err != nil {
 		return removal.Report{}, err
 	}

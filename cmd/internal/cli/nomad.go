@@ -31,13 +31,11 @@ func (a *app) askNomad(ctx context.Context, s *control.Status, limit time.Durati
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	node, err := nomad.Read(ctx, *cfg.Nomad)
+	network, err := netwatch.Read(netwatch.Options{})
 	if err != nil {
 		return err
 	}
-	network, err := netwatch.Read(netwatch.Options{})
-	if err == nil {
-		node.Annotate(s, network)
-	}
+	node, err := nomad.Read(ctx, *cfg.Nomad)
+	node.Annotate(s, network) // even a part of the answer is of use
 	return err
 }

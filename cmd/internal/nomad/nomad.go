@@ -22,8 +22,6 @@ type Node struct {
 	Advertised netip.Addr
 	// Allocations holds those that have not ended, ordered by ID.
 	Allocations []Allocation
-	// Partial says that the token may not read every namespace, so that Allocations may lack some.
-	Partial bool
 }
 
 // An Allocation is a job's task group on this host.
@@ -43,7 +41,9 @@ type Use struct {
 	What string
 }
 
-// Read asks the client that settings name.
+var errPartial = errors.New(`Nomad's token may not read every namespace; add namespace "*" { capabilities = ["read-job"] } to its policy`) //nolint:staticcheck // Nomad is a name.
+
+// Read asks the client that settings name. If the token may not read every namespace, it returns what it saw, and an error.
 func Read(ctx context.Context, settings config.Nomad) (Node, error) {
 	c, err := newClient(settings)
 	if err != nil {
@@ -81,7 +81,9 @@ func Read(ctx context.Context, settings config.Nomad) (Node, error) {
 		node.Allocations = append(node.Allocations, allocation)
 	}
 	// A list leaves out what the token may not read, but a single job is refused aloud.
-	node.Partial = errors.Is(c.get(ctx, "/v1/job/none", "readdress-permission-probe", new(api.Job)), errDenied)
+	if errors.Is(c.get(ctx, "/v1/job/none", "readdress-permission-probe", new(api.Job)), errDenied) {
+		return node, errPartial
+	}
 	return node, nil
 }
 

@@ -13,7 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar"
 )
 
 // A transparent proxy needs root and CNI, so these answers stand in for Nomad's. test/renumber asks the real one.
@@ -67,15 +70,31 @@ func TestATransparentProxyNeedsTheAddressOfItsResolver(t *testing.T) {
 
 	node, err := Read(t.Context(), agent(t, aClient))
 
-	require.NoError(t, err)
+	require.ErrorIs(t, err, errPartial)
 	require.Len(t, node.Allocations, 2)
-	assert.True(t, node.Partial)
 	assert.Equal(t, own, node.Advertised)
 	assert.Empty(t, node.Allocations[0].Needs(own))
 	mesh, _ := node.Allocation("b")
 	assert.Empty(t, mesh.Needs(own))
 	assert.Contains(t, mesh.Needs(resolver), "the job mesh has a transparent proxy")
 	assert.Equal(t, InterfaceCure+", then replace the allocation with `nomad alloc stop -namespace shop b`", node.Replacement(mesh, resolver))
+}
+
+func TestAnAllocationIsAWarningUntilItsAddressGoes(t *testing.T) {
+	resolver := netip.MustParseAddr("192.0.2.53")
+	node, _ := Read(t.Context(), agent(t, aClient))
+	onHost := netwatch.Snapshot{Links: []netwatch.Link{{Index: 2, Addresses: []netwatch.Address{{Prefix: netip.PrefixFrom(resolver, 24)}}}}}
+	annotated := func(network netwatch.Snapshot, former ...netip.Addr) (s control.Status) {
+		s.FormerAddresses, s.Services = former, []registrar.Service{{Allocation: "b", Reason: "run `nomad alloc stop b`"}}
+		node.Annotate(&s, network)
+		return s
+	}
+
+	inUse, left, gone := annotated(onHost), annotated(onHost, resolver), annotated(netwatch.Snapshot{}, resolver)
+
+	assert.Equal(t, []registrar.Service{{Allocation: "b", Job: "mesh", Reason: "run `nomad alloc stop -namespace shop b`"}}, inUse.Services)
+	assert.Equal(t, []int{0, 1, 0}, []int{len(inUse.Warnings), len(left.Warnings), len(gone.Warnings)})
+	assert.Equal(t, []int{0, 0, 1}, []int{len(inUse.Problems), len(left.Problems), len(gone.Problems)})
 }
 
 func TestErrorsNameTheirCause(t *testing.T) {

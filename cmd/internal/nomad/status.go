@@ -15,14 +15,8 @@ import (
 const (
 	// AllocationCode is a warning while the allocation's address is on the host, and a problem once that is gone.
 	AllocationCode = "nomad_allocation"
-	// APICode is a warning that Nomad could not be asked, or not about everything.
+	// APICode is a warning that Nomad could not be asked about everything.
 	APICode = "nomad_api"
-)
-
-// PartialReason and PartialCure tell of Node.Partial.
-const (
-	PartialReason = "Nomad's token may not read every namespace, so allocations may be missing from this answer"
-	PartialCure   = `add namespace "*" { capabilities = ["read-job"] } to its policy`
 )
 
 // Annotate names the job of each of Nomad's services in s, and adds the allocations that are fixed on an old address.
@@ -48,9 +42,6 @@ func (n Node) Annotate(s *control.Status, network netwatch.Snapshot) {
 			}
 		}
 	}
-	if n.Partial {
-		s.Warnings = append(s.Warnings, registrar.Problem{Code: APICode, Message: PartialReason, Cure: PartialCure})
-	}
 }
 
 func (a Allocation) fixedAddresses() (addresses []netip.Addr) {
@@ -64,5 +55,5 @@ func (a Allocation) fixedAddresses() (addresses []netip.Addr) {
 
 // Unasked is the warning for a Read that failed.
 func Unasked(err error) registrar.Problem {
-	return registrar.Problem{Code: APICode, Message: "Nomad's allocations were not looked at: " + err.Error(), Cure: "start Nomad's client, or correct the nomad block"}
+	return registrar.Problem{Code: APICode, Message: "allocations that need an old address may be missing here: " + err.Error(), Cure: "start Nomad's client, or correct the nomad block or its token"}
 }

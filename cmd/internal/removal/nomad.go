@@ -14,9 +14,6 @@ func (in *inspection) nomad() {
 			"if this host runs Nomad jobs, add a nomad block to readdress's configuration")
 		return
 	}
-	if node.Partial {
-		in.warn(Source, "nomad.token_file", nomad.PartialReason, nomad.PartialCure)
-	}
 	if slices.Contains(node.Addresses, in.Address) {
 		in.warn(Nomad, "network_interface", fmt.Sprintf("Nomad still gives %s to new allocations, which can't bind it once it is gone", in.Address), nomad.InterfaceCure)
 	}

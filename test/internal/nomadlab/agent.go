@@ -2,6 +2,7 @@
 package nomadlab
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -32,6 +33,8 @@ type Config struct {
 	Interface string // client.network_interface
 	Consul    string // consul.address
 	HCL       string // further settings
+	// ACL turns ACLs on. Only [Agent.Token] works then.
+	ACL bool
 	// Cluster, if it is set, has the server run on its server's host, across the network.
 	Cluster *lab.Cluster
 }
@@ -44,6 +47,8 @@ type Agent struct {
 
 	host *lab.Host
 	http *http.Client
+	// root is the management token, once there is one.
+	root string
 }
 
 // Start starts an agent, and waits until it can run jobs.
@@ -86,7 +91,7 @@ func (a *Agent) start() {
 func (a *Agent) launch(h *lab.Host, name string, configs ...string) *lab.Process {
 	h.Helper()
 	args := []string{"agent", "-data-dir", h.Dir(name, "data")}
-	for i, config := range append([]string{commonConfig}, configs...) {
+	for i, config := range append([]string{commonConfig + fmt.Sprintf("acl { enabled = %t }", a.ACL)}, configs...) {
 		args = append(args, "-config", h.WriteFile(fmt.Sprintf("%s/%d.hcl", name, i), config))
 	}
 	return h.Start(name, h.Command(a.binary(), args...))
@@ -94,11 +99,28 @@ func (a *Agent) launch(h *lab.Host, name string, configs ...string) *lab.Process
 
 func (a *Agent) binary() string { return a.host.Tool("nomad-" + string(a.Version)) }
 
-// cli runs a nomad command, which must succeed.
-func (a *Agent) cli(args ...string) {
+// cli runs a nomad command, which must succeed, and returns its output.
+func (a *Agent) cli(args ...string) string {
 	a.host.Helper()
 	result := a.host.Exec(a.host.Command(a.binary(), args...))
 	require.Zero(a.host, result.Exit, result.Output())
+	return result.Stdout
+}
+
+// Token returns a new token with these rules.
+func (a *Agent) Token(rules string) string {
+	a.host.Helper()
+	secret := func(args ...string) string {
+		var token struct{ SecretID string }
+		require.NoError(a.host, json.Unmarshal([]byte(a.cli(args...)), &token))
+		return token.SecretID
+	}
+	if a.root == "" {
+		a.root = secret("acl", "bootstrap", "-json")
+	}
+	name := rand.Text()
+	a.cli("acl", "policy", "apply", "-token", a.root, name, a.host.WriteFile(name+".hcl", rules))
+	return secret("acl", "token", "create", "-token", a.root, "-json", "-policy", name)
 }
 
 // get decodes an answer of Nomad's API.
