@@ -59,7 +59,7 @@ func RemoveForwards() (removed bool, err error) {
 	if err = kernel.Check(); err == nil {
 		return kernel.Apply(kernel.Settings{}, nil)
 	}
-	if !kernel.HasForwards() {
+	if _, found := kernel.InForce(); !found {
 		err = nil // as on a host without nftables, where nothing was ever made
 	}
 	return false, err

@@ -119,7 +119,9 @@ func TestEveryPortOfAMoveIsForwarded(t *testing.T) {
 		s.waitServed("web-sidecar-proxy", s.fresh)
 		s.waitCheckPasses("ssh", at(s.fresh, 8091))
 		var forwarded []string
-		for _, f := range d.WaitHealthy().Service("web").Forwards {
+		status := d.WaitHealthy()
+		require.Len(s, status.Service("web-sidecar-proxy").Forwards, 2)
+		for _, f := range append(status.Service("web").Forwards, status.Service("web-sidecar-proxy").Forwards...) {
 			forwarded = append(forwarded, strings.TrimPrefix(f.From, s.fresh+":")+"/"+f.Protocol)
 		}
 		require.ElementsMatch(s, []string{"8080/tcp", "8080/udp", "8090/tcp", "21000/tcp", "21000/udp"}, forwarded)

@@ -57,3 +57,12 @@ func TestNothingIsSentFromAShadow(t *testing.T) {
 		require.NoError(s, send())
 	})
 }
+
+func TestNoSelectorPicksAShadow(t *testing.T) {
+	run(t, func(s *site) {
+		d, _ := s.forwarded()
+		for _, selector := range []string{"readdress0", s.old + "/32", `{{ GetAllInterfaces | include "name" "readdress0" | attr "address" }}`} {
+			require.Equal(s, 2, d.CLI("resolve", selector).Exit, selector)
+		}
+	})
+}

@@ -31,6 +31,8 @@ func (f Forward) Port() Port { return Port{f.Protocol, f.From} }
 // Forwarding is what the guard must know of forwards, for one service.
 type Forwarding struct {
 	Own []Forward
+	// Published holds its ports that NAT sends to a container.
+	Published []Port
 	// Taken holds each port that leads through a forward, whoever's it is.
 	Taken map[Port]bool
 }
@@ -38,7 +40,7 @@ type Forwarding struct {
 // Over returns a Probe by which a forwarded port serves the service that it is forwarded for, and no other.
 // Connecting can't tell those apart, and the socket table does not show a forward at all.
 func (f Forwarding) Over(probe Probe) Probe {
-	if len(f.Own)+len(f.Taken) == 0 {
+	if len(f.Own)+len(f.Published)+len(f.Taken) == 0 {
 		return probe
 	}
 	return forwardedProbe{probe, f}
@@ -53,6 +55,9 @@ func (p forwardedProbe) Serves(protocol netwatch.Protocol, at netip.AddrPort) An
 	port := Port{protocol, at}
 	if i := slices.IndexFunc(p.Own, func(f Forward) bool { return f.Port() == port }); i >= 0 {
 		return YesIf(p.Own[i].Answers)
+	}
+	if protocol == netwatch.UDP && slices.Contains(p.Published, port) {
+		return Yes // it has no socket here, and takes no connection
 	}
 	if p.Taken[port] {
 		return No

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -73,7 +74,11 @@ func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 			silent[at] = pace
 		}
 	}
-	each(traces, func(t *trace) { t.run(ctx, f.settings.Kernel, h, afresh) })
+	settings := sync.OnceValue(func() kernel.Settings {
+		inForce, _ := kernel.InForce() // after a change of the mark, the rules still have the last one
+		return kernel.Settings{Mark: f.settings.Kernel.Mark | inForce.Mark}
+	})
+	each(traces, func(t *trace) { t.run(ctx, settings(), h, afresh) })
 	for _, t := range traces {
 		for _, protocol := range t.protocols {
 			delete(h.targets, follow.Port{Protocol: protocol, At: t.at})

@@ -19,12 +19,11 @@ import (
 // look is one pass: learn, decide, apply, verify. It reports whether another could find more to do.
 func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	in := f.input.Load()
-	last := f.settings.Kernel
 	if f.settings = in.settings; !f.settings.Enabled {
-		f.settings.Kernel = last // for the forwards that drain
 		if f.isClean {
 			return false
 		}
+		f.settings.Kernel, _ = kernel.InForce() // for the forwards that drain
 	}
 	if err := kernel.Check(); err != nil && !f.dry {
 		f.giveUp(err)
@@ -58,7 +57,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 
 // giveUp is for a daemon that can't use nftables. What an earlier run has made goes on working.
 func (f *Forwarder) giveUp(err error) {
-	stranded := kernel.HasForwards()
+	_, stranded := kernel.InForce()
 	if !stranded {
 		f.outcomes, f.draining = nil, nil
 	}
@@ -83,15 +82,10 @@ func (f *Forwarder) drain(h host, before map[string]Outcome) {
 		}
 	}
 	maps.DeleteFunc(draining, func(p follow.Port, d drain) bool {
-		s, exists := f.service(d.id)
+		_, exists := f.service(d.id)
 		to, found := h.target(follow.Port{Protocol: p.Protocol, At: d.forward.Home}, p.At.Addr())
 		works := d.forward.Answers && found && to == d.forward.To && h.has(p.At.Addr()) && !h.serves(p)
-		if !exists || !works || f.settings.Kernel == (kernel.Settings{}) || now.After(d.until) {
-			return true
-		}
-		// One that the operator has taken away stays only until its service is back on the old address.
-		isAllowed := f.settings.Enabled && s.Barred == ""
-		return !isAllowed && !slices.ContainsFunc(s.Needs, func(n Need) bool { return n.on(n.At) == p.At })
+		return !exists || !works || f.settings.Kernel == (kernel.Settings{}) || now.After(d.until)
 	})
 	f.draining = draining
 }

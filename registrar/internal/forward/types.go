@@ -70,6 +70,15 @@ func (m Memory) Equal(other Memory) bool {
 	return slices.Equal(m.Forwards, other.Forwards) && slices.Equal(m.Published, other.Published)
 }
 
+// ForGuard returns what the guard must know of the service, given the ports of every service's forwards.
+func (m Memory) ForGuard(taken map[follow.Port]bool) follow.Forwarding {
+	f := follow.Forwarding{Own: m.Forwards, Taken: taken}
+	for _, p := range m.Published {
+		f.Published = append(f.Published, p.Port)
+	}
+	return f
+}
+
 // service stands in for the service until the agent has been heard from: each port stays where it is.
 func (m Memory) service(id string) Service {
 	s := Service{ID: id, Name: id}

@@ -24,12 +24,14 @@ func (r *Round) Forwardable() (services []forward.Service) {
 		}
 	}
 	for k, m := range r.in.Memory {
-		if !seen[k] && m.Record.IsLive() { // it is busy, or has not been missing for long enough to be gone
+		if !seen[k] && m.Record.IsLive() && (r.in.Busy[k.Family()] || !r.in.decideMissing(k, m).isGone()) {
 			services = append(services, forward.Service{ID: string(k), Unseen: true})
 		}
 	}
 	return services
 }
+
+func (d Decision) isGone() bool { return d.Forget || !d.Memory.Record.IsLive() }
 
 func (in *Input) forwardable(s *service) forward.Service {
 	f := forward.Service{ID: string(s.key), Name: s.key.ID()}
@@ -89,7 +91,7 @@ func (in *Input) forwardNote(s *service, hold follow.Hold) string {
 }
 
 func (s *service) forwarding() follow.Forwarding {
-	return follow.Forwarding{Own: s.memory.Record.Forwarding.Forwards, Taken: s.takenPorts}
+	return s.memory.Record.Forwarding.ForGuard(s.takenPorts)
 }
 
 // forwards returns those that carry the traffic of a service in this state: its own, and its sidecar's.

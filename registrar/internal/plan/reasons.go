@@ -105,7 +105,7 @@ func (in *Input) whyLeftAlone(s *service) string {
 // whyContested also tells what would keep the service where it is if its owner let it go. To a rehearsal, that is the news.
 func (in *Input) whyContested(s *service, guard follow.GuardResult) (State, string) {
 	switch {
-	case !guard.Held() || guard.Hold.Unknown:
+	case !guard.Held() || guard.Hold.Unknown || in.Settings.Forwards: // no forward is tried until it can be moved
 		return Contested, s.owner.contests
 	case in.DryRun && IsNomads(s.key.ID()):
 		return Held, s.whyHeld(guard.Hold) + in.forwardNote(s, guard.Hold)
@@ -142,7 +142,7 @@ func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
 	followed, awaited := in.followed(s), in.awaited(s)
 	switch {
 	case guard.Held():
-		return Held, s.whyHeld(guard.Hold)
+		return Held, s.whyHeld(guard.Hold) + in.forwardNote(s, guard.Hold)
 	case awaited != "":
 		return Pending, awaited
 	case len(s.stranded) > 0 || s.inherited.isStale || s.goneAddress.IsValid() || followed == "":

@@ -66,7 +66,7 @@ func (r *Request) Place(probe follow.Probe) follow.GuardResult {
 	if r.stays {
 		return follow.GuardResult{Placement: r.fields.InPlace()}
 	}
-	forwarding := follow.Forwarding{Own: r.in.Memory[r.Key].Record.Forwarding.Forwards, Taken: r.in.Overview.Forwarded}
+	forwarding := r.in.Memory[r.Key].Record.Forwarding.ForGuard(r.in.Overview.Forwarded)
 	return follow.Guard(follow.Question{Fields: r.fields, Forwarding: forwarding}, probe)
 }
 

@@ -86,10 +86,14 @@ func Check() error {
 	return nil
 }
 
-// HasForwards reports what Apply has left in force. Unlike the table, the routing rules can be read without CAP_NET_ADMIN.
-func HasForwards() bool {
+// InForce returns the settings of what Apply has left in the kernel, if it has left anything.
+// It goes by the routing rules, which unlike the table can be read without CAP_NET_ADMIN.
+func InForce() (_ Settings, found bool) {
 	rules, _ := readRules() // a kernel without routing rules has none of ours
-	return len(rules) > 0
+	if len(rules) == 0 {
+		return Settings{}, false
+	}
+	return rules[0].Settings, true
 }
 
 // shadowed returns the addresses of the host's own sockets among the targets.

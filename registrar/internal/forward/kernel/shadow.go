@@ -214,7 +214,7 @@ func (r route) netlink() *netlink.Route {
 	return &netlink.Route{Dst: hostNet(r.to), Table: r.table, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST, LinkIndex: loopbackIndex, Protocol: ourProtocol}
 }
 
-// familiesOf counts forwards to containers too. They need no routing rule, but HasForwards goes by it.
+// familiesOf counts forwards to containers too. They need no routing rule, but InForce goes by it.
 func familiesOf(rules []Rule) map[int]bool {
 	found := map[int]bool{}
 	for _, r := range rules {
