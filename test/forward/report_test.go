@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"encoding/json"
 	"io"
 	"testing"
 
@@ -72,5 +73,31 @@ func TestADaemonThatHasLostTheCapabilitySaysSoAndKeepsItsServicesServed(t *testi
 
 		require.Contains(s, d.WaitProblem("forward").Cure, "net-admin.conf")
 		s.waitServed("web", s.fresh)
+	})
+}
+
+func TestCanRemoveListsAForwardAndIsNotBlockedByIt(t *testing.T) {
+	run(t, func(s *site) {
+		s.bound()
+		s.eth0.Add(s.fresh + s.bits)
+		d := s.start(use(s.old))
+		d.SIGHUP(use(s.fresh))
+		d.WaitState("web", lab.Held)
+		require.Equal(s, 2, d.CLI("can-remove", s.old).Exit)
+		d.Reload(use(s.fresh) + forwarding)
+
+		result := d.CLI("can-remove", s.old, "--json")
+
+		require.Zero(s, result.Exit, result.Output())
+		var report struct {
+			Warnings []struct{ Kind, ID, Reason string }
+		}
+		require.NoError(s, json.Unmarshal([]byte(result.Stdout), &report))
+		reasons := map[string]string{}
+		for _, w := range report.Warnings {
+			reasons[w.Kind+" "+w.ID] = w.Reason
+		}
+		require.Contains(s, reasons["forward web"], "10.1.0.77:8080/tcp, 10.1.0.77:8080/udp")
+		require.NotContains(s, reasons, "listener 8080/tcp")
 	})
 }

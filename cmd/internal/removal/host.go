@@ -76,7 +76,7 @@ func (in *inspection) connections() error {
 	if err != nil {
 		return err
 	}
-	counts := map[string]int{}
+	counts, exceptions := map[string]int{}, map[string]string{}
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} { // an IPv6 socket may be on an IPv4 address
 		sockets, err := netlink.SocketDiagTCP(family)
 		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
@@ -86,7 +86,10 @@ func (in *inspection) connections() error {
 			switch {
 			case s.State != netlink.TCP_ESTABLISHED || addrOf(s.ID.Source) != in.Address:
 			case len(listeners[s.ID.SourcePort]) > 0:
-				counts[fmt.Sprint("to our port ", s.ID.SourcePort)]++
+				end := fmt.Sprint("to our port ", s.ID.SourcePort)
+				if counts[end]++; in.forwarded[s.ID.SourcePort] {
+					exceptions[end] = ", unless they came through the forward"
+				}
 			default:
 				counts[fmt.Sprint("to ", netip.AddrPortFrom(addrOf(s.ID.Destination), s.ID.DestinationPort))]++
 			}
@@ -98,7 +101,7 @@ func (in *inspection) connections() error {
 		cure = "let them end, or do nothing: readdress closes them once the address has gone, so that their owners connect again"
 	}
 	for _, end := range ends[:min(len(ends), maxListed)] {
-		in.warn(Connection, end, fmt.Sprintf("%d open on %s, and will end when that address goes", counts[end], in.Address), cure)
+		in.warn(Connection, end, fmt.Sprintf("%d open on %s, and will end when that address goes%s", counts[end], in.Address, exceptions[end]), cure)
 	}
 	if more := len(ends) - maxListed; more > 0 {
 		in.warn(Connection, "to other peers", fmt.Sprintf("`ss -tnp` shows those to %d more", more), cure)

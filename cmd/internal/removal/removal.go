@@ -47,6 +47,7 @@ const (
 	Service    Kind = "service"    // the service's ID
 	Check      Kind = "check"      // the check's ID
 	Allocation Kind = "allocation" // the Nomad allocation's ID
+	Forward    Kind = "forward"    // the ID of the service or check
 	Address    Kind = "address"    // an address
 	Binding    Kind = "binding"    // the binding's name
 	Nomad      Kind = "nomad"      // the setting of Nomad's client
@@ -82,17 +83,20 @@ type inspection struct {
 	agentCure string
 	// explained holds the ports on the address that need no warning as listeners, since the report has their owner.
 	explained map[uint16]bool
+	// forwarded holds those that a forward leads to.
+	forwarded map[uint16]bool
 }
 
 // Inspect fails if a source that is configured can't be read: no answer must not pass for no blocker.
 func Inspect(ctx context.Context, input Input) (Report, error) {
-	in := &inspection{Input: input, explained: map[uint16]bool{}}
+	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
 	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
 	in.daemon()
 	if err := in.agent(ctx); err != nil {
 		return Report{}, err
 	}
 	in.registrations()
+	in.forwards()
 	in.nomad()
 	if err := in.tagsAndMeta(ctx); err != nil {
 		return Report{}, err
