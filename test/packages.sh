@@ -18,9 +18,12 @@ need udhcpc  udhcpc
 need nft     nftables
 need curl    curl
 
+# To publish ports as Docker and Nomad do.
+need iptables             iptables
+need /usr/lib/cni/portmap containernetworking-plugins
+
 if [ "${1:-}" != cluster ]; then
 	need gcc             gcc # for the race detector
-	need iptables        iptables
 	need systemd-analyze systemd
 	need mandb           man-db
 	need git             git
@@ -28,7 +31,6 @@ if [ "${1:-}" != cluster ]; then
 	need rpm             rpm
 	need rpmlint         rpmlint
 	need shellcheck      shellcheck
-	need /usr/lib/cni/portmap containernetworking-plugins
 fi
 
 [ -z "$missing" ] && exit

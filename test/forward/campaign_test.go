@@ -15,35 +15,37 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-// TestCampaign moves three workloads about at random, and kills the daemon and damages its rules meanwhile.
-// A judge on another host must lose no request, but in a step that takes away an address or a rule.
-// SOAK_STEPS and SOAK_SEED make it longer or another.
+// TestCampaign moves three workloads about at random, and kills the daemon and Consul and damages the rules meanwhile.
+// A judge on another host must lose no request, but in a step that takes away an address, a rule or Consul.
+// It takes SOAK_FORWARD_STEPS steps in each family from SOAK_SEED, a number or "random".
 func TestCampaign(t *testing.T) {
-	lab.Run(t, func(h *lab.Host) {
-		steps, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_STEPS"), "25"))
-		require.NoError(h, err)
+	runInBothFamilies(t, func(s *site) {
+		steps, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_FORWARD_STEPS"), "22"))
+		require.NoError(s, err)
 		seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SOAK_SEED"), "1"), 10, 64)
-		if err != nil {
-			seed = rand.Uint64()
+		if os.Getenv("SOAK_SEED") == "random" {
+			seed, err = uint64(rand.Uint32()), nil
 		}
-		h.Logf("seed %d", seed)
-		c := newCampaign(newSite(h, ipv4), seed)
+		require.NoError(s, err)
+		s.Logf("seed %d", seed)
+		c := newCampaign(s, seed)
 		counts := map[string]int{}
-		for range steps {
-			step := campaignSteps[c.random.IntN(len(campaignSteps))]
-			counts[step.name]++
-			c.take(step)
+		for left := steps; left > 0; left -= len(campaignSteps) {
+			for _, i := range c.random.Perm(len(campaignSteps))[:min(left, len(campaignSteps))] {
+				counts[campaignSteps[i].name]++
+				c.take(campaignSteps[i])
+			}
 		}
-		h.Logf("%v; %d rounds of requests", counts, c.judge.rounds())
+		s.Logf("%v; %d rounds of requests", counts, c.judge.rounds())
 
 		c.judge.during(func() {
 			for _, id := range c.judge.ids {
-				require.NoError(h, c.consul.API.Agent().ServiceDeregister(id))
+				require.NoError(s, c.consul.API.Agent().ServiceDeregister(id))
 			}
 			c.judge.ids = nil
 		})
 		c.daemon.Sync(1)
-		h.WaitFor("the rules to go", func() bool { return !ours.MatchString(c.kernel()) })
+		s.WaitFor("the rules to go", func() bool { return !ours.MatchString(c.kernel()) })
 	})
 }
 
@@ -61,7 +63,7 @@ type campaign struct {
 }
 
 func newCampaign(s *site, seed uint64) *campaign {
-	c := &campaign{site: s, random: rand.New(rand.NewPCG(seed, 0)), present: []string{s.old}, current: s.old, docker: s.StartDocker(s.gateway)}
+	c := &campaign{site: s, random: rand.New(rand.NewPCG(seed, uint64(len(s.old)))), present: []string{s.old}, current: s.old, docker: s.StartDocker(s.gateway)}
 	s.bound()
 	c.app = s.published(c.docker)
 	s.publishedByCNI()
@@ -85,10 +87,12 @@ type step struct {
 var campaignSteps = []step{
 	{"swap", false, (*campaign).swap},
 	{"swap and kill", false, func(c *campaign) { c.swap(); c.crash() }},
-	{"remove an unused address", false, (*campaign).removeUnused},
+	{"remove the unused addresses", false, (*campaign).removeUnused},
 	{"kill", false, (*campaign).crash},
+	{"do without the block", false, (*campaign).doWithoutBlock},
 	{"renumber", true, (*campaign).renumber},
 	{"renumber and kill", true, func(c *campaign) { c.renumber(); c.crash() }},
+	{"renumber while Consul is down", true, func(c *campaign) { c.consul.Kill(); c.renumber(); c.consul.Start() }},
 	{"damage", true, (*campaign).damage},
 	{"damage and kill", true, func(c *campaign) { c.damage(); c.crash() }},
 	{"replace the container", true, (*campaign).replaceContainer},
@@ -113,15 +117,19 @@ func (c *campaign) take(s step) {
 
 // pick returns one of a few addresses, so that moves back are frequent.
 func (c *campaign) pick() string {
-	others := slices.DeleteFunc([]string{c.old, c.fresh, c.third, "10.1.0.99"}, func(a string) bool { return a == c.current })
+	others := slices.DeleteFunc([]string{c.old, c.fresh, c.third, c.fourth}, func(a string) bool { return a == c.current })
 	return others[c.random.IntN(len(others))]
 }
 
-func (c *campaign) moveTo(address string) {
+func (c *campaign) add(address string) {
 	if !slices.Contains(c.present, address) {
 		c.eth0.Add(address + c.bits)
 		c.present = append(c.present, address)
 	}
+}
+
+func (c *campaign) moveTo(address string) {
+	c.add(address)
 	c.current = address
 	c.trail = append(c.trail, "to "+address)
 	c.daemon.SIGHUP(use(address) + forwarding)
@@ -140,9 +148,24 @@ func (c *campaign) renumber() {
 }
 
 func (c *campaign) removeUnused() {
-	if address := c.pick(); slices.Contains(c.present, address) {
-		c.remove(address)
+	for _, address := range slices.Clone(c.present) {
+		if address != c.current {
+			c.remove(address)
+		}
 	}
+}
+
+// doWithoutBlock sends the services back to the old address for a while, where they are held.
+func (c *campaign) doWithoutBlock() {
+	c.add(c.old)
+	c.daemon.SIGHUP(use(c.current))
+	if c.random.IntN(2) == 0 {
+		c.crash()
+	}
+	for _, id := range c.judge.ids {
+		c.waitServed(id, c.old)
+	}
+	c.daemon.SIGHUP(use(c.current) + forwarding)
 }
 
 // crash kills the daemon at some point of what it has just been given to do.
@@ -153,16 +176,15 @@ func (c *campaign) crash() {
 }
 
 func (c *campaign) damage() {
-	damages := []string{"nft delete table inet readdress", "ip link del readdress0", "ip rule del lookup 7323", "ip route flush table 7323"}
+	damages := []string{"nft delete table inet readdress", "ip link del readdress0", c.ip + " rule del lookup 7323", c.ip + " route flush table 7323"}
 	c.Root("sh", "-c", damages[c.random.IntN(len(damages))]+" || true") // on the old address, there is nothing to damage
 }
 
 // replaceContainer takes the old address, since Docker can publish only on one that the host has.
 func (c *campaign) replaceContainer() {
-	if slices.Contains(c.present, c.old) {
-		c.app.Remove()
-		c.app = c.docker.Run(fmt.Sprint("app", len(c.trail)), fmt.Sprint("172.17.0.", 2+c.random.IntN(3)), at(c.old, 8081))
-		c.Root("ip", "neigh", "flush", "dev", "docker0")
-		c.app.ServeMirror(":80")
-	}
+	c.add(c.old)
+	c.app.Remove()
+	c.app = c.docker.Run(fmt.Sprint("app", len(c.trail)), []string{c.container, c.neighbour}[c.random.IntN(2)], at(c.old, 8081))
+	c.Root("ip", "neigh", "flush", "dev", "docker0")
+	c.app.ServeMirror(":80")
 }

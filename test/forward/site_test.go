@@ -18,13 +18,14 @@ import (
 
 // A plan is the addresses of a site, in one family. The host's are all on one network, with the client.
 type plan struct {
-	old, fresh, third, client, bits string
-	gateway, container, neighbour   string // on docker0
+	old, fresh, third, fourth, client, bits string
+	gateway, container, neighbour           string // on docker0
+	ip                                      string // the command for this family
 }
 
 var (
-	ipv4 = plan{"10.1.0.10", "10.1.0.77", "10.1.0.88", "10.1.0.2", "/24", "172.17.0.1/16", "172.17.0.2", "172.17.0.3"}
-	ipv6 = plan{"fd00:1::10", "fd00:1::77", "fd00:1::88", "fd00:1::2", "/64", "fd00:17::1/64", "fd00:17::2", "fd00:17::3"}
+	ipv4 = plan{"10.1.0.10", "10.1.0.77", "10.1.0.88", "10.1.0.99", "10.1.0.2", "/24", "172.17.0.1/16", "172.17.0.2", "172.17.0.3", "ip -4"}
+	ipv6 = plan{"fd00:1::10", "fd00:1::77", "fd00:1::88", "fd00:1::99", "fd00:1::2", "/64", "fd00:17::1/64", "fd00:17::2", "fd00:17::3", "ip -6"}
 )
 
 const (

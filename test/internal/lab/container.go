@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"os"
@@ -17,12 +16,11 @@ const cniPlugins = "/usr/lib/cni"
 // A Container is a network namespace behind a bridge of its host, with ports published on one address.
 type Container struct {
 	*Host
-	Address string // without the prefix length
 
 	remove func()
 }
 
-// Remove takes away the container's link and its published ports.
+// Remove takes away the link and the published ports of a container of [Docker.Run].
 func (c *Container) Remove() {
 	c.Helper()
 	c.remove()
@@ -85,7 +83,7 @@ func (d *Docker) rules(rules ...string) {
 func (d *Docker) Run(name, address string, published ...string) *Container {
 	h := d.host
 	h.Helper()
-	c := &Container{Host: h.NewHost(name), Address: address}
+	c := &Container{Host: h.NewHost(name)}
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
 	pair.Name, pair.MasterIndex = fmt.Sprintf("veth%d", linksMade.Add(1)), d.bridge.Index
 	pair.PeerName, pair.PeerNamespace = "eth0", netlink.NsFd(c.namespace)
@@ -116,27 +114,26 @@ func (d *Docker) Run(name, address string, published ...string) *Container {
 }
 
 // RunCNI starts a container with CNI's own bridge and portmap plugins, as Nomad's bridge mode does.
-// The first one is on 172.26.64.2. Published is as for [Docker.Run].
+// Published is as for [Docker.Run], and its first decides between IPv4 and IPv6.
 func (h *Host) RunCNI(name string, published ...string) *Container {
 	h.Helper()
 	c := &Container{Host: h.NewHost(name)}
-	call := func(command, plugin, settings string) string {
+	add := func(plugin, settings string) string {
 		cmd := h.AsRoot(cniPlugins + "/" + plugin)
-		cmd.Env = append(cmd.Env, "CNI_COMMAND="+command, "CNI_CONTAINERID="+name, "CNI_IFNAME=eth0", "CNI_PATH="+cniPlugins,
+		cmd.Env = append(cmd.Env, "CNI_COMMAND=ADD", "CNI_CONTAINERID="+name, "CNI_IFNAME=eth0", "CNI_PATH="+cniPlugins,
 			fmt.Sprintf("CNI_NETNS=/proc/%d/fd/%d", os.Getpid(), c.namespace))
 		cmd.Stdin = strings.NewReader(fmt.Sprintf(`{"cniVersion": "0.4.0", "name": "nomad", "type": %q, %s}`, plugin, settings))
 		result := h.Exec(cmd)
-		require.Zero(h, result.Exit, "%s %s: %s", plugin, command, result.Output())
+		require.Zero(h, result.Exit, "%s: %s", plugin, result.Output())
 		return result.Stdout
 	}
-	bridge := fmt.Sprintf(`"bridge": "nomad", "isGateway": true, "ipMasq": true, "hairpinMode": true,
-		"ipam": {"type": "host-local", "subnet": "172.26.64.0/20", "routes": [{"dst": "0.0.0.0/0"}], "dataDir": %q}`, h.Dir("cni"))
-	added := call("ADD", "bridge", bridge)
-	var result struct {
-		IPs []struct{ Address netip.Prefix }
+	subnet, everywhere, iptables := "172.26.64.0/20", "0.0.0.0/0", "iptables"
+	if netip.MustParseAddrPort(published[0]).Addr().Is6() {
+		subnet, everywhere, iptables = "fd00:26::/64", "::/0", "ip6tables"
 	}
-	require.NoError(h, json.Unmarshal([]byte(added), &result))
-	c.Address = result.IPs[0].Address.Addr().String()
+	bridge := fmt.Sprintf(`"bridge": "nomad", "isGateway": true, "ipMasq": true, "hairpinMode": true,
+		"ipam": {"type": "host-local", "subnet": %q, "routes": [{"dst": %q}], "dataDir": %q}`, subnet, everywhere, h.Dir("cni"))
+	added := add("bridge", bridge)
 
 	var mappings []string
 	for _, text := range published {
@@ -146,13 +143,9 @@ func (h *Host) RunCNI(name string, published ...string) *Container {
 		}
 	}
 	portmap := fmt.Sprintf(`"snat": true, "runtimeConfig": {"portMappings": [%s]}, "prevResult": %s`, strings.Join(mappings, ","), added)
-	call("ADD", "portmap", portmap)
+	add("portmap", portmap)
 	for _, direction := range []string{"-i", "-o"} { // as Nomad does, since Docker drops what it does not know
-		h.Root("iptables", "-I", "FORWARD", direction, "nomad", "-j", "ACCEPT")
-	}
-	c.remove = func() {
-		call("DEL", "portmap", portmap)
-		call("DEL", "bridge", bridge)
+		h.Root(iptables, "-I", "FORWARD", direction, "nomad", "-j", "ACCEPT")
 	}
 	return c
 }
