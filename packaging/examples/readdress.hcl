@@ -17,6 +17,10 @@ client_interface = "eth0"
 ## It also needs the drop-in /usr/share/readdress/net-admin.conf.
 # close_dead_connections = true
 
+## Move a workload that listens on the old address alone, by passing its ports on in the kernel.
+## It needs the same drop-in.
+# forward {}
+
 ## The local agent. The CONSUL_* variables work too.
 # consul {
 #   address = "127.0.0.1:8500"

@@ -26,6 +26,13 @@ if printf '%s\n' "$status" | grep -Eq '"kind": *"file"'; then
 	END
 fi
 
+if printf '%s\n' "$status" | grep -q '"forwards"'; then
+	cat >&2 <<-END
+		warning: readdress's forwards are about to be removed, and their services will stop answering.
+		Restart those workloads, so that they listen on the host's present address.
+	END
+fi
+
 units="readdress-restart-consul.path readdress.socket readdress.service readdress-agent.socket"
 for unit in $units; do
 	if [ -d /run/systemd/system ]; then
@@ -36,5 +43,6 @@ for unit in $units; do
 	fi
 done
 
-# Nothing would keep it true any more.
+# Nothing would keep these true any more.
 readdress remove-address-file || true
+readdress unforward >/dev/null || true

@@ -80,7 +80,13 @@ type service map[string]string
 // installedService reads the unit that is installed under prefix.
 func (m machine) installedService(prefix string) service {
 	m.Helper()
-	options, err := unit.DeserializeOptions(strings.NewReader(m.ReadFile(filepath.Join(prefix, "lib/systemd/system/readdress.service"))))
+	return m.serviceIn(filepath.Join(prefix, "lib/systemd/system/readdress.service"))
+}
+
+// serviceIn reads a unit or a drop-in.
+func (m machine) serviceIn(path string) service {
+	m.Helper()
+	options, err := unit.DeserializeOptions(strings.NewReader(m.ReadFile(path)))
 	require.NoError(m, err)
 	settings := service{}
 	for _, option := range options {
