@@ -1,5 +1,5 @@
-// Command demo-nomad moves the service of a running Nomad job to another
-// interface, in a throwaway network namespace. It checks all that it prints,
+// Command demo-nomad takes two running Nomad jobs through a renumbering and a swap of
+// interfaces, in throwaway network namespaces. It checks all that it prints,
 // and exits 1 if any of it is untrue.
 package main
 
@@ -15,79 +15,98 @@ import (
 )
 
 const (
-	onEth0 = "192.0.2.10"
-	onEth1 = "198.51.100.10"
+	nextLease = "10.1.0.77"
 
 	proxyAddress      = "127.0.0.1:8550"
-	job               = "web"
 	maintenanceReason = "schema migration"
 )
 
+// The job "web" listens on all addresses, and "api" on NOMAD_IP alone.
+var jobs = []nomadlab.Job{{Name: "web"}, {Name: "api", BindNomadIP: true}}
+
 func main() { lab.Main(story) }
 
-func config(link string) string {
-	return fmt.Sprintf("client_interface = %q\nproxy { listen = %q }", link, proxyAddress)
-}
-
 func story(h *lab.Host) {
-	fmt.Printf("Starting Consul, readdress and Nomad %s in a throwaway namespace.\n", nomadlab.V1_6)
-	eth0 := h.AddLink("eth0", onEth0+"/24")
-	h.AddLink("eth1", onEth1+"/24")
-	d := demo{Host: h, consul: h.StartConsul(), daemon: h.StartDaemon(config("eth0"))}
-	d.nomad = nomadlab.Start(h, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: proxyAddress})
-	d.nomad.Run(nomadlab.Job{Name: job})
-	d.id, d.allocation = d.nomad.ServiceID(job), d.nomad.Allocation(job)
-	require.NoError(h, d.consul.API.Agent().EnableServiceMaintenance(d.id, maintenanceReason))
+	fmt.Printf("Starting a Consul cluster, DHCP, readdress and Nomad %s in throwaway namespaces.\n", nomadlab.V1_6)
+	c := h.StartCluster()
+	d := demo{Cluster: c, agent: c.StartAgent(lab.Wildcard(lab.OnEth0)), allocations: map[string]nomadlab.Allocation{}}
+	d.daemon = h.NewDaemon(d.config("eth0"))
+	d.daemon.NetAdmin = true
+	d.daemon.Start()
+	d.nomad = nomadlab.Start(h, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: proxyAddress, Cluster: c})
+	d.nomad.Run(jobs...)
+	for _, job := range jobs {
+		d.allocations[job.Name] = d.nomad.Allocation(job.Name)
+	}
+	require.NoError(h, d.agent.API.Agent().EnableServiceMaintenance(d.nomad.ServiceID("web"), maintenanceReason))
+
+	fmt.Print("\n1. Two jobs run on eth0: web is in maintenance, and api listens on NOMAD_IP alone. Nomad reaches Consul through the proxy.\n")
+	d.show(lab.OnEth0)
+
+	fmt.Printf("\n2. DHCP takes %s away, and gives the host %s.\n", lab.OnEth0, nextLease)
+	c.DHCP.Renumber(nextLease)
+	c.WaitMember(nextLease)
+	d.show(nextLease)
 	nomadsWrites := d.nomad.WritingSyncs()
 
-	fmt.Print("\n1. A job runs on eth0, with its service in maintenance. Nomad reaches Consul through the proxy.\n\n")
-	d.show(onEth0)
-
-	fmt.Print("\n2. Swap: client_interface = \"eth1\", then SIGHUP.\n\n")
-	d.daemon.SIGHUP(config("eth1"))
-	d.show(onEth1)
-
-	fmt.Printf("\n3. Delete %s, and wait for two of Nomad's 30 s syncs, in which it would undo the move.\n\n", onEth0)
-	eth0.Remove(onEth0 + "/24")
+	fmt.Print("\n3. Swap: client_interface = \"eth1\", then SIGHUP. Wait for two of Nomad's 30 s syncs, in which it would undo the move.\n")
+	d.daemon.SIGHUP(d.config("eth1"))
 	d.nomad.WaitSyncs(2)
-	d.daemon.WaitHealthy()
-	d.show(onEth1)
+	d.show(lab.OnEth1)
 
 	require.Equal(h, nomadsWrites, d.nomad.WritingSyncs(), "Nomad wrote to Consul")
-	require.Len(h, d.daemon.Logged("service moved"), 1)
-	fmt.Println("\nOne move, no registration from Nomad, no task restarted, and maintenance kept.")
+	require.Len(h, d.daemon.Logged("service moved"), 2*len(jobs))
+	fmt.Println("\nTwo moves, none undone by Nomad, no task restarted, and maintenance kept.")
 }
 
 type demo struct {
-	*lab.Host
-	consul *lab.Consul
+	*lab.Cluster
+	agent  *lab.Agent
 	daemon *lab.Daemon
 	nomad  *nomadlab.Agent
 
-	id         string              // the service's
-	allocation nomadlab.Allocation // as it was first seen
+	allocations map[string]nomadlab.Allocation // by job, as they were first seen
 }
 
-// show waits until the service is on address, and prints each party's view.
+func (d demo) config(link string) string {
+	return fmt.Sprintf("client_interface = %q\nproxy { listen = %q }\nclose_dead_connections = true\nforward {}\n%s", link, proxyAddress, d.agent.Block())
+}
+
+func row(label, value string) { fmt.Printf("      %-15s %s\n", label, value) }
+
+// show waits until both services are on address, and prints each party's view.
 func (d demo) show(address string) {
-	checks := d.nomad.WaitServing(d.consul, job, address)
-	maintenance := d.consul.Checks()[api.ServiceMaintPrefix+d.id]
+	d.showJob("web", address)
+	maintenance := d.agent.Checks()[api.ServiceMaintPrefix+d.nomad.ServiceID("web")]
 	require.NotNil(d, maintenance, "maintenance has ended")
+	row("Maintenance", maintenance.Notes)
+
+	d.showJob("api", address)
+	d.WaitReached("api", address)
+	row("Another host", "finds it by DNS on "+address+", and gets an answer")
+	forwards := d.daemon.WaitHealthy().Service(d.nomad.ServiceID("api")).Forwards
+	require.Equal(d, address == lab.OnEth0, len(forwards) == 0, "it has a forward exactly when it is not on NOMAD_IP")
+	for _, f := range forwards {
+		row("Forward", f.From+" -> "+f.To)
+	}
+}
+
+func (d demo) showJob(job, address string) {
+	id, checks := d.nomad.ServiceID(job), d.nomad.WaitServing(d.agent.Consul, job, address)
 	allocation := d.nomad.Allocation(job)
-	require.Equal(d, d.allocation, allocation, "the task was restarted")
+	require.Equal(d, d.allocations[job], allocation, "the task was restarted")
 
 	proxy, err := api.NewClient(&api.Config{Address: proxyAddress})
 	require.NoError(d, err)
-	shown, _, err := proxy.Agent().Service(d.id, nil)
+	shown, _, err := proxy.Agent().Service(id, nil)
 	require.NoError(d, err)
-	require.Equal(d, onEth0, shown.Address, "the address that Nomad is shown")
+	require.Equal(d, lab.OnEth0, shown.Address, "the address that Nomad is shown")
 
-	row := func(label, value string) { fmt.Printf("   %-15s %s\n", label, value) }
-	row("Consul serves", d.consul.Service(d.id).Address)
+	fmt.Printf("\n   %s\n", job)
+	row("Consul serves", d.agent.Service(id).Address)
 	for _, check := range checks {
 		row(strings.ToUpper(check.Type)+" check", strings.TrimSuffix(check.Output, " Output: "))
 	}
-	row("Maintenance", maintenance.Notes)
 	row("Nomad is shown", shown.Address)
 	row("Allocation", fmt.Sprintf("%.8s, running, %d restarts", allocation.ID, allocation.Restarts))
 }
