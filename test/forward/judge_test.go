@@ -43,7 +43,7 @@ func (j *judge) round(s *site) {
 			}
 		}
 	}
-	if j.requests++; err != nil {
+	if j.requests++; err != nil && len(j.failures) < 5 {
 		j.failures = append(j.failures, err.Error())
 	}
 }

@@ -96,12 +96,18 @@ func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 // ports returns every port that a workload may be on or move to, with TCP before UDP.
 func (f *Forwarder) ports() map[netip.AddrPort][]netwatch.Protocol {
 	ports := map[netip.AddrPort][]netwatch.Protocol{}
+	add := func(at netip.AddrPort, protocols ...netwatch.Protocol) {
+		ports[at] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(ports[at], protocols))))
+	}
 	for _, s := range f.services {
 		for _, n := range s.Needs {
 			for _, addr := range n.places(f.outcomes[s.ID].Forwards) {
-				ports[n.on(addr)] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(ports[n.on(addr)], n.Protocols))))
+				add(n.on(addr), n.Protocols...)
 			}
 		}
+	}
+	for _, d := range f.draining {
+		add(d.forward.Home, d.forward.Protocol)
 	}
 	return ports
 }

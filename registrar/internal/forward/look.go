@@ -35,7 +35,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		return true
 	}
 	before := f.outcomes
-	if len(before) > 0 || f.settings.Enabled {
+	if len(before)+len(f.draining) > 0 || f.settings.Enabled {
 		f.learn(ctx, h, afresh && f.settings.Enabled)
 	}
 	if f.outcomes = nil; f.settings.Enabled {

@@ -38,7 +38,8 @@ func (in *Input) forwardable(s *service) forward.Service {
 	if pattern, found := firstMatch(in.Settings.ForwardExclude, s.key.ID(), s.name()); found {
 		f.Barred = fmt.Sprintf("forward.exclude has %q", pattern)
 	}
-	if s.owner.contests != "" || s.seen.source == nowhere && s.declared == nil {
+	isContested := s.owner.contests != "" && (!in.DryRun || !IsNomads(s.key.ID())) // a plan looks ahead to when Nomad uses the proxy
+	if isContested || s.seen.source == nowhere && s.declared == nil {
 		f.Stays = "it can't be moved"
 	}
 	for _, field := range s.fields {

@@ -105,7 +105,7 @@ func (in *Input) whyLeftAlone(s *service) string {
 // whyContested also tells what would keep the service where it is if its owner let it go. To a rehearsal, that is the news.
 func (in *Input) whyContested(s *service, guard follow.GuardResult) (State, string) {
 	switch {
-	case !guard.Held() || guard.Hold.Unknown || in.Settings.Forwards: // no forward is tried until it can be moved
+	case !guard.Held() || guard.Hold.Unknown || in.Settings.Forwards && !in.DryRun: // no forward is tried until it can be moved
 		return Contested, s.owner.contests
 	case in.DryRun && IsNomads(s.key.ID()):
 		return Held, s.whyHeld(guard.Hold) + in.forwardNote(s, guard.Hold)
