@@ -32,7 +32,7 @@ type Host struct {
 	Bindings []binder.Binding
 	// Cause says in a few words why the host was looked at, such as "reload".
 	Cause string
-	// At is when that happened. A move is timed from it.
+	// At is when that happened. A move is timed from it, or else from the Update.
 	At time.Time
 }
 
@@ -133,7 +133,7 @@ func (r *Registrar) Update(setup *Setup, host Host) {
 	}
 	switch {
 	case newAddress || setup != old.setup || !slices.EqualFunc(old.host.Bindings, host.Bindings, sameAddresses):
-		r.target.change = &change{cause: host.Cause, at: host.At}
+		r.target.change = &change{cause: host.Cause, at: cmp.Or(host.At, time.Now())}
 		r.store.StartAfresh(newAddress)
 		r.schedule.Supersede()
 	case r.differWhereItMatters(old.host.Network, host.Network):

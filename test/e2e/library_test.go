@@ -1,0 +1,41 @@
+package e2e
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar"
+)
+
+func TestTheRegistrarWorksWithEverySettingLeftOut(t *testing.T) {
+	run(t, func(s *site) {
+		s.consul.Register(service("web", onEth0))
+		setup, err := registrar.NewSetup(registrar.Settings{Consul: registrar.Consul{Address: s.front.Address}}, nil)
+		require.NoError(s, err)
+		r, err := registrar.New(registrar.Options{})
+		require.NoError(s, err)
+		go r.Run(t.Context())
+		eth0, err := binder.ParseSelector("eth0")
+		require.NoError(s, err)
+		update := func() {
+			network, err := netwatch.Read(netwatch.Options{})
+			require.NoError(s, err)
+			binding, _ := binder.Bind(network, binder.Spec{Name: binder.Default, Selectors: []binder.Selector{eth0}}, binder.Past{}, time.Now())
+			r.Update(setup, registrar.Host{Network: network, Bindings: []binder.Binding{binding}})
+			require.NoError(s, r.Sync(context.Background()))
+		}
+
+		update()
+		s.renumber()
+		update()
+
+		s.consul.WaitDNS("web", fresh)
+		require.Less(s, r.Report().RecentMoves[0].TookSeconds, time.Hour.Seconds())
+		require.Less(s, len(s.front.Requests()), 30, "rounds do not follow each other without a pause")
+	})
+}
