@@ -10,7 +10,7 @@ soak: ## Run a fault campaign of STEPS steps, and AGENT_STEPS in a cluster; SEED
 	SOAK_STEPS=$(STEPS) SOAK_AGENT_STEPS=$(AGENT_STEPS) SOAK_SEED=$(or $(SEED),random) \
 		go test -count 1 -v -p 1 -parallel 4 -timeout 0 -run TestCampaign ./test/soak ./test/cluster
 
-bench: build ## Measure speed against its targets; ROWS=outage,one,many,links,proxy,fleet,idle picks some
+bench: build ## Measure speed against its targets; ROWS=outage,one,many,links,proxy,store,fleet,idle picks some
 	@test/packages.sh cluster
 	@test/tools.sh consul
 	@READDRESS_BINARY=$(CURDIR)/bin/readdress go run ./test/bench -rows '$(ROWS)' -agents $(AGENTS) -chart $(or $(CHART),bin/bench.svg)

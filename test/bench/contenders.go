@@ -95,14 +95,18 @@ func (b *bench) proxied(size int) *follower {
 
 // follow starts readdress, and registers the site's services at an address.
 func (s *site) follow(config, registerAt string) *follower {
+	f := s.startDaemon(config)
+	s.register(registerAt, s.definitions(), 8)
+	f.daemon.WaitHealthy()
+	return f
+}
+
+func (s *site) startDaemon(config string) *follower {
 	d := s.NewDaemon("client_interface = \"eth0\"\n" + config)
 	d.StateDir = s.DiskDir("state")
 	d.Start()
 	s.processes = append(s.processes, d.Process)
-	f := &follower{site: s, daemon: d, state: watch(s.Host, d.StateDir), empty: d.Resident()}
-	s.register(registerAt, s.definitions(), 8)
-	d.WaitHealthy()
-	return f
+	return &follower{site: s, daemon: d, state: watch(s.Host, d.StateDir), empty: d.Resident()}
 }
 
 func (f *follower) move() sample {

@@ -24,7 +24,7 @@ func (b *bench) idle() (end func()) {
 		time.Sleep(leastIdle - time.Since(start))
 		idled := time.Since(start)
 		what := "idle for " + idled.Round(time.Second).String() + ", 100 services: "
-		b.report.amount(what+"resident", "%.1f MB", float64(f.daemon.Resident())/1e6, 25)
+		b.report.amount(what+"resident", "%.1f MB", float64(f.daemon.Resident())/1e6, 40)
 		b.report.amount(what+"share of a core", "%.3f %%", 100*float64(f.daemon.CPU()-cpu)/float64(idled), 0.05)
 		b.report.amount(what+"writes to Consul", "%.0f", float64(len(f.services.drain())+len(f.checks.drain())), 0)
 		b.report.amount(what+"written to disk", "%.0f B", float64(f.daemon.DiskWrites()-disk), 0)

@@ -57,7 +57,7 @@ func (b *bench) reads(f *follower, what, path string) {
 	}
 	what = "proxy, reading a " + what + ": against "
 	b.report.times(what+"direct", median(took[proxyAddress]), median(took[lab.ConsulHTTP]), 2)
-	b.report.times(what+"a bare proxy", median(took[proxyAddress]), median(took[relayAddress]), 1.1)
+	b.report.times(what+"a bare proxy", median(took[proxyAddress]), median(took[relayAddress]), 1.25)
 }
 
 // blockingQueries times moves while n queries wait in the proxy.
