@@ -73,6 +73,7 @@ type campaign struct {
 	ipv6      bool
 	links     []*link
 	selection []string // client_interface
+	pace      int      // max_writes_per_second, or 0
 	// settled is the binding's address at the last quiet point that had one.
 	// Owners register there, for readdress is known to have seen it.
 	settled netip.Addr

@@ -85,6 +85,9 @@ func (c *campaign) differences(held holdings, bound netip.Addr) (found []string)
 		if s.bystander {
 			expected = func(string) facts { return s.expected(s.address) }
 		}
+		if s.route == file {
+			expected = func(address string) facts { return s.expected(address).asFarAsStored(held[s.id]) }
+		}
 		compare(s.id, expected, c.place(s, held[s.id], bound))
 	}
 	compare(node, c.expectedOfNode, bound.String())

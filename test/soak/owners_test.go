@@ -60,7 +60,7 @@ func (c *campaign) register(via route) {
 		s.bystander, s.id = true, "excluded-"+s.id
 	case lot < 6:
 		s.tagOverride = true
-	case lot > 15 && c.departed != nil && !c.departed.bystander && c.departed.staleWrites < maxStaleWrites:
+	case lot > 15 && c.departed != nil && c.departed.route != file && !c.departed.bystander && c.departed.staleWrites < maxStaleWrites:
 		s.id, s.staleWrites, c.departed = c.departed.id, c.departed.staleWrites+1, nil
 	}
 	c.launch(s)
@@ -101,6 +101,10 @@ func (c *campaign) update(s *service) {
 
 // send registers s. A direct owner may keep to the address that the agent has now.
 func (c *campaign) send(s *service, asFound bool) {
+	if s.route == file {
+		c.redefine(s)
+		return
+	}
 	c.ask(s.route, s.token, request{subject: s.id, defines: true}, func(agent *api.Agent) error {
 		address := s.address
 		if asFound && s.route == direct {
@@ -130,6 +134,17 @@ func (c *campaign) updateBehindListing(s *service) {
 
 func (c *campaign) remove(s *service) {
 	c.trail.note("  %s (%s)", s.id, s.route)
+	if s.route == file {
+		c.undefine(s)
+	} else {
+		c.deregister(s)
+	}
+	c.watcher.bind(s.id, rule{removed: true})
+	s.stopListening()
+	c.services, c.departed = slices.DeleteFunc(c.services, func(other *service) bool { return other == s }), s
+}
+
+func (c *campaign) deregister(s *service) {
 	c.ask(s.route, s.token, request{subject: s.id, defines: true}, func(agent *api.Agent) error {
 		if s.sidecar && !s.tied {
 			if err := agent.ServiceDeregister(s.id + sidecarSuffix); err != nil {
@@ -138,9 +153,6 @@ func (c *campaign) remove(s *service) {
 		}
 		return agent.ServiceDeregister(s.id)
 	})
-	c.watcher.bind(s.id, rule{removed: true})
-	s.stopListening()
-	c.services, c.departed = slices.DeleteFunc(c.services, func(other *service) bool { return other == s }), s
 }
 
 // repair does what an owner would after losing the open race: it writes again.
@@ -148,6 +160,9 @@ func (c *campaign) repair(id string) {
 	c.trail.note("repair %s", id)
 	held := c.consul.Services()
 	s := c.service(id)
+	if s == nil && isFromFile(id) {
+		return // It is for readdress to remove its copy.
+	}
 	if s == nil || !s.sidecar && held[id+sidecarSuffix] != nil {
 		for _, revived := range []string{id + sidecarSuffix, id} {
 			if held[revived] != nil && (s == nil || revived != id) {

@@ -22,14 +22,23 @@ func (c *campaign) config() string {
 		consul {
 			address = %q
 			token   = %q
+			config_dirs = [%q]
+			max_writes_per_second = %d
 		}
 		follow { exclude = ["excluded-*"] }
 		proxy { listen = %q }
-		%s`, strings.Join(c.selection, `", "`), lab.FrontAddress, c.daemonToken, proxyAddress, declaredBlock)
+		%s`, strings.Join(c.selection, `", "`), lab.FrontAddress, c.daemonToken, c.consul.ConfigDir, c.pace, proxyAddress, declaredBlock)
 }
 
 func (c *campaign) reload() {
 	c.reloadWith(pick(c, [][]string{{"eth0"}, {"eth1"}, {"eth0", "eth1"}, {"eth1", "eth0"}})...)
+}
+
+// changePace makes moves so slow that the next steps fall into them, or quick again.
+func (c *campaign) changePace() {
+	c.pace = pick(c, []int{0, 0, 20, 60})
+	c.trail.note("  max_writes_per_second = %d", c.pace)
+	c.sighup(c.config(), "config reloaded")
 }
 
 func (c *campaign) reloadWith(selection ...string) {

@@ -20,6 +20,7 @@ const (
 	direct   route = "direct"
 	proxied  route = "proxied"
 	declared route = "declared"
+	file     route = "file"
 )
 
 // never is an interval so long that a check keeps the health that it was given.
@@ -96,6 +97,9 @@ func (s *service) registration(address string) *api.AgentServiceRegistration {
 				Interval: interval, Timeout: "3s", TLSSkipVerify: true,
 			},
 		},
+	}
+	if s.route == file { // Only what is moved is stored, and so can be inspected.
+		r.Checks = r.Checks[1:]
 	}
 	if s.tagOverride { // The servers' tags win, so a change by the owner need not last.
 		r.Tags = []string{"external"}

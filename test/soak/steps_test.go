@@ -16,7 +16,7 @@ type kind struct {
 func (c *campaign) kinds() []kind {
 	agentUp := !c.consulDown && !c.consulPaused
 	l, s := pick(c, c.links), pick(c, c.services)
-	owned := s.route != declared && agentUp && (s.route == direct || !c.daemonDown)
+	owned := s.route != declared && agentUp && (s.route != proxied || !c.daemonDown)
 	movable := !c.daemonDown && agentUp && c.selected() != nil
 	return []kind{
 		{"add an address", 60, len(l.addresses) < 3, func() { c.addAddress(l) }},
@@ -28,6 +28,7 @@ func (c *campaign) kinds() []kind {
 
 		{"SIGHUP, valid", 35, !c.daemonDown, c.reload},
 		{"SIGHUP, invalid", 15, !c.daemonDown, c.reloadBroken},
+		{"change the pace", 15, !c.daemonDown, c.changePace},
 		{"kill -9", 8, !c.daemonDown, c.killDaemon},
 		{"kill -9 during a move", 15, movable, c.killDuringMove},
 		{"SIGTERM", 4, !c.daemonDown, c.stopDaemon},
@@ -35,16 +36,18 @@ func (c *campaign) kinds() []kind {
 
 		{"kill Consul", 3, agentUp, c.killConsul},
 		{"start Consul", 120, c.consulDown, c.startConsul},
+		{"reload Consul", 10, agentUp, func() { c.reloadConsul(func() {}) }},
 		{"pause Consul", 10, agentUp, c.pauseConsul},
 		{"resume Consul", 150, c.consulPaused, c.resumeConsul},
 
 		{"register directly", 35, agentUp && len(c.services) < 10, func() { c.register(direct) }},
 		{"register through the proxy", 35, agentUp && !c.daemonDown && len(c.services) < 10, func() { c.register(proxied) }},
+		{"define in a file of Consul's", 20, agentUp && len(c.services) < 10, c.define},
 		{"listen on one address", 45, movable && c.steady && len(c.services) < 10, c.leaveAWorkload},
 		{"update a service", 90, owned, func() { c.update(s) }},
 		{"update behind a slow listing", 25, owned && movable && s.route == direct, func() { c.updateBehindListing(s) }},
 		{"remove a service", 55, owned, func() { c.remove(s) }},
-		{"report health", 30, owned, func() { c.reportHealth(s) }},
+		{"report health", 30, owned && s.route != file, func() { c.reportHealth(s) }},
 		{"listen on all addresses", 30, s.home.IsValid(), func() { c.listenEverywhere(s) }},
 		{"service maintenance", 60, agentUp, func() { c.toggleMaintenance(s) }},
 		{"node maintenance", 15, agentUp, c.toggleNodeMaintenance},

@@ -49,12 +49,13 @@ type rule struct {
 	untouchable bool
 	removed     bool // by its owner
 	sidecar     bool
+	dropped     string // a check that Consul's file no longer defines
 	anchor      netip.Addr
 }
 
 // unwanted reports a fact about something that the owner does not have.
 func (r rule) unwanted(path string) bool {
-	return r.removed || !r.sidecar && strings.HasPrefix(path, sidecarPath)
+	return r.removed || !r.sidecar && strings.HasPrefix(path, sidecarPath) || strings.HasPrefix(path, "checks/"+r.dropped+"/")
 }
 
 // A request is an owner's or operator's call.
@@ -124,6 +125,9 @@ func (w *watcher) write(response http.ResponseWriter, r *http.Request, agent htt
 	subject := subjectOf(target.ID)
 	if strings.Contains(r.URL.Path, "/check/") {
 		subject = subjectOf(target.ServiceID)
+	}
+	if _, id, _ := strings.Cut(r.URL.Path, "/deregister/"); isFromFile(id) {
+		subject = strings.TrimSuffix(id, "-tcp")
 	}
 	arrival := w.races.arrive(subject)
 	w.writes.Add(1)
@@ -198,7 +202,8 @@ func (w *watcher) judge(e effect) {
 		for _, path := range keysOfBoth(before, after) {
 			switch {
 			case maskedBefore[path] == maskedAfter[path]:
-			case after[path] == "" && rule.unwanted(path): // readdress takes back what it revived in the open race.
+			case after[path] == "" && rule.unwanted(path): // readdress takes back its copy, or what it revived in the open race.
+			case isFromFile(subject) && isStoredOnly(path) && before[path] == "": // The model will tell whether the copy is true.
 			case strings.Contains(path, "_maintenance"):
 				if !asked.maintains && !allowedWithMaintenance(path, asked, after, raced) {
 					violate(3, "%s went from %q to %q", path, before[path], after[path])
