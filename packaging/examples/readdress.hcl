@@ -46,6 +46,11 @@ client_interface = "eth0"
 #   listen = "127.0.0.1:8550"
 # }
 
+## Lets "readdress can-remove" and "status" name jobs, and find allocations that can't follow. It only reads.
+# nomad {
+#   address = "127.0.0.1:4646"
+# }
+
 ## /metrics and /healthz. There are alert rules in /usr/share/readdress/alerts.yml.
 # telemetry {
 #   listen = "127.0.0.1:9550"

@@ -73,12 +73,12 @@ func isDenied(err error) bool {
 
 // matches returns a filter on an address, and on the standard tags of a map of tagged addresses.
 func (c *catalog) matches(address, tagged, suffix string) string {
-	filter := fmt.Sprintf("%s matches `%s`", address, c.pattern)
+	terms := []string{fmt.Sprintf("%s matches `%s`", address, c.pattern)}
 	for _, tag := range standardTags {
 		// A key that is missing would match any pattern.
-		filter += fmt.Sprintf(" or %[1]q in %[2]s and %[2]s.%[1]s%[3]s matches `%[4]s`", tag, tagged, suffix, c.pattern)
+		terms = append(terms, fmt.Sprintf("%[1]q in %[2]s and %[2]s.%[1]s%[3]s matches `%[4]s`", tag, tagged, suffix, c.pattern))
 	}
-	return filter
+	return strings.Join(terms, " or ")
 }
 
 func (c *catalog) nodes(ctx context.Context) (nodes []*api.Node, err error) {

@@ -77,16 +77,16 @@ func patternIPv4(p netip.Prefix) string {
 
 // patternIPv6 stops at the first group that is zero, since the catalog has addresses as their owners spelled them.
 func patternIPv6(p netip.Prefix) string {
-	var groups string
+	var groups strings.Builder
 	for i := range min(p.Bits()/16, 6) { // the last two groups may be spelled as IPv4
 		group := binary.BigEndian.Uint16(p.Addr().AsSlice()[2*i:])
 		if group == 0 {
 			break
 		}
-		groups += fmt.Sprintf("0*%x:", group)
+		fmt.Fprintf(&groups, "0*%x:", group)
 	}
-	if groups == "" {
+	if groups.Len() == 0 {
 		return ".*:"
 	}
-	return "(?i:" + groups + ")"
+	return "(?i:" + groups.String() + ")"
 }
