@@ -222,12 +222,13 @@ func TestAProgramThatReadsAsNomadDoesIsNotTakenForIt(t *testing.T) {
 		consul.Register(&api.AgentServiceRegistration{ID: id, Name: "web", Address: oldIP})
 		daemon := h.StartDaemon(on("eth0", plainProxy))
 		daemon.Reload(on("eth1", plainProxy))
-		require.Contains(h, newOwner(h).view(), id, "a caller that only lists sees everything")
+		require.Empty(h, newOwner(h).view()[id].Meta, "a caller that only lists is not prompted")
 
 		lookalike := newOwner(h)
 		for _, route := range []string{"self", "services", "checks", "services", "checks"} {
 			require.Equal(h, http.StatusOK, lookalike.call("GET", "/v1/agent/"+route, "").Status)
 		}
+		require.Contains(h, lookalike.view()[id].Meta, "readdress")
 		daemon.Sync(2)
 
 		require.Equal(h, lab.Contested, daemon.Status().Service(id).State)

@@ -32,7 +32,7 @@ func isNomadServers(id string) bool { return strings.HasPrefix(id, "_nomad-serve
 // IsNomadClients reports a service whose registration shows which way the tasks' Nomad goes.
 func IsNomadClients(id string) bool { return IsNomads(id) && !isNomadServers(id) }
 
-// PromptsNomad reports a service that only waits for Nomad to show itself, and that Nomad registers again if it misses it.
+// PromptsNomad reports a service that only waits for Nomad to show itself, and that Nomad registers again if it looks outdated.
 func (m Memory) PromptsNomad(id string) bool {
 	isSidecar := ServiceKey(id).Family() != ServiceKey(id)
 	return IsNomadClients(id) && !isSidecar && len(m.Statuses) > 0 && m.Statuses[0].State == Contested

@@ -10,7 +10,7 @@ import (
 
 // Nomad does not give its name, and any Go program can read what it reads. So only one thing shows that Nomad
 // uses the proxy: it registers a service under an ID of Nomad's. A Nomad that has nothing to register is prompted
-// to, by a list that lacks one of its services. This file finds the callers that are worth prompting.
+// to, by a list in which one of its services looks outdated. This file finds the callers that are worth prompting.
 
 // A resemblance says how much a connection's reads are like Nomad's. Each sync of Nomad's lists the services
 // and then the checks. The first comes right after agent/self, and the rest 30 s apart.

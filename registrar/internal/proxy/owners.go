@@ -95,7 +95,7 @@ func (x exchange) deregisterCheck(ctx context.Context, id string, send func() bo
 // A view is how one service is shown to its owner.
 type view struct {
 	treatment plan.Treatment
-	// promptsNomad says that the service may be left out of a list, to see whether the caller is Nomad.
+	// promptsNomad says that the service may be shown as Outdated, to see whether the caller is Nomad.
 	promptsNomad bool
 	// show changes the service as the agent lists it into what its owner registered.
 	show func(listed definition.Body) (changed bool)
@@ -111,11 +111,7 @@ func (x exchange) viewOf(id string) view {
 		}
 		k = k.Family()
 	}
-	treatment := m.Treatment(id, moving, time.Now())
-	return view{treatment, m.PromptsNomad(id), func(listed definition.Body) bool {
-		if treatment == plan.Outdated {
-			definition.ShowOutdated(listed)
-		}
-		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties)) || treatment == plan.Outdated
+	return view{m.Treatment(id, moving, time.Now()), m.PromptsNomad(id), func(listed definition.Body) bool {
+		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties))
 	}}
 }

@@ -65,7 +65,12 @@ func translate(answer []byte, zipped bool, edit edit) (shown []byte, err error) 
 
 func (v view) edit(body []byte) ([]byte, bool) {
 	var listed definition.Body
-	if v.treatment == plan.AsItIs || json.Unmarshal(body, &listed) != nil || !v.show(listed) {
+	if v.treatment == plan.AsItIs || json.Unmarshal(body, &listed) != nil {
+		return body, false
+	}
+	if changed := v.show(listed); v.treatment == plan.Outdated {
+		definition.ShowOutdated(listed)
+	} else if !changed {
 		return body, false
 	}
 	edited, err := json.Marshal(listed)
@@ -77,8 +82,8 @@ func (x exchange) showServices(body []byte) ([]byte, bool) {
 	return editList(body, func(id string, service []byte) ([]byte, bool) {
 		view := x.viewOf(id)
 		if prompt && view.promptsNomad {
-			prompt = false // one is enough; the order is random, so one that Nomad has forgotten is not always it
-			return nil, true
+			// One is enough. The order is random, so it is not always one that Nomad has forgotten.
+			prompt, view.treatment = false, plan.Outdated
 		}
 		if view.treatment == plan.Hidden {
 			return nil, true
