@@ -10,6 +10,7 @@ import (
 )
 
 // A jsonParser builds nodes from a stream of tokens, which keeps lines and repeated keys.
+// HCL's own JSON parser has no limit on nesting, needs hundreds of times a file's size in memory, and quotes a bare token in its errors.
 type jsonParser struct {
 	source  Source
 	decoder *json.Decoder
