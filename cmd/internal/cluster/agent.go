@@ -119,8 +119,8 @@ type Server struct {
 // mayReadNode is false if it lacks even the agent itself.
 func readServers(ctx context.Context, client *api.Client, agent Agent) (servers []Server, mayReadNode bool, err error) {
 	var members []api.AgentMember
-	// An agent before 1.16 ignores the filter.
-	options := &api.QueryOptions{Filter: `Tags.role == "consul" or Addr == "` + agent.Address().String() + `"`}
+	// An agent before 1.16 ignores the filter, and a later one can't compare a member's Addr.
+	options := &api.QueryOptions{Filter: `Tags.role == "consul" or Name == ` + strconv.Quote(agent.Node)}
 	if _, err := client.Raw().Query("/v1/agent/members", &members, options.WithContext(ctx)); err != nil {
 		return nil, false, err
 	}
