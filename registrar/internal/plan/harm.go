@@ -46,7 +46,8 @@ func (in *Input) judgeChecks(s *service) {
 		}
 		// A check that fails because its address is gone, or has not run since the agent started, keeps its good name.
 		_, works := in.Host.Network.Find(field.At)
-		if c.Status != critical || (!works || c.Output == "") && slices.Contains(s.memory.HealthyChecks, c.CheckID) {
+		isHealthy := c.Status != critical && c.Output != "" // an initial status says nothing
+		if isHealthy || (!works || c.Output == "") && slices.Contains(s.memory.HealthyChecks, c.CheckID) {
 			healthy = append(healthy, c.CheckID)
 		}
 		since, wasMoved := s.memory.Record.MovedChecks[c.CheckID]

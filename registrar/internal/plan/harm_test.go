@@ -74,6 +74,7 @@ func TestAMovedCheckThatTurnsCriticalIsAProblem(t *testing.T) {
 		"has not run since that restart":    {after: []run{notYetRun}},
 		"has not run since the move":        {inGap: []run{failsOld}, after: []run{failsOld}},
 		"was critical all along":            {before: []run{failsOld}, after: []run{failsNew}},
+		"had only its initial status":       {before: []run{{"passing", ""}}, after: []run{failsNew}},
 		"recovers":                          {after: []run{failsNew, passesNew}},
 		"passed there, and failed later on": {after: []run{passesNew, failsNew}},
 	} {
@@ -87,7 +88,9 @@ func TestAMovedCheckThatTurnsCriticalIsAProblem(t *testing.T) {
 				return last
 			}
 			w.register(w.web("web", oldIP))
-			w.round()
+			if c.before == nil {
+				see([]run{{"passing", "TCP connect " + oldIP + ":80: Success"}})
+			}
 			see(c.before)
 			w.loseOldAddress()
 			w.bind("eth0", netip.Addr{})
