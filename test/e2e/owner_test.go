@@ -148,5 +148,5 @@ func TestOnlyWhatItsOwnerDoesNotRegisterAgainIsRemoved(t *testing.T) {
 
 		d.WaitHealthy()
 		require.Equal(s, []string{"web"}, slices.Collect(maps.Keys(s.consul.Services())))
-	})
+	}, lab.WithConfig(`enable_central_service_config = false`)) // with it, the agent stores a sidecar again, just as an owner would
 }

@@ -22,6 +22,9 @@ func (c *Consul) Services() map[string]*api.AgentService {
 	c.host.Helper()
 	services, err := c.API.Agent().Services()
 	require.NoError(c.host, err)
+	for _, service := range services {
+		delete(service.TaggedAddresses, "consul-virtual") // a current server gives a proxy this, in its own time
+	}
 	return services
 }
 
