@@ -43,6 +43,9 @@ func (in *Input) forwardable(s *service) forward.Service {
 		f.Stays = "it can't be moved"
 	}
 	for _, field := range s.fields {
+		if field.Rebinds { // a forward would lead to the listener that it is about to close
+			continue
+		}
 		if field.Conflict != "" {
 			f.Stays = "that port belongs to the service " + field.Conflict
 		}
@@ -138,7 +141,7 @@ func (*Round) diagnoseBound(d *Diagnosis, decisions []Decision) {
 		}
 	}
 	if len(bound) > 0 {
-		d.warning(BoundToAddress, "have them listen on all addresses, or add a forward block",
+		d.warning(BoundToAddress, "have them listen on all addresses (for Envoy: bind_address in proxy.config), or add a forward block",
 			"these services listen on one address alone, so clients would lose them if it changed: %s", some(bound))
 	}
 }
