@@ -1,6 +1,8 @@
 package store
 
 import (
+	"encoding/json"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -44,4 +46,20 @@ func TestDamagedMemoryIsRefusedWithoutBeingQuoted(t *testing.T) {
 		require.Error(t, err, memory)
 		require.NotContains(t, err.Error(), "secret")
 	}
+}
+
+// The file was stored by the last release of version 1, with a service of every kind.
+func TestNothingThatVersion1StoredIsLost(t *testing.T) {
+	stored, err := os.ReadFile("testdata/version1.json")
+	require.NoError(t, err)
+	s, err := Open(stored, Options{})
+	require.NoError(t, err)
+
+	again := whole{common{History: s.Host().History, NomadUsesProxy: s.TrustsNomad()}, map[plan.Key]json.RawMessage{}}
+	for k, m := range s.All() {
+		again.Records[k] = encode(m.Record)
+	}
+	encoded, err := json.Marshal(again)
+	require.NoError(t, err)
+	require.JSONEq(t, string(stored), string(encoded))
 }
