@@ -33,6 +33,8 @@ says() {
 agent() { curl -fsS "127.0.0.1:8500/v1/agent/$1"; }
 unit() { systemctl show --value -p "$1" readdress.service; }
 renumber() { ip address del "$1/24" dev eth0 && ip address add "$2/24" dev eth0; }
+far() { ip netns exec far "$@"; }
+healthy() { far curl -fsS "127.0.0.1:8500/v1/health/service/$1?passing" | jq -r '.[] | .Node.Address + " " + .Service.Address'; }
 
 # Consul, as HashiCorp's package lays it out. GetInterfaceIP would pass over 192.0.2.0/24.
 install_consul() {
@@ -163,11 +165,68 @@ curl -fsS --unix-socket /run/readdress/consul.sock -X PUT localhost/v1/agent/ser
 	-d '{"Name": "api", "Address": "192.0.2.40"}'
 eventually readdress status
 
-step "Removal warns of the proxy, stops the units and leaves the registrations"
-says 'proxy is in use' dpkg --purge readdress
-if systemctl is-active readdress.service readdress.socket readdress-restart-consul.path; then exit 1; fi
-[ -z "$(find /etc/systemd -type l -name 'readdress*'; find /var/lib -name 'readdress*')" ]
-[ "$(agent services | jq -r '.web.Address + " " + .api.Address')" = "192.0.2.40 192.0.2.40" ]
+step "With agent {} and its socket, a client agent survives a renumbering, as seen from another host"
+ip netns add far
+ip link add uplink up type veth peer name eth0 netns far
+ip address add 198.51.100.1/24 dev uplink
+far ip address add 198.51.100.2/24 dev eth0
+far ip link set lo up
+far ip link set eth0 up
+far ip route add default via 198.51.100.1
+systemd-run --quiet --unit far-server -p User=consul -p NetworkNamespacePath=/run/netns/far -p StateDirectory=far \
+	consul agent -server -bootstrap -node far -bind 198.51.100.2 -data-dir /var/lib/far -hcl 'disable_update_check = true'
+systemctl stop consul
+cat >/etc/consul.d/consul.hcl <<-END
+	data_dir             = "/opt/consul"
+	advertise_addr       = "192.0.2.40"
+	retry_join           = ["198.51.100.2"]
+	disable_update_check = true
+END
+eventually says 8300 far curl -fsS 127.0.0.1:8500/v1/status/leader
+systemctl start consul
+printf 'agent {}\nclose_dead_connections = true\nforward {}\n' >/etc/readdress.d/survive.hcl
+systemctl enable --now readdress-agent.socket
+install -D -m 644 /usr/share/readdress/net-admin.conf /etc/systemd/system/readdress.service.d/net-admin.conf
+systemctl daemon-reload
+systemctl restart readdress
+busybox httpd -p 192.0.2.40:8081 -h /media
+eventually agent self
+curl -fsS -X PUT 127.0.0.1:8500/v1/agent/service/register \
+	-d '{"Name": "bound", "Address": "192.0.2.40", "Port": 8081, "Check": {"TCP": "192.0.2.40:8081", "Interval": "1s"}}'
+eventually says '^192.0.2.40 192.0.2.40$' healthy bound
+eventually readdress status
+systemd-run --quiet --unit far-listener -p NetworkNamespacePath=/run/netns/far busybox nc -l -p 9000 -e sleep 1000
+eventually says 9000 far ss -Htln
+systemd-run --quiet --unit waiting curl --interface 192.0.2.40 198.51.100.2:9000
+eventually says 192.0.2.40 ss -Htn dport = 9000
+renumber 192.0.2.40 192.0.2.50
+eventually says '^192.0.2.50 192.0.2.50$' healthy web
+eventually says '^192.0.2.50 192.0.2.50$' healthy bound
+far curl -fsS -o /dev/null 192.0.2.50:8081/story.sh
+[ -z "$(ss -Htn dport = 9000)" ]
+eventually readdress status
+journalctl -o cat -u readdress | grep -E 'Consul agent moved|dead connections closed'
+
+step "An agent whose config does not validate is left running"
+pid=$(systemctl show --value -p MainPID consul)
+echo 'no_such_key = 1' >/etc/consul.d/broken.hcl
+echo 'client_interface = "uplink"' >/etc/readdress.d/readdress.hcl
+systemctl reload readdress
+says 'consul validate' readdress move-agent
+[ "$(systemctl show --value -p MainPID consul)" = "$pid" ]
+rm /etc/consul.d/broken.hcl
+echo 'client_interface = "eth0"' >/etc/readdress.d/readdress.hcl
+systemctl reload readdress
+eventually readdress status
+
+step "Removal warns, stops the units, takes away the address file and the forwards, and leaves the registrations"
+dpkg --purge readdress >/tmp/removal 2>&1
+says 'proxy is in use' cat /tmp/removal
+says 'advertise_addr .* is 192.0.2.40' cat /tmp/removal
+if systemctl is-active readdress.service readdress.socket readdress-agent.socket readdress-restart-consul.path; then exit 1; fi
+[ -z "$(find /etc/systemd -type l -name 'readdress*'; find /var/lib /etc/consul.d -name '*readdress*')" ]
+if far curl -fsS -o /dev/null 192.0.2.50:8081/story.sh; then exit 1; fi
+[ "$(agent services | jq -r '.web.Address + " " + .api.Address')" = "192.0.2.50 192.0.2.50" ]
 
 trap - EXIT
 echo PASS
