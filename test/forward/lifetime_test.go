@@ -197,3 +197,35 @@ func TestAPortThatSomethingElseServesIsLeftToIt(t *testing.T) {
 		require.Equal(s, untouched, s.kernel())
 	})
 }
+
+func TestAServiceThatIsCutOffSaysWhyItIsNotForwarded(t *testing.T) {
+	run(t, func(s *site) {
+		s.bound()
+		d := s.start(useEth0 + `forward { exclude = ["web"] }`)
+
+		s.renumber(s.old, s.fresh)
+
+		d.WaitProblem("not_served")
+		require.Contains(s, d.Status().Service("web").Reason, `not forwarded: forward.exclude has "web"`)
+		s.waitClosed(at(s.fresh, 8080))
+
+		d.Reload(useEth0 + forwarding) // its socket is still there
+		s.waitServed("web", s.fresh)
+		d.WaitHealthy()
+	})
+}
+
+func TestAHostForwardsInBothFamiliesAtOnce(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth0.Add(ipv6.old + ipv6.bits)
+		s.far.Root("ip", "address", "add", ipv6.client+ipv6.bits, "dev", "eth0", "nodad")
+		s.ServeMirror(at(ipv6.old, 8090))
+		s.consul.Register(service("web6", ipv6.old, 8090))
+		s.forwarded()
+
+		s.eth0.Renumber(ipv6.old+ipv6.bits, ipv6.fresh+ipv6.bits)
+
+		s.waitAnswers(s.far, at(ipv6.fresh, 8090), ipv6.client)
+		s.waitServed("web", s.fresh)
+	})
+}

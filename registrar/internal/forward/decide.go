@@ -15,7 +15,7 @@ import (
 type host struct {
 	network   netwatch.Snapshot
 	links     map[netip.Addr]netwatch.Link // of the addresses that the host has
-	listeners map[netwatch.Protocol]map[uint16][]netwatch.Listener
+	listeners listeners
 	// targets holds each port that was traced. One that no NAT rule applies to is its own target.
 	targets map[follow.Port]Target
 }

@@ -24,7 +24,7 @@ func hostWith(addresses []string, sockets ...string) host {
 		at := netip.MustParseAddrPort(text)
 		tcp[at.Port()] = append(tcp[at.Port()], netwatch.Listener{Addr: at})
 	}
-	return newHost(netwatch.Snapshot{Links: []netwatch.Link{link}}, tcp, nil)
+	return newHost(netwatch.Snapshot{Links: []netwatch.Link{link}}, listeners{netwatch.TCP: tcp})
 }
 
 func need(port uint16, at, goal string) Need {

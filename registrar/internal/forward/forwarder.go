@@ -52,6 +52,8 @@ type Forwarder struct {
 	// applied is what the kernel was last found to have, at appliedAt.
 	applied   []kernel.Rule
 	appliedAt time.Time
+	// settled is what the last look went by, if it found nothing to change.
+	settled sight
 	// inKernel is for a dry run: the ports that the daemon is remembered to forward, whatever is decided here.
 	inKernel map[follow.Port]bool
 	// isClean says that there is no forward block, and that nothing is left of one.
@@ -61,6 +63,12 @@ type Forwarder struct {
 type input struct {
 	settings Settings
 	network  netwatch.Snapshot
+}
+
+// A sight is all that a look goes by, but for the services and for ports that it has yet to try.
+type sight struct {
+	input     *input
+	listeners listeners
 }
 
 type drain struct {

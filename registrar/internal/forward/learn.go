@@ -3,6 +3,7 @@ package forward
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -19,15 +20,21 @@ import (
 // connectsAtOnce bounds the file descriptors in use, and the time that ports behind a firewall take.
 const connectsAtOnce = 128
 
-func readHost(network netwatch.Snapshot) (host, error) {
+// listeners holds the host's sockets, by protocol and port.
+type listeners map[netwatch.Protocol]map[uint16][]netwatch.Listener
+
+func readListeners() (listeners, error) {
 	tcp, tcpErr := netwatch.Listeners(netwatch.TCP)
 	udp, udpErr := netwatch.Listeners(netwatch.UDP)
-	return newHost(network, tcp, udp), errors.Join(tcpErr, udpErr)
+	return listeners{netwatch.TCP: tcp, netwatch.UDP: udp}, errors.Join(tcpErr, udpErr)
 }
 
-func newHost(network netwatch.Snapshot, tcp, udp map[uint16][]netwatch.Listener) host {
-	h := host{network: network, links: map[netip.Addr]netwatch.Link{}, targets: map[follow.Port]Target{}}
-	h.listeners = map[netwatch.Protocol]map[uint16][]netwatch.Listener{netwatch.TCP: tcp, netwatch.UDP: udp}
+func (l listeners) equal(other listeners) bool {
+	return maps.EqualFunc(l, other, func(a, b map[uint16][]netwatch.Listener) bool { return maps.EqualFunc(a, b, slices.Equal) })
+}
+
+func newHost(network netwatch.Snapshot, sockets listeners) host {
+	h := host{network: network, links: map[netip.Addr]netwatch.Link{}, listeners: sockets, targets: map[follow.Port]Target{}}
 	for _, link := range network.Links {
 		for _, a := range link.Addresses {
 			h.links[a.Prefix.Addr()] = link
@@ -54,6 +61,7 @@ func (r retry) tried(now time.Time) retry {
 // learn fills in h.targets, for each place of each need. Afresh asks about published ports again.
 func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 	now, silent := time.Now(), map[netip.AddrPort]retry{}
+	forwarded := f.State().Taken
 	var traces []*trace
 	for at, protocols := range f.ports() {
 		t := &trace{at: at, protocols: protocols, targets: map[netwatch.Protocol]Target{}}
@@ -67,7 +75,7 @@ func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 		}
 		switch pace := f.silent[at]; {
 		case plain || !h.has(at.Addr()):
-		case t.isAnswered() && !afresh:
+		case !afresh && (t.isAnswered() || forwarded[follow.Port{Protocol: protocols[0], At: at}]):
 		case afresh || pace.isDue(now):
 			traces = append(traces, t)
 		default:

@@ -25,15 +25,20 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		}
 		f.settings.Kernel, _ = kernel.InForce() // for the forwards that drain
 	}
+	sockets, err := readListeners()
+	if err == nil && !afresh && f.isSettled(sight{in, sockets}) && f.put(f.applied, false) == nil {
+		return true
+	}
+	f.settled = sight{}
 	if err := kernel.Check(); err != nil && !f.dry {
 		f.giveUp(err)
 		return false
 	}
-	h, err := readHost(in.network)
 	if err != nil { // what can't be looked at stays as it is
 		f.publish(State{Err: err})
 		return true
 	}
+	h, last := newHost(in.network, sockets), f.State()
 	before := f.outcomes
 	if len(before)+len(f.draining) > 0 || f.settings.Enabled {
 		f.learn(ctx, h, afresh && f.settings.Enabled)
@@ -44,7 +49,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	if !f.dry {
 		f.drain(h, before)
 		f.noteSockets()
-		err = f.apply(h, afresh)
+		err = f.put(f.rules(h), afresh)
 	}
 	if err == nil {
 		f.verify(ctx)
@@ -52,7 +57,20 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	f.announce(before)
 	f.publish(State{Err: err})
 	f.isClean = !f.settings.Enabled && err == nil && len(f.applied) == 0
-	return err != nil || len(f.applied)+len(f.silent) > 0
+	if again = err != nil || len(f.applied)+len(f.silent) > 0; again && err == nil && f.State().equal(last) {
+		f.settled = sight{in, sockets}
+	}
+	return again
+}
+
+// isSettled reports that deciding again would give the same result. That is dear on a host with many forwards.
+func (f *Forwarder) isSettled(now sight) bool {
+	for _, pace := range f.silent {
+		if pace.isDue(time.Now()) {
+			return false
+		}
+	}
+	return now.input == f.settled.input && len(f.unverified)+len(f.draining) == 0 && now.listeners.equal(f.settled.listeners)
 }
 
 // giveUp is for a daemon that can't use nftables. What an earlier run has made goes on working.
@@ -114,14 +132,18 @@ func (f *Forwarder) noteSockets() {
 	f.sockets.Store(&sockets)
 }
 
-func (f *Forwarder) apply(h host, afresh bool) error {
-	var rules []kernel.Rule
+func (f *Forwarder) rules(h host) (rules []kernel.Rule) {
 	for _, forward := range f.inForce() {
 		rules = append(rules, h.rules(forward)...)
 	}
 	slices.SortFunc(rules, func(a, b kernel.Rule) int {
 		return cmp.Or(a.From.Compare(b.From), cmp.Compare(a.Protocol, b.Protocol), a.Client.Compare(b.Client))
 	})
+	return rules
+}
+
+// put gives the kernel these rules. If it was given them a moment ago, it is asked again only for afresh.
+func (f *Forwarder) put(rules []kernel.Rule, afresh bool) error {
 	same := !f.appliedAt.IsZero() && slices.Equal(rules, f.applied)
 	if same && !afresh && time.Since(f.appliedAt) < repairInterval {
 		return nil

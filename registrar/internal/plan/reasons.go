@@ -151,6 +151,9 @@ func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
 	notes := []string{followed}
 	if guard.Silent.IsValid() {
 		notes = append(notes, fmt.Sprintf("nothing answers on %s", guard.Silent))
+		if s.notForwarded != "" {
+			notes = append(notes, "it is not forwarded: "+s.notForwarded)
+		}
 	}
 	if s.owner.reverts != "" {
 		notes = append(notes, s.owner.reverts)

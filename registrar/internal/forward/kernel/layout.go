@@ -141,22 +141,28 @@ func chains(mark uint32, rules []Rule) []*chain {
 	marking := func(what string) string { return fmt.Sprintf("%s (mark %#x)", what, mark) }
 	setMark, isMarked := setBit(expr.MetaKeyMARK, mark), hasBit(&expr.Meta{Key: expr.MetaKeyMARK, Register: first}, mark)
 
+	// Every packet of the host passes the last two, so they have no rule for a family
+	// that has no forward, and each begins with the test that most packets fail.
+	inUse := slices.DeleteFunc(slices.Clone(families), func(f family) bool {
+		return !slices.ContainsFunc(rules, func(r Rule) bool { return familyOf(r.From.Addr()).proto == f.proto })
+	})
 	output.add(marking("a probe for the workload itself"), isMarked, accept)
-	for _, f := range families {
+	received.add("a reply is for no shadow", isReply, accept)
+	for _, f := range inUse {
 		// Once From has left the host, it may be another machine's.
 		isForwarded := slices.Concat(f.is(), f.port(first), f.in(portsSet), isLocal(expr.Fib{FlagDADDR: true}, expr.CmpOpEq))
-		prerouting.add("forward for one client", isForwarded, f.load(f.saddr, first), f.port(f.after(first)), f.translate(clientsSet))
+		prerouting.add(f.named("forward for one client"), isForwarded, f.load(f.saddr, first), f.port(f.after(first)), f.translate(clientsSet))
 		for _, c := range []*chain{prerouting, output} {
-			c.add(marking("forward"), isForwarded, setMark, f.port(first), f.translate(forwardsSet))
+			c.add(marking(f.named("forward")), isForwarded, setMark, f.port(first), f.translate(forwardsSet))
 		}
-		received.add(marking("deliver to a shadow"), f.is(), isTranslated, isOriginal, f.port(first), f.in(socketsSet), setMark, accept)
-		received.add(marking("and its ICMP errors"), f.is(), isRelated, isTranslated, isOriginal, f.load(f.daddr, first), f.in(shadowsSet), setMark)
+		received.add(marking(f.named("deliver to a shadow")), f.is(), f.port(first), f.in(socketsSet), isTranslated, setMark, accept)
+		received.add(marking(f.named("and its ICMP errors")), isRelated, f.is(), isTranslated, f.load(f.daddr, first), f.in(shadowsSet), setMark)
 		// This comes before the translation, which drops a packet that it finds no route for.
-		sent.add(marking("deliver to a shadow"), f.is(), isTranslated, isOriginal, f.port(first), f.in(portsSet), setMark)
+		sent.add(marking(f.named("deliver to a shadow")), isOriginal, isTranslated, f.is(), f.port(first), f.in(portsSet), setMark)
 	}
 	sent.add("replies get the new address", isTranslated, accept)
-	for _, f := range families {
-		sent.add("nothing else is sent from a shadow", f.is(), f.load(f.saddr, first), f.in(shadowsSet), isLocal(expr.Fib{FlagSADDR: true}, expr.CmpOpNeq), drop)
+	for _, f := range inUse {
+		sent.add(f.named("nothing else is sent from a shadow"), f.is(), f.load(f.saddr, first), f.in(shadowsSet), isLocal(expr.Fib{FlagSADDR: true}, expr.CmpOpNeq), drop)
 	}
 	for _, subnet := range subnets(rules) {
 		// A container would answer its neighbour, or itself, directly and from the wrong address.
@@ -188,6 +194,7 @@ var (
 	isTranslated = hasBit(&expr.Ct{Key: expr.CtKeySTATUS, Register: first}, statusDNAT)
 	isRelated    = hasBit(&expr.Ct{Key: expr.CtKeySTATE, Register: first}, expr.CtStateBitRELATED)
 	isOriginal   = []expr.Any{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: first}, equals(0)}
+	isReply      = []expr.Any{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: first}, equals(1)}
 )
 
 func word(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
@@ -211,6 +218,8 @@ func isLocal(which expr.Fib, op expr.CmpOp) []expr.Any {
 	which.Register, which.ResultADDRTYPE = first, true
 	return []expr.Any{&which, &expr.Cmp{Op: op, Register: first, Data: word(unix.RTN_LOCAL)}}
 }
+
+func (f family) named(comment string) string { return "IPv" + f.suffix + ": " + comment }
 
 func (f family) is() []expr.Any {
 	return []expr.Any{&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: first}, equals(f.proto)}
