@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -103,6 +104,15 @@ func (h holdings) add(serviceID, path string, value any) {
 
 var storedName = regexp.MustCompile(`/[0-9a-f]+$`) // a hash, and no half-written file
 
+// agentsOwn matches what a current Consul gives a sidecar unasked: a virtual address,
+// and two default checks at each start and reload. No owner here has checks with those IDs.
+var agentsOwn = regexp.MustCompile(`^sidecar/(TaggedAddresses/consul-virtual|checks/service:[^/]*:[12])/`)
+
+// isDefaultTarget reports the one of those that must follow. It shows only once readdress has moved it.
+func isDefaultTarget(path string) bool {
+	return agentsOwn.MatchString(path) && strings.HasSuffix(path, definitionPath+"TCP")
+}
+
 // inspect reads the agent's API, and its data_dir for what the API hides.
 func inspect(consul *lab.Consul) (holdings, error) {
 	var services, checks map[string]map[string]any
@@ -125,6 +135,9 @@ func inspect(consul *lab.Consul) (holdings, error) {
 				errs = append(errs, h.addStored(path))
 			}
 		}
+	}
+	for _, f := range h {
+		maps.DeleteFunc(f, func(path, _ string) bool { return agentsOwn.MatchString(path) && !isDefaultTarget(path) })
 	}
 	return h, errors.Join(errs...)
 }

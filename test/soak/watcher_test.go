@@ -204,6 +204,7 @@ func (w *watcher) judge(e effect) {
 			case maskedBefore[path] == maskedAfter[path]:
 			case after[path] == "" && rule.unwanted(path): // readdress takes back its copy, or what it revived in the open race.
 			case isFromFile(subject) && isStoredOnly(path) && before[path] == "": // The model will tell whether the copy is true.
+			case isDefaultTarget(path) && before[path] == "":
 			case strings.Contains(path, "_maintenance"):
 				if !asked.maintains && !allowedWithMaintenance(path, asked, after, raced) {
 					violate(3, "%s went from %q to %q", path, before[path], after[path])
