@@ -124,3 +124,37 @@ func TestNamespaceAndPartitionArePassedOn(t *testing.T) {
 		}
 	})
 }
+
+func TestATokenInTheAgentsAddressIsNeverShown(t *testing.T) {
+	const address = "http://" + lab.FrontAddress + "?token=s3cret"
+	for name, config := range map[string]string{"in the config": `consul { address = "` + address + `" }`, "in the environment": ""} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s *site) {
+				d := s.NewDaemon(useEth0 + config)
+				d.Env = []string{"CONSUL_HTTP_ADDR=" + address}
+				d.Start()
+
+				require.True(s, d.WaitHealthy().Agent.Reachable)
+				require.NotContains(s, d.CLI("status").Output()+d.CLI("status", "--json").Output()+d.CLI("plan").Output()+d.Log(), "s3cret")
+			})
+		})
+	}
+}
+
+// From 1.16 the agent applies a filter to its members, and refuses one that compares a field which is no text.
+func TestMembersAreAskedForWithAFilterThatACurrentAgentTakes(t *testing.T) {
+	run(t, func(s *site) {
+		filters := make(chan string, 100)
+		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.URL.Path == "/v1/agent/members" {
+				filters <- r.URL.Query().Get("filter")
+			}
+			agent.ServeHTTP(w, r)
+		})
+
+		s.start(useEth0).Status()
+
+		s.WaitFor("the question", func() bool { return len(filters) > 0 })
+		require.Regexp(s, `^((Name|Tags\.\w+) == "[^"]*"( or |$))+$`, <-filters)
+	})
+}
