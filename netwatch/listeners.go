@@ -49,13 +49,22 @@ func (l Listener) AcceptsOn(addr netip.Addr, link Link) bool {
 }
 
 // Listeners returns the listening sockets of this network namespace, by port.
-func Listeners(protocol Protocol) (map[uint16][]Listener, error) {
+func Listeners(protocol Protocol) (map[uint16][]Listener, error) { return listeners(protocol, 0) }
+
+// ListenersOn is Listeners for one port. The kernel picks them out, so other ports cost next to nothing.
+func ListenersOn(protocol Protocol, port uint16) ([]Listener, error) {
+	byPort, err := listeners(protocol, port)
+	return byPort[port], err
+}
+
+func listeners(protocol Protocol, port uint16) (map[uint16][]Listener, error) {
 	// The kernel filters by state, so a host's open connections cost nothing.
 	// netlink.SocketDiagTCP would fetch them all, and drops IPv6Only.
 	query := diagQuery{Protocol: unix.IPPROTO_TCP, States: 1 << netlink.TCP_LISTEN}
 	if protocol == UDP {
 		query = diagQuery{Protocol: unix.IPPROTO_UDP, States: 1 << netlink.TCP_CLOSE} // not connected
 	}
+	binary.BigEndian.PutUint16(query.Port[:], port)
 	byPort := map[uint16][]Listener{}
 	for _, query.Family = range []uint8{unix.AF_INET, unix.AF_INET6} {
 		messages, err := query.dump()

@@ -23,20 +23,17 @@ const (
 	connectTimeout = 250 * time.Millisecond
 	// atOnce bounds the connections that are open. A firewall can make each wait for its timeout.
 	atOnce = 256
-	// freshFor is how long answers count as current. Within it, the writes of a move share one reading of the socket table.
-	freshFor = 20 * time.Millisecond
 )
 
 // A Probe is a follow.Probe that asks each question once. It is safe for concurrent use.
 type Probe struct {
 	network netwatch.Snapshot
-	made    time.Time
 	// dropped holds the ports where a connection has timed out. Those that Fresh returns share it.
 	dropped *sync.Map
-	next    atomic.Pointer[Probe]
 	err     atomic.Pointer[error]
 
-	listeners func(netwatch.Protocol) socketTable
+	// listeners returns a table that has at least this port.
+	listeners func(netwatch.Protocol, uint16) socketTable
 	locate    func(netip.Addr) location
 	connects  func(netip.AddrPort) follow.Answer
 }
@@ -51,8 +48,9 @@ type location struct {
 
 // New returns a Probe of a network. Once ctx has ended, what takes a connection is unknown.
 func New(ctx context.Context, network netwatch.Snapshot) *Probe {
-	p := &Probe{network: network, made: time.Now(), dropped: &sync.Map{}}
-	p.listeners = memoize(p.readTable)
+	p := &Probe{network: network, dropped: &sync.Map{}}
+	whole := memoize(func(protocol netwatch.Protocol) socketTable { return p.table(netwatch.Listeners(protocol)) })
+	p.listeners = func(protocol netwatch.Protocol, _ uint16) socketTable { return whole(protocol) }
 	p.locate = memoize(func(addr netip.Addr) location {
 		link, usable := network.Find(addr)
 		return location{link, usable}
@@ -61,14 +59,25 @@ func New(ctx context.Context, network netwatch.Snapshot) *Probe {
 	return p
 }
 
-// Fresh returns a Probe whose answers are current, but that does not wait again for a port that a firewall drops.
-func (p *Probe) Fresh(ctx context.Context) *Probe {
-	next := p.next.Load()
-	if next == nil || time.Since(next.made) > freshFor {
-		next = New(ctx, p.network)
-		next.dropped, next.locate = p.dropped, p.locate
-		p.next.Store(next)
+// ForOneService is New for a few ports. It asks about each by itself, and so costs the same however many sockets there are.
+func ForOneService(ctx context.Context, network netwatch.Snapshot) *Probe {
+	type question struct {
+		protocol netwatch.Protocol
+		port     uint16
 	}
+	p := New(ctx, network)
+	one := memoize(func(q question) socketTable {
+		listeners, err := netwatch.ListenersOn(q.protocol, q.port)
+		return p.table(socketTable{q.port: listeners}, err)
+	})
+	p.listeners = func(protocol netwatch.Protocol, port uint16) socketTable { return one(question{protocol, port}) }
+	return p
+}
+
+// Fresh is ForOneService, but does not wait again for a port that a firewall drops.
+func (p *Probe) Fresh(ctx context.Context) *Probe {
+	next := ForOneService(ctx, p.network)
+	next.dropped, next.locate = p.dropped, p.locate
 	return next
 }
 
@@ -91,7 +100,7 @@ func (p *Probe) Usable(addr netip.Addr) bool { return p.locate(addr).usable }
 // Serves implements follow.Probe.
 func (p *Probe) Serves(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {
 	where := p.locate(at.Addr())
-	inTable := p.listeners(protocol).has(at.Port(), func(l netwatch.Listener) bool { return l.AcceptsOn(at.Addr(), where.link) })
+	inTable := p.listeners(protocol, at.Port()).has(at.Port(), func(l netwatch.Listener) bool { return l.AcceptsOn(at.Addr(), where.link) })
 	if inTable == follow.Yes || protocol != netwatch.TCP || !where.usable {
 		return inTable
 	}
@@ -100,7 +109,7 @@ func (p *Probe) Serves(protocol netwatch.Protocol, at netip.AddrPort) follow.Ans
 
 // IsBound implements follow.Probe.
 func (p *Probe) IsBound(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {
-	return p.listeners(protocol).has(at.Port(), func(l netwatch.Listener) bool { return l.Addr == at })
+	return p.listeners(protocol, at.Port()).has(at.Port(), func(l netwatch.Listener) bool { return l.Addr == at })
 }
 
 func (t socketTable) has(port uint16, match func(netwatch.Listener) bool) follow.Answer {
@@ -110,8 +119,7 @@ func (t socketTable) has(port uint16, match func(netwatch.Listener) bool) follow
 	return follow.YesIf(slices.ContainsFunc(t[port], match))
 }
 
-func (p *Probe) readTable(protocol netwatch.Protocol) socketTable {
-	table, err := netwatch.Listeners(protocol)
+func (p *Probe) table(table socketTable, err error) socketTable {
 	switch {
 	case err == nil:
 		return table

@@ -19,11 +19,13 @@ func TestWithNoFileDescriptorLeftTheAnswerIsUnknown(t *testing.T) {
 	at := netip.MustParseAddrPort(listener.Addr().String())
 	require.Equal(t, follow.Yes, New(t.Context(), netwatch.Snapshot{}).IsBound(netwatch.TCP, at))
 
+	require.Equal(t, follow.Yes, ForOneService(t.Context(), netwatch.Snapshot{}).IsBound(netwatch.TCP, at))
+
 	var limit syscall.Rlimit
 	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
 	p := New(t.Context(), netwatch.Snapshot{})
-	answers := []follow.Answer{p.IsBound(netwatch.TCP, at), p.Serves(netwatch.UDP, at), p.connects(at)}
+	answers := []follow.Answer{p.IsBound(netwatch.TCP, at), p.Fresh(t.Context()).Serves(netwatch.UDP, at), p.connects(at)}
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 
 	require.Equal(t, []follow.Answer{follow.Unknown, follow.Unknown, follow.Unknown}, answers)

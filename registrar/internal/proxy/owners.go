@@ -39,7 +39,7 @@ func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, ca
 		// The past is read first, so that no address in it is newer than what is saved.
 		past, _ := x.Store.PastOf(sent.Key())
 		request := plan.PrepareRequest(time.Now(), x.settings, past, sent, x.Store.SaveAddresses() == nil)
-		guard := request.Place(probe.New(ctx, past.Host.Network))
+		guard := request.Place(probe.ForOneService(ctx, past.Host.Network))
 		if !send(guard.Placement) {
 			return true // it may have been carried out all the same
 		}
