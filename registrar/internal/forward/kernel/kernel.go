@@ -41,7 +41,7 @@ func Apply(settings Settings, rules []Rule) (changed bool, err error) {
 	if err != nil {
 		return false, fmt.Errorf("opening nftables: %w", err)
 	}
-	defer conn.CloseLasting()
+	defer func() { _ = conn.CloseLasting() }()
 	table, err := readTable(conn)
 	if err != nil {
 		return false, fmt.Errorf("reading the nftables table: %w", err)
@@ -74,7 +74,7 @@ func Apply(settings Settings, rules []Rule) (changed bool, err error) {
 func Check() error {
 	conn, err := dialTables()
 	if err == nil {
-		defer conn.CloseLasting()
+		defer func() { _ = conn.CloseLasting() }()
 		_, err = conn.ListTablesOfFamily(nftables.TableFamilyINet)
 	}
 	switch {
