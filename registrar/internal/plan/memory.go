@@ -78,7 +78,7 @@ type Record struct {
 
 // IsLive reports the record of something that the agent is thought to have.
 func (r Record) IsLive() bool {
-	return r.GoneSince.IsZero() && (len(r.Ties)+len(r.Made) > 0 || r.Definition != nil || r.Declared)
+	return r.GoneSince.IsZero() && (len(r.Ties)+len(r.Made) > 0 || r.Definition != nil || r.Declared || r.Local.Address.IsValid())
 }
 
 // CheckIDs returns the checks that were last registered through us.

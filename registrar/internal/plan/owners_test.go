@@ -90,6 +90,9 @@ func TestAnAddressThatLeavesWithNoBindingIsAProblem(t *testing.T) {
 			w.restart()
 
 			eth1.Addresses = nil
+			w.deregister("web") // for a moment, as while the agent reloads
+			w.round()
+			w.register(w.web("web", other))
 
 			problems := w.round().Diagnosis.Problems
 			if !c.problem {
