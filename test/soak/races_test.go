@@ -91,6 +91,12 @@ func (r *races) needsRepair(subject string) {
 	r.losers[subject] = true
 }
 
+func (r *races) awaitsRepair(subject string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.losers[subject]
+}
+
 func (r *races) takeLosers() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -210,6 +210,7 @@ func (w *watcher) judge(e effect) {
 					violate(3, "%s went from %q to %q", path, before[path], after[path])
 				}
 			case asked.subject != "" && !asked.maintains: // The model will tell whether the owner got what it asked for.
+			case strings.Contains(path, "/ServiceTags/") && w.races.awaitsRepair(subject): // A check catches up with the tags that the race has left.
 			case raced && !strings.HasSuffix(path, written):
 				undone = true
 			default:
