@@ -175,3 +175,21 @@ func TestAServiceOnAnAliasStaysThereThroughAnIfdownAndIfup(t *testing.T) {
 		s.requireNoWrite(d)
 	})
 }
+
+func TestAnAddressThatLeavesWithNoBindingIsAProblemUnlessItFloats(t *testing.T) {
+	run(t, func(s *site) {
+		s.eth1.Add("198.51.100.99/32")
+		s.consul.Register(service("web", onEth1), service("floating", "198.51.100.99"), service("remote", "203.0.113.7"))
+		d := s.start(useEth0 + eventsOnly)
+		d.WaitHealthy()
+
+		s.eth1.Remove(onEth1 + "/24")
+		s.eth1.Remove("198.51.100.99/32")
+
+		require.Equal(s, "address_gone", d.WaitLogged("problem", 1)["code"]) // with no status to cause a sync
+		require.Regexp(s, ": web \\(on "+onEth1+"\\)$", d.WaitProblem("address_gone").Message)
+		d.Reload(useEth0 + `follow { from = ["` + onEth1 + `"] }`)
+		require.Equal(s, onEth0, d.WaitHealthy().Service("web").Address)
+		s.requireWritten(d, "web")
+	})
+}
