@@ -15,6 +15,9 @@ const (
 	soonDelay = time.Second
 	// changeDelay lets an owner finish a burst of writes, or the agent its reload, before we look.
 	changeDelay = 100 * time.Millisecond
+	// replanGrace is for how long a round still writes if Replan came while it planned. With no time at all,
+	// a link that flaps could keep every round from writing.
+	replanGrace = time.Second
 	// longestOutageDelay bounds the wait between attempts to reach the agent, or to save.
 	longestOutageDelay = 2 * time.Second
 )
@@ -30,6 +33,8 @@ type Schedule struct {
 	// These end the contexts of the running round.
 	abort, supersede, stopWrites context.CancelFunc
 	pauses                       int
+	// replanned says that Replan was called since the running round began.
+	replanned bool
 	// waiters get their turn at the next round's start.
 	waiters []*waiter
 	// pass is the work that Outcome.Passed waits for.
@@ -77,10 +82,12 @@ func (s *Schedule) Soon() { poke(s.soon) }
 // Changed says that others have written to the agent. It asks for a round at once, but for one a second at most.
 func (s *Schedule) Changed() { poke(s.changed) }
 
-// Replan is Now, and the running round begins no further write. It is for when a long move must not keep something waiting.
+// Replan is Now, and the running round begins no further write, or has replanGrace if it is still planning.
+// It is for when a long move must not keep something waiting.
 func (s *Schedule) Replan() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.replanned = true
 	s.stopWrites()
 	s.Now()
 }
@@ -115,6 +122,9 @@ func (r Round) BeginWrites() context.Context {
 	defer r.schedule.mu.Unlock()
 	ctx, cancel := context.WithCancel(r.Current)
 	r.schedule.stopWrites = cancel
+	if r.schedule.replanned {
+		time.AfterFunc(replanGrace, cancel)
+	}
 	return ctx
 }
 
@@ -175,6 +185,7 @@ func (s *Schedule) begin(ctx context.Context) (r Round, waiters []*waiter, pause
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.abort()
+	s.replanned = false
 	select { // this round answers every request so far
 	case <-s.now:
 	default:

@@ -106,6 +106,27 @@ func TestNewerWorkStopsWritesButCutsNoCall(t *testing.T) {
 	}
 }
 
+func TestAReplanBeforeTheFirstWriteStillEndsALongMove(t *testing.T) {
+	const planning, move = time.Second, time.Minute
+	run(t, func(_ int, r Round) Outcome {
+		time.Sleep(planning)
+		select {
+		case <-r.BeginWrites().Done():
+		case <-time.After(move):
+		}
+		return Outcome{}
+	}, func(t *testing.T, l *loop) {
+		l.Now()
+		sleep(planning / 2)
+		l.Replan()
+		sleep(move / 2)
+		l.Now() // waits for the second round, which that Replan must not cut short too
+		sleep(time.Hour)
+		second := planning + time.Second
+		require.Equal(t, []time.Duration{0, second, second + planning + move}, l.began)
+	})
+}
+
 func TestWaitersWaitForTheWorkThatTheirFirstRoundFound(t *testing.T) {
 	for name, c := range map[string]struct {
 		unfinished func(round int) string
