@@ -89,9 +89,10 @@ type target struct {
 type change struct {
 	cause string
 	at    time.Time
-	// planned is set once a round has decided on it, and took is the time until its last move, in nanoseconds.
+	// planned is set once a round has decided on it.
 	planned atomic.Bool
-	took    atomic.Int64
+	// took is the time from at to its last move, in nanoseconds.
+	took atomic.Int64
 }
 
 // New returns a Registrar that is idle until its first Update. It fails only on a Memory that is corrupt.
@@ -111,9 +112,10 @@ func New(opts Options) (*Registrar, error) {
 
 // Run does the work until ctx ends, and then returns promptly.
 func (r *Registrar) Run(ctx context.Context) {
-	defer r.reader.Watcher.Start(r.schedule.Changed)()
+	stopWatchingDataDir := r.reader.Watcher.Start(r.schedule.Changed)
+	defer stopWatchingDataDir()
 	var watchers sync.WaitGroup
-	watchers.Go(func() { r.watch(ctx) })
+	watchers.Go(func() { r.watchPorts(ctx) })
 	watchers.Go(func() { r.forwarder.Run(ctx, r.schedule.Replan) })
 	r.schedule.Run(ctx, r.runRound)
 	watchers.Wait()
@@ -129,10 +131,11 @@ func (r *Registrar) Update(setup *Setup, host Host) {
 	r.forwarder.Update(setup.settings.Forward.settings(), host.Network)
 	newAddress := r.store.SetHost(host.Bindings, host.Network, setup.settings.Follow.From)
 	if setup != old.setup {
-		r.adopt(setup, old.setup)
+		r.replaceSetup(setup, old.setup)
 	}
+	newBindings := !slices.EqualFunc(old.host.Bindings, host.Bindings, sameAddresses)
 	switch {
-	case newAddress || setup != old.setup || !slices.EqualFunc(old.host.Bindings, host.Bindings, sameAddresses):
+	case newAddress || newBindings || setup != old.setup:
 		r.target.change = &change{cause: host.Cause, at: cmp.Or(host.At, time.Now())}
 		r.store.StartAfresh(newAddress)
 		r.schedule.Supersede()
@@ -141,7 +144,8 @@ func (r *Registrar) Update(setup *Setup, host Host) {
 	}
 }
 
-func (r *Registrar) adopt(setup, old *Setup) {
+// replaceSetup drops what was true only under the old settings. Old is nil at the start.
+func (r *Registrar) replaceSetup(setup, old *Setup) {
 	if old != nil {
 		old.agent.Retire(setup.agent)
 		if old.agent.Address != setup.agent.Address {

@@ -20,7 +20,8 @@ const hurriedProbes = 50 * time.Millisecond
 
 // A round is one comparison of the agent with one target, and the writes that follow from it.
 type round struct {
-	r      *Registrar
+	r *Registrar
+	// turn has the contexts that end when the round is to stop.
 	turn   schedule.Round
 	target target
 	epoch  store.Epoch
@@ -33,7 +34,7 @@ type round struct {
 	probe *probe.Probe
 }
 
-// runRound is the loop's body: read, probe, plan, save, write.
+// runRound is what the schedule calls for each round: read, probe, plan, save, write.
 func (r *Registrar) runRound(turn schedule.Round) schedule.Outcome {
 	rd := r.begin(turn)
 	if rd.target.setup == nil {
@@ -45,12 +46,14 @@ func (r *Registrar) runRound(turn schedule.Round) schedule.Outcome {
 	result, err := rd.decide()
 	early.Wait()
 
-	if due := result.Due(); len(due) == 0 {
-		err = cmp.Or(err, r.store.Save())
-	} else if err = r.store.SaveForWrites(); err == nil {
-		err = rd.write(due)
+	due := result.Due()
+	if len(due) == 0 { // as it is after any error
+		return rd.outcome(result, cmp.Or(err, r.store.Save()))
 	}
-	return rd.outcome(result, err)
+	if err := r.store.SaveForWrites(); err != nil {
+		return rd.outcome(result, err)
+	}
+	return rd.outcome(result, rd.write(due))
 }
 
 func (r *Registrar) begin(turn schedule.Round) *round {
@@ -70,7 +73,7 @@ func (rd *round) decide() (result plan.Result, err error) {
 	in := &plan.Input{Now: rd.began, Settings: settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
 	prepared := plan.Prepare(in)
 	prepared.Forwarded(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
-	result = prepared.Decide(rd.ask(in.Host.Network, prepared.Questions()))
+	result = prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))
 	if rd.turn.Current.Err() != nil || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
 		return plan.Result{Incomplete: true}, nil
 	}
@@ -98,7 +101,7 @@ func (rd *round) read() (*consul.Snapshot, error) {
 	return agent, err
 }
 
-func (rd *round) ask(network netwatch.Snapshot, questions map[plan.Key]follow.Question) plan.Answers {
+func (rd *round) askGuard(network netwatch.Snapshot, questions map[plan.Key]follow.Question) plan.Answers {
 	ctx, cutShort := context.WithCancel(rd.turn.Current)
 	defer cutShort()
 	// A paced move is long, so it must know all of its services from the start.
@@ -128,7 +131,8 @@ func (rd *round) outcome(result plan.Result, err error) schedule.Outcome {
 		outcome.Unfinished[string(k)] = true
 	}
 	if result.Incomplete {
-		outcome.Next, outcome.Unfinished[schedule.Everything] = rd.began, true
+		outcome.Next = rd.began // at once
+		outcome.Unfinished[schedule.Everything] = true
 	}
 	return outcome
 }

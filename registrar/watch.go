@@ -10,9 +10,9 @@ import (
 	"github.com/readdress/readdress/registrar/internal/probe"
 )
 
-// watch asks the guard again about the services that a workload could free or strand by opening
+// watchPorts asks the guard again about the services that a workload could free or strand by opening
 // a port, during a long move too. It asks the kernel alone, so it costs the agent nothing.
-func (r *Registrar) watch(ctx context.Context) {
+func (r *Registrar) watchPorts(ctx context.Context) {
 	for tick := 1; ctx.Err() == nil; tick++ {
 		if watched, more := r.store.Watched(); len(watched) == 0 {
 			select {
@@ -30,7 +30,8 @@ func (r *Registrar) watch(ctx context.Context) {
 	}
 }
 
-// findOverturned ends each watch that has done its job. Unless all is set, it looks only at the close ones.
+// findOverturned reports whether the guard now says something else of a watched service, and ends that watch.
+// Unless all is set, it skips the services that are not expected to start soon.
 func (r *Registrar) findOverturned(ctx context.Context, all bool) (found bool) {
 	watched, _ := r.store.Watched()
 	closely, loosely := map[plan.Key]follow.Question{}, map[plan.Key]follow.Question{}

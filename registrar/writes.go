@@ -46,13 +46,15 @@ func (s *Setup) pace(wanted context.Context, requests int) bool {
 
 // writeOne does all its waiting first, so that the write follows the last look at once.
 func (rd *round) writeOne(wanted context.Context, writer *consul.Writer, d plan.Decision) error {
-	defer writer.Admit(d.Write)()
+	letNextIn := writer.Admit(d.Write)
+	defer letNextIn()
 	unlock, ok := rd.r.store.LockForRound(wanted, d.Key)
-	if !ok {
+	if !ok { // it is left to the next round
 		return nil
 	}
 	defer unlock()
-	defer rd.r.reader.Watcher.Ours(d.Key.ID())()
+	endOurWrite := rd.r.reader.Watcher.Ours(d.Key.ID())
+	defer endOurWrite()
 	ctx := rd.turn.Calls
 	revived, err := writer.Send(ctx, d.Write, func() bool { return d.GuardAgrees(rd.probe.Fresh(ctx)) })
 

@@ -36,9 +36,10 @@ type Writer struct {
 	node   string
 	events *stored.Events
 	// ours is at least the number of changes to services that we have caused.
-	ours    atomic.Int64
-	crowded atomic.Bool
-	alone   sync.Mutex
+	ours atomic.Int64
+	// othersWrite is set for good once others are seen to write, or can't be watched. Each write then holds oneAtATime.
+	othersWrite atomic.Bool
+	oneAtATime  sync.Mutex
 }
 
 // NewWriter watches the agent's data_dir until Close.
@@ -56,7 +57,7 @@ func (w *Writer) Close() error {
 // From then on each waits here, and not in the agent after its last look.
 func (w *Writer) Admit(write Write) (done func()) {
 	if int64(w.events.Changes()) > w.ours.Load() || w.events.Err() != nil {
-		w.crowded.Store(true)
+		w.othersWrite.Store(true)
 	}
 	w.ours.Add(int64(len(write.DropServices)))
 	if write.Register && write.Service.Body != nil {
@@ -65,11 +66,11 @@ func (w *Writer) Admit(write Write) (done func()) {
 	if write.Register && write.WithSidecar && write.Service.Sidecar != nil {
 		w.ours.Add(1)
 	}
-	if !w.crowded.Load() {
+	if !w.othersWrite.Load() {
 		return func() {}
 	}
-	w.alone.Lock()
-	return w.alone.Unlock
+	w.oneAtATime.Lock()
+	return w.oneAtATime.Unlock
 }
 
 // Send fills in what write leaves open, takes a last look, and writes. The slowest question comes first.

@@ -43,7 +43,7 @@ type action struct {
 	unreadable bool
 }
 
-// decide is the one place where a service gets its state.
+// decide gives a service its state for this round, and its write unless that must wait for a retry or a repair.
 func (in *Input) decide(s *service, answers Answers) Decision {
 	a := in.act(s, answers.Guard[s.key])
 	m := s.memory
@@ -102,5 +102,9 @@ func (in *Input) act(s *service, guard follow.GuardResult) action {
 
 // GuardAgrees reports whether the guard would still place the service as the write does. Workloads may have opened or closed ports since.
 func (d Decision) GuardAgrees(probe follow.Probe) bool {
-	return !d.Write.Register || maps.Equal(follow.Place(d.service.fields, d.service.forwarding().Over(probe)).Placement, d.action.guard.Placement)
+	if !d.Write.Register {
+		return true
+	}
+	now := follow.Place(d.service.fields, d.service.forwarding().Over(probe))
+	return maps.Equal(now.Placement, d.action.guard.Placement)
 }

@@ -25,7 +25,8 @@ type Round struct {
 func Prepare(in *Input) *Round {
 	r := &Round{in: in, ports: follow.PortUsers{}}
 	for k, seen := range in.observe() {
-		if s := in.newService(k, seen); in.Busy[k.Family()] {
+		s := in.newService(k, seen)
+		if in.Busy[k.Family()] {
 			r.busy = append(r.busy, s)
 		} else {
 			in.track(s)
@@ -100,13 +101,15 @@ func (r *Round) Decide(answers Answers) Result {
 	}
 	var next nextLook
 	lookAgain := func(k Key, look nextLook) {
-		if next.by(look.at); look.unfinished {
+		next.by(look.at)
+		if look.unfinished {
 			result.Unfinished = append(result.Unfinished, k)
 		}
 	}
 	present := map[Key]bool{}
 	for _, s := range r.services {
-		present[s.key], s.owner = true, in.judgeReverts(s, answers.Guard[s.key])
+		present[s.key] = true
+		s.owner = in.judgeReverts(s, answers.Guard[s.key])
 		result.Decisions = append(result.Decisions, in.decide(s, answers))
 	}
 	for k, m := range in.Memory {

@@ -26,8 +26,8 @@ const (
 type Schedule struct {
 	// These each hold at most one request for a round.
 	now, soon, changed chan struct{}
-	// changeServed is when the last round that Changed asked for was due. Only Run uses it.
-	changeServed time.Time
+	// changeDue is when the last round that Changed asked for is or was due. Only Run uses it.
+	changeDue time.Time
 
 	mu sync.Mutex // guards the rest
 	// These end the contexts of the running round.
@@ -41,7 +41,7 @@ type Schedule struct {
 	pass backlog
 }
 
-// A Round is one turn of the loop.
+// A Round holds the contexts of one round, through which the Schedule stops it.
 type Round struct {
 	// Calls ends with the program, or at a pause. A call to the agent is cut short only then,
 	// since a write that was given up on could overtake the next.
@@ -79,7 +79,7 @@ func (s *Schedule) Now() { poke(s.now) }
 // Soon asks for a round within a second.
 func (s *Schedule) Soon() { poke(s.soon) }
 
-// Changed says that others have written to the agent. It asks for a round at once, but for one a second at most.
+// Changed says that others have written to the agent. It asks for a round after changeDelay, but for one a second at most.
 func (s *Schedule) Changed() { poke(s.changed) }
 
 // Replan is Now, and the running round begins no further write, or has replanGrace if it is still planning.
@@ -140,7 +140,8 @@ func (s *Schedule) Run(ctx context.Context, round func(Round) Outcome) {
 			continue
 		}
 		outcome := round(r)
-		if next = outcome.Next; outcome.Failed && r.Calls.Err() == nil {
+		next = outcome.Next
+		if outcome.Failed && r.Calls.Err() == nil {
 			next = time.Now().Add(outage.NextBackOff())
 		} else if len(outcome.Unfinished) == 0 {
 			outage.Reset()
@@ -171,10 +172,10 @@ func (s *Schedule) await(ctx context.Context, next time.Time, alive func()) bool
 			by(time.Now().Add(soonDelay))
 		case <-s.changed:
 			alive()
-			if now := time.Now(); !s.changeServed.After(now) {
-				s.changeServed = now.Add(max(changeDelay, soonDelay-now.Sub(s.changeServed)))
+			if now := time.Now(); !s.changeDue.After(now) {
+				s.changeDue = now.Add(max(changeDelay, soonDelay-now.Sub(s.changeDue)))
 			}
-			by(s.changeServed)
+			by(s.changeDue)
 		}
 	}
 	return false

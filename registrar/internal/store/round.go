@@ -51,7 +51,9 @@ func (s *Store) Commit(epoch Epoch, agent *consul.Snapshot, result plan.Result) 
 	if result.NomadLost {
 		s.setNomad(plan.Nomad{})
 	}
-	if moving := len(result.Due()) > 0; moving != s.moving && (moving || !result.Incomplete) {
+	// A round that has not seen everything can't tell that a move is over.
+	moving := len(result.Due()) > 0 || s.moving && result.Incomplete
+	if moving != s.moving {
 		s.moving = moving
 		s.unsaved.note(beforeWrite)
 	}
