@@ -56,8 +56,8 @@ func PrepareRequest(now time.Time, settings Settings, past Past, sent Registrati
 	}
 	r.fields = past.Host.Requested(sent.Fields(), m.Record.Ties)
 	past.Overview.Ports.MarkConflicts(sent.Key().ID(), r.fields)
-	joinsService := sent.Body == nil && !past.Host.Arrived(m.Record.Ties)
-	r.stays = joinsService || !canMove
+	isCheckOfUnmovedService := sent.Body == nil && !past.Host.Arrived(m.Record.Ties)
+	r.stays = isCheckOfUnmovedService || !canMove
 	return r
 }
 
@@ -81,16 +81,17 @@ func (r *Request) Addresses() (addresses []netip.Addr) {
 // IsDeclared reports a registration of a service whose block has the last word. Nothing is remembered of it.
 func (r *Request) IsDeclared() bool { return r.in.Settings.Declares(r.Key) }
 
-// Taken returns what is remembered once the agent has taken the registration, given what is now.
+// AfterWrite returns what is remembered once the agent has taken the registration, given what is now.
 // The host may have changed meanwhile. NeedsRound says that this one registration does not tell all that is to be done.
-func (r *Request) Taken(m Memory, guard follow.GuardResult, host follow.Host) (_ Memory, needsRound bool) {
+func (r *Request) AfterWrite(m Memory, guard follow.GuardResult, host follow.Host) (_ Memory, needsRound bool) {
 	in, placed, before := r.in, r.sent.Moved(guard.Placement), m
-	isWhole, isSidecars := placed.Body != nil || r.Key.IsCheck(), r.Key != r.sent.Key()
+	isWhole := placed.Body != nil || r.Key.IsCheck() // and not just one check of a service
+	isSidecarsCheck := r.Key != r.sent.Key()
 	if m.Record.Declared && placed.Body != nil || in.pinsHaveExpired(m.Record) {
 		m.Record = Record{}
 	}
 	ties := r.fields.Ties(guard.Placement)
-	if isSidecars {
+	if isSidecarsCheck {
 		ties = nil // their paths are the sidecar's own, so the next round ties them
 	}
 	m.Record.Definition = new(merged(m.Record.Definition, placed, r.Key, r.sent.ReplacesChecks))
@@ -119,9 +120,12 @@ func (r *Request) Taken(m Memory, guard follow.GuardResult, host follow.Host) (_
 	}
 
 	isAway := !guard.Held() && !m.Excluded && !host.Arrived(m.Record.Ties)
-	isUnclear := isSidecars || guard.Hold.Conflict != "" || guard.Hold.Unknown || placed.InheritsAddress() && in.Host.IsFormer(in.Overview.NodeAddress)
+	inheritsFormer := placed.InheritsAddress() && in.Host.IsFormer(in.Overview.NodeAddress)
+	isUnclear := isSidecarsCheck || inheritsFormer || guard.Hold.Conflict != "" || guard.Hold.Unknown
 	mayNeedForward := in.Settings.Forwards && len(m.Record.Ties)+len(before.Record.Ties) > 0 // only a round opens one, or learns a published port
-	return m, before.wasStuck() || (isAway || isUnclear || mayNeedForward) && !reflect.DeepEqual(before.Record, m.Record)
+	// An owner that only repeats its registration brings a round nothing new.
+	leavesWork := (isAway || isUnclear || mayNeedForward) && !reflect.DeepEqual(before.Record, m.Record)
+	return m, leavesWork || before.wasStuck()
 }
 
 // wasStuck reports a service that the last round could not move.

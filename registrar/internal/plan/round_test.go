@@ -123,7 +123,7 @@ func TestARegistrationThroughTheProxyIsPlannedLikeARound(t *testing.T) {
 			sent := Registration{Service: w.web("web", oldIP)}
 			request := PrepareRequest(w.Now, w.Settings, w.Past, sent, true)
 			guard := request.Place(w)
-			m, needsRound := request.Taken(w.Memory[request.Key], guard, w.Host)
+			m, needsRound := request.AfterWrite(w.Memory[request.Key], guard, w.Host)
 			require.False(t, needsRound)
 			w.Memory[request.Key] = m
 			w.register(sent.Moved(guard.Placement))

@@ -20,11 +20,13 @@ func (x exchange) locked(ctx context.Context, k plan.Key, write func() (needsRou
 	}
 	needsRound := func() bool {
 		defer unlock()
-		defer x.Watcher.Ours(k.Family().ID())()
+		endOurWrite := x.Watcher.Ours(k.Family().ID())
+		defer endOurWrite()
 		return write()
 	}()
 	// The agent has taken the write, so the owner must hear so. A round reports a failure to save, and tries again.
-	if x.Store.Save() != nil || needsRound {
+	saveErr := x.Store.Save()
+	if saveErr != nil || needsRound {
 		x.Schedule.Soon()
 	}
 	return nil
@@ -38,7 +40,8 @@ func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, ca
 	return x.locked(ctx, sent.Key(), func() (needsRound bool) {
 		// The past is read first, so that no address in it is newer than what is saved.
 		past, _ := x.Store.PastOf(sent.Key())
-		request := plan.PrepareRequest(time.Now(), x.settings, past, sent, x.Store.SaveAddresses() == nil)
+		canMove := x.Store.SaveAddresses() == nil
+		request := plan.PrepareRequest(time.Now(), x.settings, past, sent, canMove)
 		guard := request.Place(probe.ForOneService(ctx, past.Host.Network))
 		if !send(guard.Placement) {
 			return true // it may have been carried out all the same
@@ -52,7 +55,7 @@ func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, ca
 		}
 		host := x.Store.Host()
 		x.Store.Update(request.Key, func(m plan.Memory) (plan.Memory, bool) {
-			m, needsRound = request.Taken(m, guard, host)
+			m, needsRound = request.AfterWrite(m, guard, host)
 			return m, true
 		})
 		return needsRound
@@ -90,28 +93,4 @@ func (x exchange) deregisterCheck(ctx context.Context, id string, send func() bo
 		})
 		return x.settings.Declares(k.Family())
 	})
-}
-
-// A view is how one service is shown to its owner.
-type view struct {
-	treatment plan.Treatment
-	// promptsNomad says that the service may be shown as Outdated, to see whether the caller is Nomad.
-	promptsNomad bool
-	// show changes the service as the agent lists it into what its owner registered.
-	show func(listed definition.Body) (changed bool)
-}
-
-func (x exchange) viewOf(id string) view {
-	k := plan.ServiceKey(id)
-	past, moving := x.Store.PastOf(k)
-	m, isKnown := past.Memory[k]
-	if !isKnown {
-		if m, isKnown = past.Memory[k.Family()]; !isKnown {
-			return view{}
-		}
-		k = k.Family()
-	}
-	return view{m.Treatment(id, moving, time.Now()), m.PromptsNomad(id), func(listed definition.Body) bool {
-		return definition.Show(listed, k.ID() != id, past.Host.Shown(m.Record.Ties))
-	}}
 }

@@ -84,7 +84,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	h.Store.Called(caller(req))
-	if x.resemblance = h.nomad.note(req, time.Now()); x.resemblance == keepsNomadsPace {
+	x.resemblance = h.nomad.note(req, time.Now())
+	if x.resemblance == keepsNomadsPace {
 		h.Store.NomadIsStillThere()
 	}
 	if req.URL.Path == "/v1/snapshot" { // the one body that may take long to send
@@ -119,18 +120,20 @@ func (x exchange) rewrite(pr *httputil.ProxyRequest) {
 	pr.Out.Header.Add("Via", x.via)
 }
 
+// route returns what handles a call. Most go to the agent untouched, through x.agent.Shared.
 func (x exchange) route(req *http.Request) http.RoundTripper {
 	route, isAgents := strings.CutPrefix(req.URL.Path, "/v1/agent/")
-	if !isAgents || !x.isOurs(req.URL.Query().Get("ns"), req.Header.Get("X-Consul-Namespace")) {
+	if !isAgents || !x.isOurNamespace(req.URL.Query().Get("ns"), req.Header.Get("X-Consul-Namespace")) {
 		return x.agent.Shared
 	}
 	call := req.Method + " " + route
 	if id, ok := strings.CutPrefix(call, "PUT service/deregister/"); ok {
 		return x.deregister(x.deregisterService, id)
 	}
-	if id, ok := strings.CutPrefix(call, "PUT check/deregister/"); ok && definition.IsMaintenance(id) {
-		return roundTrip(x.keepMaintenance)
-	} else if ok {
+	if id, ok := strings.CutPrefix(call, "PUT check/deregister/"); ok {
+		if definition.IsMaintenance(id) {
+			return roundTrip(x.keepMaintenance)
+		}
 		return x.deregister(x.deregisterCheck, id)
 	}
 	if id, ok := strings.CutPrefix(call, "GET service/"); ok {
@@ -145,14 +148,14 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 		return x.edited(x.showServices)
 	case "GET checks":
 		if x.Store.HidesAny() {
-			return x.edited(x.showChecks)
+			return x.edited(x.hideChecks)
 		}
 	}
 	return x.agent.Shared
 }
 
-// isOurs reports whether a call that names these namespaces is about the one that the registrar works in.
-func (x exchange) isOurs(namespaces ...string) bool {
+// isOurNamespace reports whether a call that names these namespaces is about the one that the registrar works in.
+func (x exchange) isOurNamespace(namespaces ...string) bool {
 	for _, namespace := range namespaces {
 		if namespace != "" {
 			return stored.SameNamespace(namespace, x.agent.Namespace)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/plan"
@@ -20,14 +21,14 @@ type edit func(body []byte) (edited []byte, changed bool)
 func (x exchange) edited(edit edit) roundTrip {
 	return func(req *http.Request) (*http.Response, error) {
 		resp, err := x.agent.Shared.RoundTrip(req)
-		if !taken(resp) {
+		if !isOK(resp) {
 			return resp, err
 		}
 		answer, err := buffered(resp)
 		if err != nil {
 			return nil, err
 		}
-		shown, err := translate(answer, resp.Header.Get("Content-Encoding") == "gzip", edit)
+		shown, err := applyEdit(answer, resp.Header.Get("Content-Encoding") == "gzip", edit)
 		if err != nil {
 			return nil, err
 		}
@@ -40,8 +41,8 @@ func (x exchange) edited(edit edit) roundTrip {
 	}
 }
 
-// translate keeps an answer's encoding. One that edit leaves alone stays byte for byte.
-func translate(answer []byte, zipped bool, edit edit) (shown []byte, err error) {
+// applyEdit keeps an answer's encoding. One that edit leaves alone stays byte for byte.
+func applyEdit(answer []byte, zipped bool, edit edit) (shown []byte, err error) {
 	body := answer
 	if zipped {
 		if body, err = gunzip(answer); err != nil {
@@ -63,12 +64,43 @@ func translate(answer []byte, zipped bool, edit edit) (shown []byte, err error) 
 	return shown, nil
 }
 
+// A view is how one service is shown to its owner.
+type view struct {
+	treatment plan.Treatment
+	// promptsNomad says that the service may be shown as Outdated, to see whether the caller is Nomad.
+	promptsNomad bool
+	// show changes the service as the agent lists it into what its owner registered.
+	show func(listed definition.Body) (changed bool)
+}
+
+// viewOf returns the view of a service. A sidecar goes by what is remembered of its parent.
+func (x exchange) viewOf(id string) view {
+	k := plan.ServiceKey(id)
+	past, moving := x.Store.PastOf(k)
+	m, isKnown := past.Memory[k]
+	if !isKnown {
+		if m, isKnown = past.Memory[k.Family()]; !isKnown {
+			return view{}
+		}
+		k = k.Family()
+	}
+	isSidecar := k.ID() != id
+	return view{
+		treatment:    m.Treatment(id, moving, time.Now()),
+		promptsNomad: m.PromptsNomad(id),
+		show: func(listed definition.Body) bool {
+			return definition.Show(listed, isSidecar, past.Host.Shown(m.Record.Ties))
+		},
+	}
+}
+
 func (v view) edit(body []byte) ([]byte, bool) {
 	var listed definition.Body
 	if v.treatment == plan.AsItIs || json.Unmarshal(body, &listed) != nil {
 		return body, false
 	}
-	if changed := v.show(listed); v.treatment == plan.Outdated {
+	changed := v.show(listed)
+	if v.treatment == plan.Outdated {
 		definition.ShowOutdated(listed)
 	} else if !changed {
 		return body, false
@@ -77,6 +109,7 @@ func (v view) edit(body []byte) ([]byte, bool) {
 	return edited, err == nil
 }
 
+// showServices edits the list of services, so that each is as its owner registered it.
 func (x exchange) showServices(body []byte) ([]byte, bool) {
 	prompt := x.resemblance != unlike && !x.Store.TrustsNomad()
 	return editList(body, func(id string, service []byte) ([]byte, bool) {
@@ -92,10 +125,14 @@ func (x exchange) showServices(body []byte) ([]byte, bool) {
 	})
 }
 
-func (x exchange) showChecks(body []byte) ([]byte, bool) {
-	return editList(body, func(id string, check []byte) ([]byte, bool) {
+// hideChecks leaves out the checks that their owner is to register again.
+func (x exchange) hideChecks(body []byte) ([]byte, bool) {
+	return editList(body, func(id string, check []byte) (_ []byte, leftOut bool) {
 		var of struct{ ServiceID string }
-		return nil, !definition.IsMaintenance(id) && json.Unmarshal(check, &of) == nil && x.viewOf(of.ServiceID).treatment >= plan.ChecksHidden
+		if definition.IsMaintenance(id) || json.Unmarshal(check, &of) != nil {
+			return nil, false
+		}
+		return nil, x.viewOf(of.ServiceID).treatment >= plan.ChecksHidden
 	})
 }
 

@@ -22,6 +22,7 @@ const (
 	replaceFlag = "replace-existing-checks"
 )
 
+// register sends a registration on with its addresses moved. One that we can't parse, or of another namespace, keeps its body.
 func (x exchange) register(parse func([]byte) (definition.Request, error)) roundTrip {
 	return func(req *http.Request) (resp *http.Response, err error) {
 		body, release, err := x.readBody(req)
@@ -35,7 +36,7 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 			return x.agent.Shared.RoundTrip(withBody(req, body))
 		}
 		reg := plan.Registration{Service: request.Definition(token(req))}
-		if !x.isOurs(reg.Namespace()) {
+		if !x.isOurNamespace(reg.Namespace()) {
 			return x.agent.Shared.RoundTrip(withBody(req, body))
 		}
 		reg.ReplacesChecks = takeReplaceFlag(req) && reg.Body != nil
@@ -47,7 +48,7 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 				}
 			}
 			resp, err = x.send(withBody(req, body)) //nolint:bodyclose // ReverseProxy closes it
-			if !taken(resp) {
+			if !isOK(resp) {
 				return false
 			}
 			if reg.ReplacesChecks {
@@ -61,11 +62,12 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 	}
 }
 
-func (x exchange) deregister(record func(context.Context, string, func() bool) error, id string) roundTrip {
+// deregister sends a removal on. DeregisterLocked is deregisterService or deregisterCheck.
+func (x exchange) deregister(deregisterLocked func(ctx context.Context, id string, send func() bool) error, id string) roundTrip {
 	return func(req *http.Request) (resp *http.Response, err error) {
-		lockErr := record(req.Context(), id, func() bool {
+		lockErr := deregisterLocked(req.Context(), id, func() bool {
 			resp, err = x.send(req) //nolint:bodyclose // ReverseProxy closes it
-			return taken(resp)
+			return isOK(resp)
 		})
 		return resp, cmp.Or(lockErr, err)
 	}
@@ -91,7 +93,7 @@ func (x exchange) send(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-func taken(resp *http.Response) bool { return resp != nil && resp.StatusCode == http.StatusOK }
+func isOK(resp *http.Response) bool { return resp != nil && resp.StatusCode == http.StatusOK }
 
 // dropOtherChecks does what replace-existing-checks would have, except to maintenance.
 func (x exchange) dropOtherChecks(ctx context.Context, s definition.Service) (err error) {
