@@ -106,7 +106,7 @@ func receive(socket *nl.NetlinkSocket, changes *changeSet) error {
 			return err
 		}
 		for _, m := range messages {
-			if index, ok := subject(m); ok {
+			if index, ok := linkOf(m); ok {
 				changes.add(index, time.Now())
 			}
 		}
@@ -116,7 +116,8 @@ func receive(socket *nl.NetlinkSocket, changes *changeSet) error {
 // loopbackIndex stands in for a route's link: a change of it has the routes read again.
 const loopbackIndex = 1
 
-func subject(m syscall.NetlinkMessage) (index int, ok bool) {
+// linkOf returns the index of the link that an event is about. Of routes, only default ones count.
+func linkOf(m syscall.NetlinkMessage) (index int, ok bool) {
 	switch m.Header.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		return int(nl.DeserializeIfInfomsg(m.Data).Index), true

@@ -51,18 +51,20 @@ type daemon struct {
 	config   atomic.Pointer[config.Config]
 	bindings atomic.Pointer[[]binder.Binding]
 
-	reloads chan chan<- error // to the supervisor
-	swaps   chan swap         // to the loop
-	stale   chan struct{}     // to the bookkeeper
-	rebound chan struct{}     // to hurryHooks
+	reloads     chan chan<- error // to the supervisor
+	swaps       chan swap         // to the loop
+	flushWanted chan struct{}     // to keepFlushed
+	newBindings chan struct{}     // to runHooksIfAgentHangs
 }
 
 // Run is the daemon. It returns when ctx ends, and leaves every registration as it is.
 func Run(ctx context.Context, opts Options) error {
-	d := &daemon{Options: opts, reloads: make(chan chan<- error), swaps: make(chan swap), stale: make(chan struct{}, 1)}
-	d.rebound = make(chan struct{}, 1)
+	d := &daemon{
+		Options: opts, reloads: make(chan chan<- error), swaps: make(chan swap),
+		flushWanted: make(chan struct{}, 1), newBindings: make(chan struct{}, 1),
+	}
 	d.bindings.Store(new([]binder.Binding))
-	d.problems = problems{log: d.Log, changed: d.poke}
+	d.problems = problems{log: d.Log, changed: d.flushSoon}
 	d.metrics = telemetry.New(d.Status)
 	first, err := d.firstGeneration()
 	if err != nil {
@@ -77,7 +79,7 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	d.hooks = hooks.New(hooks.Options{
 		Log: d.Log, Told: stored.Hooks, Stored: stored.Bindings,
-		Record: d.hooksRan, Failed: func() { d.metrics.Failed(telemetry.HookError) },
+		Record: d.recordHooks, Failed: func() { d.metrics.Failed(telemetry.HookError) },
 	})
 	d.node = d.newNode(first.config.StateDir, stored.Bindings)
 	d.systemd = systemd.NewNotifier(d.Log)
@@ -91,8 +93,8 @@ func Run(ctx context.Context, opts Options) error {
 	workers.Go(func() { d.node.watcher.Run(work) })
 	workers.Go(func() { d.node.mover.Run(work) })
 	workers.Go(func() { d.hooks.Run(work) })
-	workers.Go(func() { d.hurryHooks(work) })
-	workers.Go(func() { d.keepBooks(work) })
+	workers.Go(func() { d.runHooksIfAgentHangs(work) })
+	workers.Go(func() { d.keepFlushed(work) })
 	d.supervise(ctx, first)
 	stopWork()
 	workers.Wait()
@@ -107,7 +109,7 @@ func (d *daemon) passed(pass registrar.Pass) {
 		d.metrics.Converged(pass.Converged)
 	}
 	d.runHooks(pass)
-	d.poke()
+	d.flushSoon()
 }
 
 // Status implements control.Daemon.

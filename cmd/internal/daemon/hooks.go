@@ -20,20 +20,21 @@ func (d *daemon) runHooks(pass registrar.Pass) {
 	}
 }
 
-// hurryHooks keeps hooks from waiting on a call to an agent that hangs, which can last half a minute.
-func (d *daemon) hurryHooks(ctx context.Context) {
+// runHooksIfAgentHangs keeps hooks from waiting on a call to an agent that hangs, which can last half a minute.
+func (d *daemon) runHooksIfAgentHangs(ctx context.Context) {
 	var due <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.rebound:
+		case <-d.newBindings:
 		case <-due:
 			if report := d.registrar.Report(); slices.ContainsFunc(report.Problems, isUnreachable) {
 				d.runHooks(registrar.Pass{Host: registrar.Host{Bindings: *d.bindings.Load()}})
 			}
 		}
-		if due = nil; len(d.config.Load().Hooks) > 0 && d.hooks.Awaits(*d.bindings.Load()) {
+		due = nil
+		if len(d.config.Load().Hooks) > 0 && d.hooks.Awaits(*d.bindings.Load()) {
 			due = time.After(hungCheck)
 		}
 	}
@@ -41,10 +42,11 @@ func (d *daemon) hurryHooks(ctx context.Context) {
 
 func isUnreachable(p registrar.Problem) bool { return p.Code == registrar.AgentUnreachable }
 
-func (d *daemon) hooksRan(told hooks.Told) {
+// recordHooks stores which addresses the hooks have been told of.
+func (d *daemon) recordHooks(told hooks.Told) {
 	if d.store != nil {
 		d.store.SetHooks(told)
-		d.poke()
+		d.flushSoon()
 	}
 }
 

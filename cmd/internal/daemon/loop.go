@@ -45,7 +45,7 @@ func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
 		case sight = <-current.watcher.Sights:
 			cause, at = "address change", sight.At
 		case at = <-recheck:
-			cause = delayed(*d.bindings.Load())
+			cause = recheckCause(*d.bindings.Load())
 		case current = <-d.swaps:
 			cause, at = current.cause, current.at
 			if current.sight != nil {
@@ -64,7 +64,7 @@ func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
 		host = registrar.Host{Network: sight.Network, Bindings: bindings, Cause: cause, At: at}
 		nodeDue = d.node.update(current.generation, host)
 		d.registrar.Update(current.setup, host)
-		signal(d.rebound)
+		signal(d.newBindings)
 		d.announce(before, bindings, pasts, cause)
 		pasts, recheck = next, nextRecheck(bindings)
 		if current.done != nil {
@@ -82,8 +82,8 @@ func nextRecheck(bindings []binder.Binding) <-chan time.Time {
 	return nil
 }
 
-// delayed names what the first delay was holding back.
-func delayed(bindings []binder.Binding) string {
+// recheckCause names what the first delay was holding back.
+func recheckCause(bindings []binder.Binding) string {
 	if due, _ := firstDue(bindings); len(due.Addresses()) > 0 {
 		return "failback"
 	}

@@ -62,7 +62,8 @@ func (n *node) update(g generation, host registrar.Host) <-chan time.Time {
 	for _, departure := range departures {
 		due = append(due, departure.LostAt)
 	}
-	if due = slices.DeleteFunc(due, func(t time.Time) bool { return !t.After(now) }); len(due) == 0 {
+	due = slices.DeleteFunc(due, func(t time.Time) bool { return !t.After(now) })
+	if len(due) == 0 {
 		return nil
 	}
 	return time.After(time.Until(slices.MinFunc(due, time.Time.Compare)))
@@ -79,11 +80,12 @@ func (d *daemon) services(ctx context.Context, fresh bool) (_ []registrar.Servic
 
 // moverStepped runs the hooks for an agent that is stranded. They must not wait for a move, which that agent can't finish.
 func (d *daemon) moverStepped(addressGone bool) {
-	if d.node.addressGone.Store(addressGone); addressGone {
+	d.node.addressGone.Store(addressGone)
+	if addressGone {
 		d.runHooks(registrar.Pass{Host: registrar.Host{Bindings: *d.bindings.Load()}})
 	}
 	d.node.logProblems(d.Log)
-	d.poke()
+	d.flushSoon()
 }
 
 // logProblems logs each of the cluster's problems once when it begins, and once when it ends. The mover logs its own.
@@ -92,7 +94,8 @@ func (n *node) logProblems(log *zap.Logger) {
 	defer n.logMu.Unlock()
 	view, open := n.watcher.View(), map[string]bool{}
 	for _, p := range view.Problems {
-		if open[p.Code] = true; !n.logged[p.Code] {
+		open[p.Code] = true
+		if !n.logged[p.Code] {
 			log.Warn("problem", zap.String("code", p.Code), zap.String("message", p.Message), zap.String("cure", p.Cure))
 		}
 	}

@@ -8,26 +8,26 @@ import (
 	"github.com/readdress/readdress/cmd/internal/view"
 )
 
-// bookkeepingDelay gathers a burst of rounds, and keeps the bookkeeper's disk work away from a move's.
-const bookkeepingDelay = 50 * time.Millisecond
+// flushDelay gathers a burst of rounds, and keeps the flush's disk work away from a move's.
+const flushDelay = 50 * time.Millisecond
 
 // flushInterval is how soon a state_dir that somebody has emptied is noticed. A flush with nothing to write only looks.
 const flushInterval = 5 * time.Second
 
-// poke tells the bookkeeper that something may have changed.
-func (d *daemon) poke() { signal(d.stale) }
+// flushSoon tells keepFlushed that the state or the status may have changed.
+func (d *daemon) flushSoon() { signal(d.flushWanted) }
 
-// keepBooks does what can wait until after a move: it flushes the state, and updates systemd's status line.
-func (d *daemon) keepBooks(ctx context.Context) {
+// keepFlushed does what can wait until after a move: it flushes the state, and updates systemd's status line.
+func (d *daemon) keepFlushed(ctx context.Context) {
 	var due <-chan time.Time
 	var shown string
 	for flushes := time.Tick(flushInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.stale:
+		case <-d.flushWanted:
 			if due == nil {
-				due = time.After(bookkeepingDelay)
+				due = time.After(flushDelay)
 			}
 			continue
 		case <-flushes:
@@ -35,7 +35,8 @@ func (d *daemon) keepBooks(ctx context.Context) {
 			continue
 		case <-due:
 		}
-		if due = nil; !d.flush() {
+		due = nil
+		if !d.flush() {
 			due = time.After(retryInterval)
 		}
 		if d.systemd.Listening() {
