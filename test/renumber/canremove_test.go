@@ -199,6 +199,7 @@ func TestWarningsLeaveTheExitStatusAlone(t *testing.T) {
 		assert.NotContains(h, slices.Concat(v4.Warnings, v6.Warnings).names(), "service longer")
 		assert.Contains(h, v4.Warnings.named("file "+stale).Reason, "line 2")
 		assert.Contains(h, canRemove(h, d, "192.0.2.99").Warnings.named("address 192.0.2.99").Reason, "not an address of this host")
+		assert.Contains(h, d.CLI("can-remove", "192.0.2.99").Stdout, "\n192.0.2.99 is not on this host, and nothing needs it: ")
 		assert.Regexp(h, `\n  cure: .*\n\n192.0.2.10 can be removed: 0 blockers, \d+ warnings.\n$`, d.CLI("can-remove", oldAddress).Stdout)
 	})
 }

@@ -129,3 +129,30 @@ func TestRollingBackWhileBothAddressesWork(t *testing.T) {
 		assert.Zero(h, surveyOf(c.FarHost, "", "10.2.0.0/16").Exit)
 	})
 }
+
+func TestTheFleetsScriptKeepsTheLastRouteToTheServers(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		steps := readRunbook(h, "renumber-fleet.md")
+		c := h.StartCluster()
+		m := addMember(c, 1)
+		m.agent.Register(service(m.serviceName, m.old, 8080))
+		m.daemon = m.NewDaemon(steps[1].block("hcl") + "close_dead_connections = true\n" + m.agent.Block())
+		m.daemon.NetAdmin = true
+		m.daemon.Start()
+		run := func() lab.Result {
+			return m.Exec(shell(m.Host, m.daemon, steps[3].block("sh"), "OLD_ADDRESS="+m.old, "PREFIX_LENGTH=24", "OLD_INTERFACE=eth0"))
+		}
+		m.eth1.Add(m.next + "/24") // and no route
+
+		refused := run()
+
+		require.Equal(h, 2, refused.Exit, refused.Output())
+		require.Contains(h, refused.Stdout, "this host has no route to that Consul server")
+		c.WaitReached(m.serviceName, m.next)
+
+		require.NoError(h, m.Netlink.RouteAdd(m.eth1.DefaultRoute("10.2.0.1", 200)))
+		result := run()
+		require.Zero(h, result.Exit, result.Output())
+		c.WaitReached(m.serviceName, m.next)
+	})
+}

@@ -34,7 +34,7 @@ func (in *inspection) onLink() (link netwatch.Link, own netwatch.Address) {
 
 // neighbours finds the secondary IPv4 addresses that the kernel would delete along with their primary.
 func (in *inspection) neighbours() error {
-	link, own := in.onLink()
+	link, own := in.link, in.own
 	if !own.Prefix.Addr().Is4() || own.Secondary {
 		return nil
 	}
@@ -109,14 +109,14 @@ func (in *inspection) connections() error {
 	return nil
 }
 
+// losesGateway reports that a gateway is in the address's subnet, and that the link has no other address there.
+func (in *inspection) losesGateway(gateway net.IP) bool {
+	return in.own.Prefix.Contains(addrOf(gateway)) && !slices.ContainsFunc(in.link.Addresses, func(a netwatch.Address) bool {
+		return a != in.own && a.Prefix.Contains(addrOf(gateway))
+	})
+}
+
 func (in *inspection) routes() error {
-	link, own := in.onLink()
-	// Without the address, a gateway in its subnet is in reach only if another address is there too.
-	losesGateway := func(gateway net.IP) bool {
-		return own.Prefix.Contains(addrOf(gateway)) && !slices.ContainsFunc(link.Addresses, func(a netwatch.Address) bool {
-			return a != own && a.Prefix.Contains(addrOf(gateway))
-		})
-	}
 	const cure = "make sure that a route over the new address replaces it"
 	found := 0
 	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
@@ -126,7 +126,7 @@ func (in *inspection) routes() error {
 			return true
 		case addrOf(r.Src) == in.Address:
 			reason = fmt.Sprintf("its source address is %s", in.Address)
-		case losesGateway(r.Gw) || slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return losesGateway(hop.Gw) }):
+		case in.losesGateway(r.Gw) || slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return in.losesGateway(hop.Gw) }):
 			reason = fmt.Sprintf("its gateway is in reach only from %s", in.Address)
 		default:
 			return true

@@ -54,7 +54,7 @@ const (
 	File       Kind = "file"       // the path
 	Listener   Kind = "listener"   // the port and protocol
 	Connection Kind = "connection" // the far end, or for incoming ones our port
-	Route      Kind = "route"      // the route, as `ip route` shows it
+	Route      Kind = "route"      // the route, as `ip route` shows it, or "to" and a Consul server
 	Source     Kind = "source"     // the setting that would let us look
 	Problem    Kind = "problem"    // the code in `readdress status`
 )
@@ -79,6 +79,9 @@ type inspection struct {
 	Input
 	report   Report
 	nodeName string
+	// link has the address, as own. Both are zero if the host does not have it.
+	link netwatch.Link
+	own  netwatch.Address
 	// agentCure is how to get the agent off the address.
 	agentCure string
 	// explained holds the ports on the address that need no warning as listeners, since the report has their owner.
@@ -91,6 +94,7 @@ type inspection struct {
 func Inspect(ctx context.Context, input Input) (Report, error) {
 	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
 	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
+	in.link, in.own = in.onLink()
 	in.daemon()
 	if err := in.agent(ctx); err != nil {
 		return Report{}, err
@@ -106,7 +110,10 @@ func Inspect(ctx context.Context, input Input) (Report, error) {
 			return Report{}, err
 		}
 	}
-	err := in.catalog(ctx)
+	if err := in.catalog(ctx); err != nil {
+		return Report{}, err
+	}
+	err := in.servers(ctx)
 	return in.report, err
 }
 
@@ -123,7 +130,7 @@ var harmOfRemoval = []string{deadconn.Code, mover.Code, cluster.WrongNetwork}
 
 // daemon warns of readdress's own state.
 func (in *inspection) daemon() {
-	if link, _ := in.Network.Find(in.Address); link.Index == 0 {
+	if in.link.Index == 0 {
 		in.warn(Address, in.Address.String(), "it is not an address of this host", "nothing, if you have removed it; otherwise check the spelling, and that this is the right host")
 	}
 	if !in.Running {

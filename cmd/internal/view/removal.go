@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/readdress/readdress/cmd/internal/removal"
 )
@@ -18,9 +19,12 @@ func (p *Printer) Removal(r removal.Report) {
 	list(yellow, "warning: ", r.Warnings)
 	list(red, "! ", r.Blockers)
 	totals := span{plain, Count(len(r.Blockers), "blocker") + ", " + Count(len(r.Warnings), "warning") + "."}
-	if len(r.Blockers) > 0 {
+	switch {
+	case len(r.Blockers) > 0:
 		p.line(span{red, fmt.Sprintf("%s is still needed: ", r.Address)}, totals)
-	} else {
+	case slices.ContainsFunc(r.Warnings, func(w removal.Item) bool { return w.Kind == removal.Address }): // it may be a typo
+		p.line(span{yellow, fmt.Sprintf("%s is not on this host, and nothing needs it: ", r.Address)}, totals)
+	default:
 		p.line(span{green, fmt.Sprintf("%s can be removed: ", r.Address)}, totals)
 	}
 }
