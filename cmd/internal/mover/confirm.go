@@ -117,7 +117,7 @@ func (m *Mover) moveNow(ctx context.Context) error {
 	case !d.From.IsValid():
 		return nil
 	case !d.To.IsValid():
-		return fmt.Errorf("the binding %q has no address to take the place of %s, or only a static one", d.Binding, address)
+		return fmt.Errorf("the agent stays on %s, since the binding %q has no new address, or only a static: one; add the address to its interface, and see `readdress resolve`", address, d.Binding)
 	}
 	if obstacle := m.findObstacle(ctx, s, d.To); obstacle != (failure{}) {
 		return fmt.Errorf("%s\ncure: %s", obstacle.Cause, obstacle.Cure)

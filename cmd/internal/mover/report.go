@@ -208,7 +208,7 @@ func advise(s situation, removed string) (warnings []registrar.Problem) {
 		return warnings
 	}
 	if obstacle := checkMeans(c); obstacle != (failure{}) && s.addressTrouble() == "" {
-		warn(Code, "the Consul agent could not be moved: "+obstacle.Cause, obstacle.Cure)
+		warn(Code, "readdress would not be able to move the Consul agent: "+obstacle.Cause, obstacle.Cure)
 	}
 	if !s.isFollowed() {
 		return warnings

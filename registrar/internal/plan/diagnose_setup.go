@@ -54,7 +54,7 @@ func (r *Round) diagnoseFiles(d *Diagnosis) {
 	if dirs := r.in.Settings.ConfigDirs; agent.Files.Err != nil {
 		d.problem(ConfigDirs, "correct the file or consul.config_dirs, or give readdress read access", "Consul's own files can't all be read: %v", agent.Files.Err)
 	} else if len(dirs) > 0 {
-		d.finding("config_dirs", "%s: %d services", strings.Join(dirs, ", "), len(agent.Files.Services))
+		d.finding("config_dirs", "%s (services: %d)", strings.Join(dirs, ", "), len(agent.Files.Services))
 	}
 }
 

@@ -25,7 +25,7 @@ func (r *Round) diagnoseOwners(d *Diagnosis) {
 	}
 	if len(files) > 0 {
 		d.warning(StaleFile, "put the new address in each file, or leave the address out, and run `consul reload`",
-			"each reload or restart of Consul brings an old address back for a moment: %s", some(files))
+			"%s", some(files))
 	}
 	if ids := r.idsOf(func(s *service) bool { return s.owner.reverts != "" && s.owner.contests == "" && len(s.fields) > 0 }); ids != "" {
 		d.warning(Reverting, revertsCure(r.in.Settings.ProxyAddress), "the owners of these services have put the old address back, and each time clients get it for a moment: %s", ids)
