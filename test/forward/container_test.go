@@ -70,6 +70,7 @@ func TestAContainerThatIsPublishedOnTheNewAddressNeedsNoForward(t *testing.T) {
 
 		for _, protocol := range protocols {
 			s.Root("iptables", "-t", "nat", "-A", "DOCKER", "-d", s.fresh, "-p", protocol, "--dport", "8081", "-j", "DNAT", "--to", at(s.container, 80))
+			d.Sync(1) // as may happen between two of Docker's rules
 		}
 
 		d.WaitStatus(func(t require.TestingT, status lab.Status) { require.Empty(t, status.Service("app").Forwards) })

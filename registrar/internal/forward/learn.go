@@ -150,9 +150,11 @@ func (t *trace) run(ctx context.Context, settings kernel.Settings, h host, afres
 		}
 		found, err := locate(ctx, settings, h, follow.Port{Protocol: protocol, At: t.at})
 		switch {
+		case known && found != old && !kernel.IsLocal(t.at.Addr()):
+			return // the address has gone just now, and with it the means to tell
 		case err == nil && (found.LinkIndex != 0 || h.isAlive(protocol, found)):
 			t.targets[protocol] = found
-			if found == old || found.To == t.at {
+			if found == old && len(t.targets) == len(t.protocols) || found.To == t.at {
 				return // TCP speaks for UDP here, which spares the workload a datagram
 			}
 		case err == nil, errors.Is(err, unix.ECONNREFUSED) && known && kernel.Answers(ctx, old.To):

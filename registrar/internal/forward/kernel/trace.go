@@ -38,7 +38,11 @@ func Answers(ctx context.Context, at netip.AddrPort) bool {
 // and with whichever tool. It makes one connection, or sends one empty datagram,
 // and asks conntrack where that went. The result is at itself if no rule applies.
 func (s Settings) Trace(ctx context.Context, protocol netwatch.Protocol, at netip.AddrPort) (netip.AddrPort, error) {
-	conn, err := (&net.Dialer{Timeout: connectTimeout, Control: s.bypass}).DialContext(ctx, string(protocol), at.String())
+	dialer := net.Dialer{Control: s.bypass}
+	if protocol == netwatch.TCP { // UDP waits for nobody, and must not fail because the host is busy
+		dialer.Timeout = connectTimeout
+	}
+	conn, err := dialer.DialContext(ctx, string(protocol), at.String())
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
@@ -65,6 +69,12 @@ func (s Settings) Trace(ctx context.Context, protocol netwatch.Protocol, at neti
 		err = flows.Delete(flow) // or the next socket to get this port would bypass the forward too
 	}
 	return netip.AddrPortFrom(flow.TupleReply.IP.SourceAddress, flow.TupleReply.Proto.SourcePort), err
+}
+
+// IsLocal reports that addr is the host's at this instant. A shadow is not.
+func IsLocal(addr netip.Addr) bool {
+	routes, _ := netlink.RouteGet(addr.AsSlice()) // no route is an answer too
+	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
 }
 
 // Locate returns the network that a container is on, and the index of the link that
