@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -45,13 +46,19 @@ func (s *site) vacate() {
 	s.checks.drain()
 }
 
-// finish times a move that goes through the agent's API.
-func (s *site) finish(start time.Time) sample {
-	stored := s.services.await(s.size).Sub(start)
+// awaitMove times a move that goes through the agent's API.
+func (s *site) awaitMove() (stored, shown time.Time) {
+	stored = s.services.await(s.size)
 	s.awaitCatalog()
-	shown := time.Since(start)
+	return stored, time.Now()
+}
+
+// sampleOf waits for what follows a move, and counts it in.
+func (s *site) sampleOf(stored, shown time.Duration, complete func(*sample)) sample {
 	s.settle()
-	return sample{stored: stored, shown: shown, writes: max(s.size+len(s.services.drain()), len(s.checks.drain())), entries: s.raftIndex() - s.logged}
+	result := sample{stored: stored, shown: shown, writes: max(s.size+len(s.services.drain()), len(s.checks.drain())), entries: s.raftIndex() - s.logged}
+	complete(&result)
+	return result
 }
 
 // A floor is a bare client that is told of the change and has its
@@ -61,18 +68,14 @@ type floor struct {
 	atOnce int
 }
 
-func (f floor) move() sample {
+func (f floor) move() sample { return moveAlone(f) }
+
+func (f floor) prepare() (start func(), complete func(*sample)) {
 	f.vacate()
 	f.link.Add(f.prefix())
 	bodies := f.definitions()
-	sent := make(chan struct{})
-	start := time.Now()
-	go func() {
-		defer close(sent)
-		f.register(lab.ConsulHTTP, bodies, f.atOnce)
-	}()
-	defer func() { <-sent }()
-	return f.finish(start)
+	var sending sync.WaitGroup
+	return func() { sending.Go(func() { f.register(lab.ConsulHTTP, bodies, f.atOnce) }) }, func(*sample) { sending.Wait() }
 }
 
 const proxyAddress = "127.0.0.1:8550"
@@ -109,17 +112,23 @@ func (s *site) startDaemon(config string) *follower {
 	return &follower{site: s, daemon: d, state: watch(s.Host, d.StateDir), empty: d.Resident()}
 }
 
-func (f *follower) move() sample {
+func (f *follower) move() sample { return moveAlone(f) }
+
+func (f *follower) prepare() (start func(), complete func(*sample)) {
 	f.vacate()
 	f.state.drain()
-	cpu, start := f.daemon.CPU(), time.Now()
-	f.link.Add(f.prefix())
-	result := f.finish(start)
-	result.cpu = f.daemon.CPU() - cpu
-	if saves := f.state.drain(); len(saves) > 0 {
-		result.saved = saves[0].Sub(start)
+	cpu := f.daemon.CPU()
+	var began time.Time
+	start = func() {
+		began = time.Now()
+		f.link.Add(f.prefix())
 	}
-	return result
+	return start, func(result *sample) {
+		result.cpu = f.daemon.CPU() - cpu
+		if saves := f.state.drain(); len(saves) > 0 {
+			result.saved = saves[0].Sub(began)
+		}
+	}
 }
 
 // A script is what people write for themselves.

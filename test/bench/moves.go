@@ -21,7 +21,10 @@ type heat struct {
 	adoptedGrowth, proxiedGrowth int
 }
 
-// heat runs the floor at each of the concurrencies, and keeps the best.
+// slicedFrom is the number of services from which a move takes seconds.
+const slicedFrom = 1000
+
+// heat runs the floor at each of the concurrencies, and keeps the best. A sliced one takes only the first.
 func (b *bench) heat(size, rounds int, concurrencies ...int) heat {
 	bare, adopted, proxied, script := b.newSite(size), b.adopted(size), b.proxied(size), b.script(size)
 	for _, s := range []*site{bare, adopted.site, proxied.site, script.site} {
@@ -32,7 +35,12 @@ func (b *bench) heat(size, rounds int, concurrencies ...int) heat {
 	for _, atOnce := range concurrencies {
 		contenders = append(contenders, floor{bare, atOnce})
 	}
-	results := race(rounds, contenders...)
+	var results []series
+	if size < slicedFrom {
+		results = race(rounds, contenders...)
+	} else {
+		results = slices.Insert(raceInSlices(rounds, adopted, proxied, floor{bare, concurrencies[0]}), 2, race(rounds, script)[0])
+	}
 
 	h := heat{
 		size: size, adopted: results[0], proxied: results[1], script: results[2],
@@ -62,13 +70,20 @@ func (b *bench) one() {
 func (b *bench) many() {
 	b.heat(10, 9, 1, 4, 10)
 	hundred := b.heat(100, 9, 1, 2, 4, 16)
-	thousand := b.heat(1000, 5, 2, 4, 16)
+	thousand := b.heat(slicedFrom, 5, hundred.atOnce)
 	for _, h := range []heat{hundred, thousand} {
 		for kind, moves := range h.followers {
 			what := fmt.Sprintf("%d services, %s: ", h.size, kind)
 			b.report.times(what+"against the floor", moves.median(shown), h.floor.median(shown), 1.15)
 			b.report.ratio(what+"writes against services", "%.0f", float64(moves.mostWrites()), float64(h.size), 1)
 		}
+	}
+	for kind, moves := range thousand.followers {
+		var ratios []float64
+		for round, move := range moves {
+			ratios = append(ratios, float64(move.shown)/float64(thousand.floor[round].shown))
+		}
+		b.report.amount("1000 services, "+kind+": the ratio's range over the rounds", "%.2f", slices.Max(ratios)-slices.Min(ratios), noTarget)
 	}
 	const each = " for each service, 1000 against 100"
 	b.report.times("adopted: CPU"+each, thousand.adopted.median(cpu)/1000, hundred.adopted.median(cpu)/100, 1)
