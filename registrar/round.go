@@ -74,7 +74,8 @@ func (rd *round) decide() (result plan.Result, err error) {
 	prepared := plan.Prepare(in)
 	prepared.Forwarded(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
 	result = prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))
-	if rd.turn.Current.Err() != nil || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
+	superseded := rd.turn.Current.Err() != nil
+	if superseded || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
 		return plan.Result{Incomplete: true}, nil
 	}
 	rd.r.health.Planned(result)
