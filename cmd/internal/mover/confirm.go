@@ -75,9 +75,10 @@ func (m *Mover) Move(ctx context.Context) error {
 		case <-ctx.Done():
 			return fmt.Errorf("%w after %s; `readdress status` says why", ErrNotBack, requestLimit)
 		case err := <-result:
-			if restarted = true; err != nil {
+			if err != nil {
 				return err
 			}
+			restarted = true
 		case <-time.After(recheck / 10):
 		}
 		if !restarted {
