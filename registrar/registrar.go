@@ -71,6 +71,7 @@ type Registrar struct {
 	health    *health.Monitor
 	forwarder *forward.Forwarder
 	reader    consul.Reader // used by Run alone, but for its Watcher
+	resend    atomic.Bool
 
 	mu     sync.Mutex // guards target, and keeps it in step with the store's host
 	target target
@@ -216,6 +217,14 @@ func (r *Registrar) Pause() (resume func()) {
 		r.store.StartAfresh(false)
 		resumeRounds()
 	}
+}
+
+// Resend has one service registered again as it is, which makes the agent tell the servers all that they lack.
+// An agent that was busy with a registration when its first sync was due does not try again for up to 30 s.
+// Call it only while the catalog has every service: the agent takes the one that is sent for synced. It does not block.
+func (r *Registrar) Resend() {
+	r.resend.Store(true)
+	r.schedule.Now()
 }
 
 // Proxy returns a handler that speaks the agent's HTTP API. It may be served after the first Update.

@@ -71,6 +71,7 @@ func (rd *round) decide() (result plan.Result, err error) {
 	settings := rd.target.setup.plan
 	rd.r.store.Expire(settings.ForgetAfter)
 	in := &plan.Input{Now: rd.began, Settings: settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
+	in.Resend = rd.r.resend.Swap(false)
 	prepared := plan.Prepare(in)
 	prepared.Forwarded(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
 	result = prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))

@@ -62,6 +62,7 @@ type campaign struct {
 	lease, agentAddress string
 	onEth1              bool // client_interface
 	leases              int
+	restarts            int // of the agent, at the last judgement
 	// leaked says that the client has been sent to the service in maintenance.
 	leaked atomic.Bool
 }
@@ -166,7 +167,9 @@ func (c *campaign) moveAgent() {
 }
 
 // pause lets the next fault fall anywhere in a restart of the agent.
-func (c *campaign) pause() { time.Sleep(time.Duration(c.random.Int64N(int64(1500 * time.Millisecond)))) }
+func (c *campaign) pause() {
+	time.Sleep(time.Duration(c.random.Int64N(int64(1500 * time.Millisecond))))
+}
 
 // judge waits until the client is served as the model says. Until then, status must not say that the agent is in place.
 func (c *campaign) judge() {
@@ -180,6 +183,10 @@ func (c *campaign) judge() {
 		if len(problems) == 0 {
 			require.NotNil(c, node, "status is green, and the catalog lacks the node")
 			require.Equal(c, c.agentAddress, node.Node.Address, "status is green, and the catalog has the node elsewhere")
+			if c.agent.Restarts() > c.restarts {
+				_, err := c.Reach("web")
+				require.NoError(c, err, "status is green after a restart, and the client is not served")
+			}
 		}
 		require.Empty(t, problems)
 	})
@@ -193,5 +200,6 @@ func (c *campaign) judge() {
 		require.Equal(t, c.address(), entries[0].Service.Address)
 		require.Equal(t, api.HealthMaint, entries[0].Checks.AggregatedStatus())
 	})
+	c.restarts = c.agent.Restarts()
 	require.False(c, c.leaked.Load(), "the client was sent to a service in maintenance")
 }

@@ -2,11 +2,13 @@ package cluster
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -152,5 +154,40 @@ func TestAnAgentThatHangsDelaysNoHookOfASwap(t *testing.T) {
 
 		s.WaitFor("the hook", func() bool { _, err := os.Stat(s.Path("ran")); return err == nil })
 		require.NotContains(s, d.Log(), "deadline exceeded", "a call to the agent was waited for")
+	})
+}
+
+// An agent whose first sync fails, or falls in a registration, keeps all changes to itself for 15 to 30 s.
+func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
+	run(t, func(s *site) {
+		failures := func() int { return strings.Count(s.ReadFile(s.Path("consul.log")), "failed to sync remote state") }
+		// The new agent waits at this gate until the servers' port is closed to it.
+		script := s.WriteFile("gated", fmt.Sprintf("#!/bin/sh\n%q 1\nuntil [ -e %q ]; do sleep 0.02; done\n%q\n", s.agent.StopScript, s.Path("gate"), s.agent.StartScript))
+		// This check has no result until the test lets it have one.
+		answer := make(chan struct{})
+		s.Serve(":9090", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-answer }))
+		slow := web("slow", lab.OnEth0)
+		slow.Check.HTTP, slow.Check.Timeout, slow.Check.Status = "http://127.0.0.1:9090", "5m", api.HealthPassing
+		s.agent.Register(slow)
+		d := s.start(useEth0 + agentBlock(s.agent.AddressFile, script))
+		before := failures()
+		s.DHCP.Renumber(fresh)
+		d.WaitLogged("restarting the Consul agent", 1)
+		s.firewall("tcp dport 8300 reject with tcp reset")
+		s.WriteFile("gate", "")
+		s.WaitFor("the first sync with a server to fail", func() bool { return failures() >= before+2 })
+		s.firewall("accept")
+		s.agent.Register(&api.AgentServiceRegistration{Name: "last-write"})
+		d.WaitStatus(func(t require.TestingT, status lab.Status) {
+			require.Contains(t, status.Problem("agent_move").Message, "yet to pass")
+		})
+		resends := len(d.Logged("service registered"))
+
+		close(answer)
+
+		d.WaitLogged("service registered", resends+1)
+		reached, err := s.Reach("slow")
+		require.NoError(s, err, "as soon as the write is answered")
+		require.Equal(s, fresh, reached)
 	})
 }

@@ -29,7 +29,7 @@ moved to, while the old one still works. It needs an agent block in the config.
 An agent that is there already is not restarted.
 
 A restart ends the node's sessions and locks, and each check is critical until it
-has run again.
+has run again. The command waits up to 15 s for that too.
 
 Exits 0 once a server has the agent on the new address, 2 when it is not back
 within 90 s, and 1 when no restart was tried.`,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -19,6 +20,8 @@ type Node struct {
 	Failed bool
 	// HealthIndex changes whenever gossip has the node join, leave or fail. It is 0 while gossip does not know it.
 	HealthIndex uint64
+	// Critical holds the IDs of the checks that are, but for maintenance.
+	Critical []string
 
 	services map[string]string // addresses by ID
 }
@@ -47,8 +50,11 @@ func readNode(ctx context.Context, client *api.Client, name string) (Node, error
 		node.services[s.ID] = s.Address
 	}
 	for _, c := range info.Checks {
+		isMaintenance := c.CheckID == api.NodeMaint || strings.HasPrefix(c.CheckID, api.ServiceMaintPrefix)
 		if c.CheckID == "serfHealth" {
 			node.Failed, node.HealthIndex = c.Status == api.HealthCritical, c.ModifyIndex
+		} else if c.Status == api.HealthCritical && !isMaintenance {
+			node.Critical = append(node.Critical, c.CheckID)
 		}
 	}
 	return node, err
@@ -79,6 +85,21 @@ func (n Node) differences(agent Agent, services []registrar.Service) (list []str
 	for id := range n.services {
 		if !onAgent[id] {
 			list = append(list, "it still has "+id)
+		}
+	}
+	return list
+}
+
+// staleHealth names the checks that keep clients from a service only because the catalog has not heard of their recovery.
+func (n Node) staleHealth(ctx context.Context, client *api.Client) (list []string) {
+	if len(n.Critical) == 0 {
+		return nil
+	}
+	// An agent that does not answer is the registrar's to report.
+	recovered, _ := client.Agent().ChecksWithFilterOpts(`Status != "critical"`, new(api.QueryOptions).WithContext(ctx))
+	for _, id := range n.Critical {
+		if recovered[id] != nil {
+			list = append(list, "it still has the check "+id+" critical")
 		}
 	}
 	return list

@@ -32,6 +32,8 @@ type Known struct {
 	Agent       Agent    `json:"agent,omitzero"`
 	Servers     []Server `json:"servers,omitempty"`
 	HealthIndex uint64   `json:"health_index,omitempty"`
+	// Critical is not stored, or each change of a check would cost a write.
+	Critical []string `json:"-"`
 }
 
 // A View is the outcome of one look.
@@ -41,13 +43,32 @@ type View struct {
 	// Asked says that a server has answered, with Node.
 	Asked bool
 	Node  Node
+	// Agrees says that the catalog has been seen to have all that the agent has, with no write of ours to come.
+	Agrees bool
 	// Denied says that the token may not ask.
 	Denied bool
 
 	Problems, Warnings []registrar.Problem
 
+	// hasServices says that the catalog differs in nothing but health.
+	hasServices bool
 	// differsSince has each thing in which the catalog disagrees with the agent.
 	differsSince map[string]time.Time
+}
+
+// HealthLags reports that the catalog has every service as the agent does, but has lacked a check's recovery for so long.
+func (v *View) HealthLags(long time.Duration) bool {
+	return v.hasServices && len(v.differencesOlderThan(long)) > 0
+}
+
+func (v *View) differencesOlderThan(age time.Duration) (list []string) {
+	for difference, since := range v.differsSince {
+		if v.At.Sub(since) >= age {
+			list = append(list, difference)
+		}
+	}
+	slices.Sort(list)
+	return list
 }
 
 // judge adds what follows from the attempt to read the node.
@@ -74,13 +95,7 @@ func (v *View) judge(agent Agent, err error) {
 		add(NodeFailed, fmt.Sprintf("the Consul servers do not have the node %s as a member", agent.Node),
 			"see the agent's log; if it has not joined, run `consul join` with the address of a server")
 	}
-	var lasting []string
-	for difference, since := range v.differsSince {
-		if v.At.Sub(since) >= catalogLag {
-			lasting = append(lasting, difference)
-		}
-	}
-	if slices.Sort(lasting); len(lasting) > 0 {
+	if lasting := v.differencesOlderThan(catalogLag); len(lasting) > 0 {
 		const most = 5
 		if len(lasting) > most {
 			lasting = append(lasting[:most], fmt.Sprintf("and %d more", len(lasting)-most))

@@ -19,6 +19,8 @@ const (
 	lookTimeout = 5 * time.Second
 	// firstRelook is how soon a change or a fault is looked at again. The pause then doubles, up to the sync interval.
 	firstRelook = time.Second
+	// unsettledFor is how long the agent's services may still be moving after it has joined again.
+	unsettledFor = time.Minute
 	// peersLast is how long a list of servers is trusted that only a server could give.
 	peersLast = 10 * time.Minute
 )
@@ -51,6 +53,8 @@ type Watcher struct {
 	view    View
 	agentAt time.Time // when the call began that gave known.Agent
 	peersAt time.Time
+	// rejoinedAt is when gossip was last seen to have the node join or fail.
+	rejoinedAt time.Time
 }
 
 // NewWatcher returns a Watcher that needs an Update before anything else.
@@ -163,7 +167,7 @@ func (w *Watcher) Look(ctx context.Context) View {
 	case err == nil: // an agent that does not answer is the registrar's to report
 		view.Node, err = readNode(ctx, input.Client, agent.Node)
 		if view.Asked, view.Denied = err == nil, statusOf(err) == http.StatusForbidden; view.Asked {
-			w.compare(ctx, &view, agent, last)
+			w.compare(ctx, &view, input.Client, agent, last)
 		}
 		view.judge(agent, err)
 	}
@@ -173,8 +177,8 @@ func (w *Watcher) Look(ctx context.Context) View {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if view.At.After(w.view.At) && !errors.Is(ctx.Err(), context.Canceled) {
-		if w.view = view; view.Asked {
-			w.known.HealthIndex = view.Node.HealthIndex
+		if w.view = view; view.Node.HealthIndex != 0 {
+			w.known.HealthIndex, w.known.Critical = view.Node.HealthIndex, view.Node.Critical
 		}
 	}
 	return w.view
@@ -203,21 +207,31 @@ func (w *Watcher) findServers(ctx context.Context, client *api.Client, agent Age
 }
 
 // compare notes since when the catalog has disagreed with the agent in each thing.
-func (w *Watcher) compare(ctx context.Context, view *View, agent Agent, last View) {
+func (w *Watcher) compare(ctx context.Context, view *View, client *api.Client, agent Agent, last View) {
 	if w.opts.Services == nil || view.Node.HealthIndex == 0 {
 		return
 	}
-	// What was last heard of the agent's services can be a whole sync old, so a difference is checked against a new one.
-	services, known := w.opts.Services(ctx, len(last.differsSince) > 0)
+	w.mu.Lock()
+	if was := w.known.HealthIndex; was != 0 && was != view.Node.HealthIndex {
+		w.rejoinedAt = view.At
+	}
+	inDoubt := len(last.differsSince) > 0 || view.At.Sub(w.rejoinedAt) < unsettledFor
+	w.mu.Unlock()
+	// What was last heard of the agent's services can be a whole sync old, so in doubt they are read again.
+	services, known := w.opts.Services(ctx, inDoubt)
 	if !known {
 		return
 	}
 	view.differsSince = map[string]time.Time{}
-	for _, difference := range view.Node.differences(agent, services) {
+	inServices := view.Node.differences(agent, services)
+	for _, difference := range append(inServices, view.Node.staleHealth(ctx, client)...) {
 		since, isOld := last.differsSince[difference]
 		if !isOld {
 			since = view.At
 		}
 		view.differsSince[difference] = since
 	}
+	isPending := func(s registrar.Service) bool { return s.State == registrar.Pending }
+	view.hasServices = len(inServices) == 0 && !slices.ContainsFunc(services, isPending)
+	view.Agrees = view.hasServices && len(view.differsSince) == 0
 }

@@ -41,6 +41,8 @@ type daemon struct {
 	metrics   *telemetry.Metrics
 	systemd   *systemd.Notifier
 	problems  problems
+	// hooksMu keeps a pass that is overtaken from reaching the hooks after a newer one.
+	hooksMu sync.Mutex
 
 	// store is nil if state_dir could not be opened.
 	store *state.Store

@@ -14,6 +14,8 @@ const hungCheck = 250 * time.Millisecond
 
 // runHooks queues the hooks for what pass has changed, unless the bindings have changed again.
 func (d *daemon) runHooks(pass registrar.Pass) {
+	d.hooksMu.Lock()
+	defer d.hooksMu.Unlock()
 	if slices.EqualFunc(pass.Host.Bindings, *d.bindings.Load(), samePlace) {
 		pass.AgentAddressGone = pass.AgentAddressGone || d.node.addressGone.Load()
 		d.hooks.Passed(pass, d.config.Load().Hooks)

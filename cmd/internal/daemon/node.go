@@ -39,7 +39,7 @@ func (d *daemon) newNode(stateDir string, pasts observe.Pasts) *node {
 	n := &node{history: memory.History.Seeded(pasts), closer: deadconn.Closer{Log: d.Log, Spare: d.registrar.ForwardsTo}}
 	n.watcher = cluster.NewWatcher(cluster.Options{Known: memory.Known, Services: d.services, Looked: func() { n.mover.Poke() }})
 	n.mover = mover.New(mover.Options{
-		Log: d.Log, StateDir: stateDir, Memory: memory, Watcher: n.watcher, Pause: d.registrar.Pause, Stepped: d.moverStepped,
+		Log: d.Log, StateDir: stateDir, Memory: memory, Watcher: n.watcher, Pause: d.registrar.Pause, Resend: d.registrar.Resend, Stepped: d.moverStepped,
 		Restarted: d.metrics.AgentRestarted, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
 	})
 	return n

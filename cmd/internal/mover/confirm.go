@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -12,6 +13,11 @@ import (
 const (
 	// followedFor is how long after a restart the servers are asked every second. Then the Watcher's own pace will do.
 	followedFor = time.Minute
+	// firstResults is how long after a restart it is a problem that checks have no result. It is above the usual 10 s
+	// interval. A check that takes longer is one that rarely runs, or a TTL that nobody updates.
+	firstResults = 15 * time.Second
+	// resendPause is how long the catalog may lag after a restart before the agent is made to sync, and again.
+	resendPause = time.Second
 	// requestLimit is how long Move waits. It allows for servers that refuse the agent at first.
 	requestLimit = 90 * time.Second
 )
@@ -21,7 +27,22 @@ func (a attempt) isOpen(now time.Time) bool {
 	return a.To.IsValid() && a.DoneAt.IsZero() && a.Failure == (failure{}) && now.Sub(a.At) < followedFor
 }
 
-// follow asks a server about the node, and returns when to ask again.
+// isCatalogBehind reports that clients are still kept from a service after a recent move: the servers lack the
+// service as it is now, or a result of one of its checks.
+func (s situation) isCatalogBehind(now time.Time) bool {
+	a := s.attempt
+	isRecent := !a.DoneAt.IsZero() && now.Sub(a.At) < followedFor
+	isNewlyCritical := func(id string) bool { return !slices.Contains(a.wereCritical, id) }
+	isCaughtUp := s.view.At.After(a.DoneAt) && s.view.Agrees && !slices.ContainsFunc(s.view.Node.Critical, isNewlyCritical)
+	return isRecent && !s.view.Denied && !isCaughtUp
+}
+
+// awaitsCatalog is isCatalogBehind for as long as that is a problem.
+func (s situation) awaitsCatalog(now time.Time) bool {
+	return s.isCatalogBehind(now) && now.Sub(s.attempt.DoneAt) < firstResults
+}
+
+// follow asks a server about the node, sees to it that the agent tells them of its checks, and returns when to ask again.
 func (m *Mover) follow(ctx context.Context, a attempt) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, 2*recheck)
 	defer cancel()
@@ -32,6 +53,11 @@ func (m *Mover) follow(ctx context.Context, a attempt) time.Duration {
 	if time.Since(m.Watcher.View().At) >= wait {
 		m.Watcher.Look(ctx)
 	}
+	if view := m.Watcher.View(); view.HealthLags(resendPause) && view.At.Sub(m.resentAt) > resendPause && !a.DoneAt.IsZero() {
+		m.Log.Info("making the Consul agent sync, since the catalog lags")
+		m.Resend()
+		m.resentAt = time.Now()
+	}
 	return wait
 }
 
@@ -39,10 +65,9 @@ func (m *Mover) follow(ctx context.Context, a attempt) time.Duration {
 func (m *Mover) confirm() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a, view, s := &m.Memory.Attempt, m.Watcher.View(), m.situation()
-	if at := s.Agent.Address(); a.DoneAt.IsZero() && at != a.From && at.IsValid() && at == s.departureOf(a.To).To {
-		a.To = at // the address changed again during the restart, and the file was rewritten in time
-	}
+	a, s := &m.Memory.Attempt, m.situation()
+	view := s.view
+	a.To = s.attempt.To
 	if !a.To.IsValid() || !a.DoneAt.IsZero() || s.Agent.Address() != a.To || view.At.Before(a.At) {
 		return
 	}
@@ -61,7 +86,8 @@ func (m *Mover) confirm() {
 // ErrNotBack marks an error of Move that came after the agent was restarted, or should have been.
 var ErrNotBack = errors.New("the agent is not back on the new address")
 
-// Move restarts the agent on its binding's address unless it is there, and waits until a server has it there.
+// Move restarts the agent on its binding's address unless it is there, and waits until a server has it there,
+// and has the first results of its checks.
 func (m *Mover) Move(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
@@ -87,7 +113,7 @@ func (m *Mover) Move(ctx context.Context) error {
 		s, view := m.now(), m.Watcher.View()
 		isAwaited := s.attempt.To == s.Agent.Address() && s.attempt.DoneAt.IsZero()
 		switch {
-		case isAwaited:
+		case isAwaited, s.awaitsCatalog(time.Now()):
 		case view.Denied:
 			return fmt.Errorf("%w for sure: it answers on %s, but readdress's token may not ask a server; give it node:read", ErrNotBack, s.Agent.Address())
 		case view.Asked && view.Node.IsAliveOn(s.Agent.Address()):

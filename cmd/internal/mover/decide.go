@@ -34,6 +34,7 @@ type Input struct {
 type situation struct {
 	Input
 	cluster.Known
+	view    cluster.View
 	attempt attempt
 	// stopped says that nothing listens on the agent's gossip port.
 	stopped bool
@@ -105,6 +106,9 @@ func (a attempt) acceptedAt() time.Time {
 
 func (s situation) newAttempt(to netip.Addr, now time.Time) attempt {
 	a := attempt{From: s.Agent.Address(), To: to, OutSince: s.departure().OutSince, Began: now, HealthIndex: s.HealthIndex, NoGoodbye: s.whyNoGoodbye()}
+	if a.wereCritical = s.Critical; s.isCatalogBehind(now) || s.attempt.isOpen(now) {
+		a.wereCritical = s.attempt.wereCritical // the others are so from the last restart
+	}
 	if s.attempt.From == to && s.attempt.DoneAt.IsZero() {
 		a.HealthIndex = 0 // it goes back to where the servers still have it
 	}

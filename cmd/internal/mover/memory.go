@@ -50,6 +50,8 @@ type attempt struct {
 	Futile  bool    `json:"futile,omitempty"`
 	// HealthIndex is the node's from before. The servers have taken the new address only once that has changed.
 	HealthIndex uint64 `json:"health_index,omitempty"`
+	// wereCritical holds the checks that were so before, and are not waited for.
+	wereCritical []string
 	// FailedAt is when the servers were first seen to take the node for failed, and NoGoodbye why they might.
 	FailedAt  time.Time `json:"failed_at,omitzero"`
 	NoGoodbye string    `json:"no_goodbye"`

@@ -33,6 +33,8 @@ type Options struct {
 	Watcher  *cluster.Watcher
 	// Pause keeps the registrar away from the agent until resume is called.
 	Pause func() (resume func())
+	// Resend makes the agent sync with the servers.
+	Resend func()
 	// Stepped is called after each look at the situation, with whether the agent's own address has left the host.
 	Stepped func(addressGone bool)
 	// Restarted is called for each restart, and Failed for each that did not move the agent.
@@ -46,6 +48,8 @@ type Mover struct {
 	requests chan chan<- error
 	// command is closed when the last restart command has ended. Only Run uses it.
 	command <-chan struct{}
+	// resentAt is when Resend was last called. Only Run uses it.
+	resentAt time.Time
 
 	mu      sync.Mutex // guards the rest, and Memory
 	input   Input
@@ -72,7 +76,7 @@ func (m *Mover) Update(in Input) {
 	if old.Config != nil && in.Config != old.Config { // a reload deserves a new try
 		a := &m.Memory.Attempt
 		if a.Failures, a.Futile = 0, false; !a.DoneAt.IsZero() {
-			*a = attempt{}
+			a.FailedAt = time.Time{} // ends the warning that it was slow
 		}
 	}
 	m.input, m.Memory.History = in, in.History
@@ -98,7 +102,11 @@ func (m *Mover) Poke() {
 
 // situation needs m.mu.
 func (m *Mover) situation() situation {
-	return situation{m.input, m.Watcher.Known(), m.Memory.Attempt, m.stopped}
+	s := situation{m.input, m.Watcher.Known(), m.Watcher.View(), m.Memory.Attempt, m.stopped}
+	if a, at := &s.attempt, s.Agent.Address(); a.DoneAt.IsZero() && at != a.From && at.IsValid() && at == s.departureOf(a.To).To {
+		a.To = at // the address changed again during the restart, and the file was rewritten in time
+	}
+	return s
 }
 
 func (m *Mover) now() situation {
@@ -159,7 +167,7 @@ func (m *Mover) step(ctx context.Context) (wait time.Duration) {
 	m.locked(func() { m.obstacle = obstacle })
 
 	switch until := time.Until(at); {
-	case s.attempt.isOpen(time.Now()) && until <= 0:
+	case (s.attempt.isOpen(time.Now()) || s.isCatalogBehind(time.Now())) && until <= 0:
 		m.unpause()
 		return m.follow(ctx, s.attempt)
 	case until > 0:

@@ -111,6 +111,7 @@ func (s situation) report(obstacle failure, moving bool, now time.Time) (problem
 		*list = append(*list, registrar.Problem{Code: Code, Message: message, Cure: cure})
 	}
 	isAwaited := a.To == s.Agent.Address() && a.DoneAt.IsZero()
+	const behind = "since the Consul agent was restarted, the servers lack a service, or a check has yet to pass again, so clients are not sent there"
 	switch {
 	case moving && now.Sub(a.At) > longestPauseOfServices:
 		move(&problems, fmt.Sprintf("agent.restart seems to hang: the agent is not on %s after %s", a.To, longestPauseOfServices), cureHang)
@@ -125,6 +126,10 @@ func (s situation) report(obstacle failure, moving bool, now time.Time) (problem
 			"wait: readdress restarts it once more at "+a.acceptedAt().Format(time.TimeOnly))
 	case isAwaited && a.isOpen(now):
 		move(&problems, fmt.Sprintf("the Consul servers have yet to take the agent on %s", a.To), "wait a few seconds")
+	case s.awaitsCatalog(now):
+		move(&problems, behind, "wait for one interval of the checks")
+	case s.isCatalogBehind(now):
+		move(&warnings, behind, "wait for one interval of the checks")
 	case isAwaited && a.FailedAt.IsZero():
 		move(&warnings, fmt.Sprintf("the Consul servers still gossip with the agent on %s, since they heard no goodbye from it", a.From),
 			"set leave_on_terminate = true, and give the agent two seconds after SIGTERM; when that address goes, the node is out for about 40 s")

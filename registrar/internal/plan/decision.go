@@ -46,6 +46,9 @@ type action struct {
 // decide gives a service its state for this round, and its write unless that must wait for a retry or a repair.
 func (in *Input) decide(s *service, answers Answers) Decision {
 	a := in.act(s, answers.Guard[s.key])
+	if s.resend && a.write.IsEmpty() && a.want.Body != nil {
+		a.write = consul.Write{Register: true, Service: a.want, KeepTags: a.want.TagsAreExternal()} // with no check, so all stay as they are
+	}
 	m := s.memory
 	d := Decision{Key: s.key, wantsWrite: !a.write.IsEmpty(), look: s.look, in: in, service: s, action: a}
 	d.urgency = in.urgency(s, a)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -41,7 +42,20 @@ func Prepare(in *Input) *Round {
 	for _, s := range r.services {
 		r.ports.MarkConflicts(s.key.ID(), s.fields)
 	}
+	if in.Resend {
+		r.pickToResend()
+	}
 	return r
+}
+
+// pickToResend takes a service that we would write in a move anyway, and whose whole definition the agent has stored.
+func (r *Round) pickToResend() {
+	fit := slices.DeleteFunc(slices.Clone(r.services), func(s *service) bool {
+		return s.key.IsCheck() || len(s.fields) == 0 || s.owner.contests != "" || s.seen.source != fromDataDir
+	})
+	if len(fit) > 0 {
+		slices.MinFunc(fit, func(a, b *service) int { return cmp.Compare(a.key, b.key) }).resend = true
+	}
 }
 
 // Questions returns what the guard must be asked.

@@ -23,6 +23,8 @@ type service struct {
 	declared *declared
 	// excluded says why it is left alone, if it is.
 	excluded string
+	// resend marks the service that is picked for Input.Resend.
+	resend bool
 	// reverted says that its owner has undone a move since the last round.
 	reverted  bool
 	owner     owner
