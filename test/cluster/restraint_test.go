@@ -85,12 +85,16 @@ func TestNoRestartOnAStaticAddressOrOneThatReachesNoServer(t *testing.T) {
 		block := s.agent.Block()
 		d := s.start(useEth0 + block)
 		require.Contains(s, d.Plan("--interface", "eth2").Warning("wrong_network").Message, "10.3.0.10")
-		require.Zero(s, d.Plan("--interface", "eth1").Warning("wrong_network"))
+		require.Equal(s, 2, d.CLI("plan", "--strict", "--interface", "eth2").Exit)
+		require.Zero(s, d.CLI("plan", "--strict", "--interface", "eth1").Exit)
 
-		d.Reload(`client_interface = "eth2"` + "\n" + block)
+		d.WriteConfig(`client_interface = "eth2"` + "\n" + block)
+		result := d.CLI("reload", "--strict")
 
+		require.Equal(s, 2, result.Exit)
+		require.Contains(s, result.Output(), "none answers from the new address")
 		d.WaitWarning("wrong_network")
-		result := d.CLI("move-agent")
+		result = d.CLI("move-agent")
 		require.Equal(s, 1, result.Exit)
 		require.Contains(s, result.Stderr, "no Consul server")
 

@@ -68,7 +68,10 @@ has no address. With --strict, also exits 2 when anything has not moved, or
 				return a.withConfigError(err)
 			}
 			if a.strict {
-				if err := a.askNomad(cmd.Context(), &status, nomadLimit); err != nil {
+				if status, err = daemon.Status(cmd.Context()); err == nil { // unlike a reload, this asks a server
+					err = a.askNomad(cmd.Context(), &status, nomadLimit)
+				}
+				if err != nil {
 					return fmt.Errorf("the config is reloaded, but readdress can't tell whether everything has moved: %w", err)
 				}
 			}

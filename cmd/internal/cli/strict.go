@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/readdress/readdress/cmd/internal/cluster"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/registrar"
@@ -22,7 +23,9 @@ func leavesSomethingBehind(plan control.Status) bool {
 	return leftSomethingBehind(plan)
 }
 
-// leftSomethingBehind is stricter than `status`, to which an allocation on an address that still works is a warning.
+// leftSomethingBehind is stricter than `status`, to which these are warnings: an allocation on an address that still
+// works, and a new address that reaches no server.
 func leftSomethingBehind(status control.Status) bool {
-	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, func(w registrar.Problem) bool { return w.Code == nomad.AllocationCode })
+	blocks := func(w registrar.Problem) bool { return w.Code == nomad.AllocationCode || w.Code == cluster.WrongNetwork }
+	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, blocks)
 }
