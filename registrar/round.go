@@ -75,8 +75,7 @@ func (rd *round) decide() (result plan.Result, err error) {
 	prepared := plan.Prepare(in)
 	prepared.Forwarded(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
 	result = prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))
-	superseded := rd.turn.Current.Err() != nil
-	if superseded || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
+	if rd.isSuperseded() || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
 		return plan.Result{Incomplete: true}, nil
 	}
 	rd.r.health.Planned(result)
@@ -85,6 +84,8 @@ func (rd *round) decide() (result plan.Result, err error) {
 	}
 	return result, nil
 }
+
+func (rd *round) isSuperseded() bool { return rd.turn.Current.Err() != nil }
 
 func (rd *round) read() (*consul.Snapshot, error) {
 	r, setup, ctx := rd.r, rd.target.setup, rd.turn.Calls

@@ -58,7 +58,7 @@ func (rd *round) writeOne(wanted context.Context, writer *consul.Writer, d plan.
 	ctx := rd.turn.Calls
 	revived, err := writer.Send(ctx, d.Write, func() bool { return d.GuardAgrees(rd.probe.Fresh(ctx)) })
 
-	attempt := plan.Attempt{At: time.Now(), Err: err, Revived: revived, Superseded: rd.turn.Current.Err() != nil, Random: rand.Float64()}
+	attempt := plan.Attempt{At: time.Now(), Err: err, Revived: revived, Superseded: rd.isSuperseded(), Random: rand.Float64()}
 	rd.r.store.Update(d.Key, func(m plan.Memory) (plan.Memory, bool) { return d.AfterWrite(m, attempt) })
 	switch {
 	case err == nil:

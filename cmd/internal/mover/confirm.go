@@ -126,9 +126,9 @@ func (m *Mover) Move(ctx context.Context) error {
 
 // moveNow is Run's part of Move.
 func (m *Mover) moveNow(ctx context.Context) error {
-	s := m.lookAtAgent(ctx, 2*time.Second)
+	m.lookAtAgent(ctx, 2*time.Second)
 	m.Watcher.Look(ctx) // for the servers, and the node's health from before
-	s = m.now()
+	s := m.now()
 	address, d := s.Agent.Address(), s.departure()
 	switch {
 	case s.Config.Agent == nil:
