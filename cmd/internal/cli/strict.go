@@ -26,6 +26,8 @@ func leavesSomethingBehind(plan control.Status) bool {
 // leftSomethingBehind is stricter than `status`, to which these are warnings: an allocation on an address that still
 // works, and a new address that reaches no server.
 func leftSomethingBehind(status control.Status) bool {
-	blocks := func(w registrar.Problem) bool { return w.Code == nomad.AllocationCode || w.Code == cluster.WrongNetwork }
+	blocks := func(w registrar.Problem) bool {
+		return w.Code == nomad.AllocationCode || w.Code == cluster.WrongNetwork
+	}
 	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, blocks)
 }
