@@ -3,6 +3,8 @@ package schedule
 import (
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,18 +16,29 @@ import (
 // A loop is a running Schedule, in a bubble with a clock of its own.
 type loop struct {
 	*Schedule
-	// began holds the start of each round, and passes counts the calls of Passed.
-	began  []time.Duration
-	passes int
+	passes atomic.Int32 // the calls of Passed
+
+	// Sleeping does not order a story's reads before the loop's next write.
+	mu     sync.Mutex
+	starts []time.Duration
+}
+
+// began returns the start of each round so far.
+func (l *loop) began() []time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.starts
 }
 
 func run(t *testing.T, round func(n int, r Round) Outcome, story func(t *testing.T, l *loop)) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := &loop{Schedule: New()}, time.Now()
 		go l.Run(t.Context(), func(r Round) Outcome {
-			l.began = append(l.began, time.Since(start))
-			outcome := round(len(l.began), r)
-			outcome.Passed = func() { l.passes++ }
+			l.mu.Lock()
+			l.starts = append(l.starts, time.Since(start))
+			l.mu.Unlock()
+			outcome := round(len(l.began()), r)
+			outcome.Passed = func() { l.passes.Add(1) }
 			return outcome
 		})
 		story(t, l)
@@ -57,7 +70,7 @@ func TestRoundsComeWhenAskedForAndWhenDue(t *testing.T) {
 			sleep(100 * time.Millisecond)
 		}
 		sleep(time.Second)
-		require.Equal(t, []time.Duration{time.Hour, time.Hour + time.Minute, time.Hour + 71*time.Second}, l.began)
+		require.Equal(t, []time.Duration{time.Hour, time.Hour + time.Minute, time.Hour + 71*time.Second}, l.began())
 	})
 }
 
@@ -65,15 +78,15 @@ func TestAnOutageBacksOffToALimitAndAResumeStartsOver(t *testing.T) {
 	run(t, func(int, Round) Outcome { return Outcome{Failed: true} }, func(t *testing.T, l *loop) {
 		l.Now()
 		sleep(time.Minute)
-		for i := 10; i < len(l.began); i++ {
-			require.InDelta(t, longestOutageDelay, l.began[i]-l.began[i-1], float64(longestOutageDelay/2))
+		for i, began := 10, l.began(); i < len(began); i++ {
+			require.InDelta(t, longestOutageDelay, began[i]-began[i-1], float64(longestOutageDelay/2))
 		}
-		rounds, resume := len(l.began), l.Pause()
+		rounds, resume := len(l.began()), l.Pause()
 		sleep(time.Minute)
-		require.Len(t, l.began, rounds)
+		require.Len(t, l.began(), rounds)
 		resume()
 		sleep(151 * time.Millisecond)
-		require.GreaterOrEqual(t, len(l.began), rounds+2)
+		require.GreaterOrEqual(t, len(l.began()), rounds+2)
 	})
 }
 
@@ -84,7 +97,7 @@ func TestAPauseCutsCallsShortAndKeepsNobodyWaiting(t *testing.T) {
 		l.Pause()
 		require.True(t, isClosed(before))
 		require.True(t, isClosed(l.Wait(t.Context())))
-		require.Zero(t, l.passes)
+		require.Zero(t, l.passes.Load())
 	})
 }
 
@@ -101,7 +114,7 @@ func TestNewerWorkStopsWritesButCutsNoCall(t *testing.T) {
 			sleep(time.Minute)
 			interrupt(l.Schedule)
 			synctest.Wait()
-			require.Equal(t, []time.Duration{0, time.Minute}, l.began)
+			require.Equal(t, []time.Duration{0, time.Minute}, l.began())
 		})
 	}
 }
@@ -123,7 +136,7 @@ func TestAReplanBeforeTheFirstWriteStillEndsALongMove(t *testing.T) {
 		l.Now() // waits for the second round, which that Replan must not cut short too
 		sleep(time.Hour)
 		second := planning + time.Second
-		require.Equal(t, []time.Duration{0, second, second + planning + move}, l.began)
+		require.Equal(t, []time.Duration{0, second, second + planning + move}, l.began())
 	})
 }
 
@@ -142,11 +155,11 @@ func TestWaitersWaitForTheWorkThatTheirFirstRoundFound(t *testing.T) {
 				return Outcome{Next: time.Now().Add(time.Second), Unfinished: map[string]bool{c.unfinished(n): true}}
 			}, func(t *testing.T, l *loop) {
 				for done := l.Wait(t.Context()); !isClosed(done); sleep(time.Second) {
-					require.Zero(t, l.passes)
-					require.Less(t, len(l.began), c.rounds)
+					require.Zero(t, l.passes.Load())
+					require.Less(t, len(l.began()), c.rounds)
 				}
-				require.Len(t, l.began, c.rounds)
-				require.Equal(t, 1, l.passes)
+				require.Len(t, l.began(), c.rounds)
+				require.EqualValues(t, 1, l.passes.Load())
 			})
 		})
 	}
@@ -159,6 +172,6 @@ func TestOthersWritesAreLookedAtPromptlyButOnceASecond(t *testing.T) {
 			sleep(30 * time.Millisecond)
 		}
 		sleep(time.Minute)
-		require.Equal(t, []time.Duration{100 * time.Millisecond, 1100 * time.Millisecond, 2100 * time.Millisecond}, l.began)
+		require.Equal(t, []time.Duration{100 * time.Millisecond, 1100 * time.Millisecond, 2100 * time.Millisecond}, l.began())
 	})
 }
