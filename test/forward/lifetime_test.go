@@ -70,6 +70,29 @@ func TestTakingTheBlockOutSendsAServiceBackFirst(t *testing.T) {
 	})
 }
 
+func TestACrashDoesNotCutShortAForwardThatDrains(t *testing.T) {
+	run(t, func(s *site) {
+		s.bound()
+		s.published(s.StartDocker(s.gateway))
+		s.eth0.Add(s.fresh + s.bits)
+		d := s.start(use(s.old) + forwarding)
+		d.Reload(use(s.fresh) + forwarding)
+		s.waitServed("web", s.fresh)
+		s.waitServed("app", s.fresh)
+		d.Reload(use(s.fresh))
+
+		d.Kill()
+		d.Start()
+		d.Sync(1)
+
+		for _, port := range []int{8080, 8081} {
+			_, err := s.far.AskMirror("tcp", at(s.fresh, port), judgePatience)
+			require.NoError(s, err, "a client that has yet to hear of the move")
+		}
+		s.WaitFor("the rules to go", func() bool { return !ours.MatchString(s.kernel()) })
+	})
+}
+
 func TestWhatOthersRemoveIsPutBack(t *testing.T) {
 	run(t, func(s *site) {
 		d, _ := s.forwarded()

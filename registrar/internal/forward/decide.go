@@ -128,8 +128,8 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 				add(s, f)
 			}
 		}
-		if o := (Outcome{Memory{outcomes[s.ID].Forwards, h.published(s, old[s.ID].Forwards)}, why}); !o.IsZero() || why != "" {
-			outcomes[s.ID] = o
+		if m := (Memory{Forwards: outcomes[s.ID].Forwards, Published: h.published(s, old[s.ID].Forwards)}); !m.IsZero() || why != "" {
+			outcomes[s.ID] = Outcome{m, why}
 		}
 	}
 	return outcomes

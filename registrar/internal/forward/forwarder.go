@@ -79,12 +79,19 @@ type drain struct {
 
 // New returns a Forwarder that begins with what was remembered of each service.
 func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
-	f := &Forwarder{log: log, dry: dry, wake: make(chan struct{}, 1), outcomes: map[string]Outcome{}, targets: map[follow.Port]Target{}}
+	f := &Forwarder{
+		log: log, dry: dry, wake: make(chan struct{}, 1),
+		outcomes: map[string]Outcome{}, targets: map[follow.Port]Target{}, draining: map[follow.Port]drain{},
+	}
 	for _, id := range slices.Sorted(maps.Keys(memories)) {
-		f.services, f.informed = append(f.services, memories[id].service(id)), true
-		f.outcomes[id] = Outcome{Memory: memories[id]}
-		for _, p := range memories[id].Published {
+		m := memories[id]
+		f.services, f.informed = append(f.services, m.service(id)), true
+		f.outcomes[id] = Outcome{Memory: Memory{Forwards: m.Forwards, Published: m.Published}}
+		for _, p := range m.Published {
 			f.targets[p.Port] = p.Target
+		}
+		for _, forward := range m.Draining {
+			f.draining[forward.Port()] = drain{id, forward, time.Now().Add(drainTime)}
 		}
 	}
 	f.noteSockets()

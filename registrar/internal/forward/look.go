@@ -197,7 +197,15 @@ func (f *Forwarder) announce(before map[string]Outcome) {
 }
 
 func (f *Forwarder) publish(state State) {
-	state.Outcomes, state.Taken = f.outcomes, map[follow.Port]bool{}
+	state.Outcomes, state.Taken = map[string]Outcome{}, map[follow.Port]bool{}
+	maps.Copy(state.Outcomes, f.outcomes)
+	byPort := func(a, b follow.Port) int { return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Protocol, b.Protocol)) }
+	for _, p := range slices.SortedFunc(maps.Keys(f.draining), byPort) {
+		d := f.draining[p]
+		o := state.Outcomes[d.id]
+		o.Draining = append(o.Draining, d.forward)
+		state.Outcomes[d.id] = o
+	}
 	maps.Copy(state.Taken, f.inKernel)
 	for p := range f.inForce() {
 		state.Taken[p] = true

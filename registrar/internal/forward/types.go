@@ -60,14 +60,16 @@ type Memory struct {
 	Forwards []follow.Forward `json:"forwards,omitempty"`
 	// Published can be learnt only while the address is on the host, so it is learnt before any move.
 	Published []Published `json:"published,omitempty"`
+	// Draining holds the forwards that have just ended, and that clients may still be sent to.
+	Draining []follow.Forward `json:"draining,omitempty"`
 }
 
 // IsZero reports that there is nothing to remember.
-func (m Memory) IsZero() bool { return len(m.Forwards)+len(m.Published) == 0 }
+func (m Memory) IsZero() bool { return len(m.Forwards)+len(m.Published)+len(m.Draining) == 0 }
 
 // Equal reports whether storing one would do for the other.
 func (m Memory) Equal(other Memory) bool {
-	return slices.Equal(m.Forwards, other.Forwards) && slices.Equal(m.Published, other.Published)
+	return slices.Equal(m.Forwards, other.Forwards) && slices.Equal(m.Published, other.Published) && slices.Equal(m.Draining, other.Draining)
 }
 
 // ForGuard returns what the guard must know of the service, given the ports of every service's forwards.
