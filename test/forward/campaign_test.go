@@ -68,6 +68,8 @@ func newCampaign(s *site, seed uint64) *campaign {
 	c.app = s.published(c.docker)
 	s.publishedByCNI()
 	c.daemon = s.start(use(s.old) + forwarding)
+	// With few ports, the client soon meets any flow that conntrack should have forgotten.
+	s.far.Sysctl("net/ipv4/ip_local_port_range", "40000 41999")
 	c.judge = s.startJudge("web", "app", "cni")
 	s.Cleanup(func() {
 		if s.Failed() {

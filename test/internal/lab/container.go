@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
 )
 
 // cniPlugins is where Debian puts them.
@@ -108,9 +111,25 @@ func (d *Docker) Run(name, address string, published ...string) *Container {
 	publish("-A")
 	c.remove = func() {
 		publish("-D")
+		h.forgetFlows(published)
 		require.NoError(h, h.Netlink.LinkDel(pair))
 	}
 	return c
+}
+
+// forgetFlows does as Docker does when a port is no longer published. A UDP client that
+// happens on a source port again would otherwise be sent to the container that has gone.
+func (h *Host) forgetFlows(published []string) {
+	h.Helper()
+	for _, text := range published {
+		at, flows := netip.MustParseAddrPort(text), new(netlink.ConntrackFilter)
+		ip := at.Addr().AsSlice()
+		require.NoError(h, errors.Join(flows.AddProtocol(unix.IPPROTO_UDP), flows.AddIP(netlink.ConntrackOrigDstIP, ip), flows.AddPort(netlink.ConntrackOrigDstPort, at.Port())))
+		require.NoError(h, h.Do(func() error {
+			_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, netlink.InetFamily(nl.GetIPFamily(ip)), flows)
+			return err
+		}))
+	}
 }
 
 // RunCNI starts a container with CNI's own bridge and portmap plugins, as Nomad's bridge mode does.
