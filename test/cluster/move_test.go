@@ -227,3 +227,17 @@ func TestTheAgentsOtherAddressesFollow(t *testing.T) {
 		}
 	})
 }
+
+func TestAServiceThatFailsAfterAMoveIsNotBlamedOnTheRestart(t *testing.T) {
+	run(t, func(s *site) {
+		d := s.start(useEth0 + s.agent.Block())
+		d.Reload(useEth1 + s.agent.Block())
+		require.Zero(s, d.CLI("move-agent").Exit)
+
+		s.agent.Register(&api.AgentServiceRegistration{Name: "starting", Check: &api.AgentServiceCheck{TTL: "1h"}})
+
+		status := d.Status()
+		require.Empty(s, status.Problems)
+		require.Zero(s, status.Warning("agent_move"))
+	})
+}

@@ -27,14 +27,17 @@ func (a attempt) isOpen(now time.Time) bool {
 	return a.To.IsValid() && a.DoneAt.IsZero() && a.Failure == (failure{}) && now.Sub(a.At) < followedFor
 }
 
-// isCatalogBehind reports that clients are still kept from a service after a recent move: the servers lack the
-// service as it is now, or a result of one of its checks.
-func (s situation) isCatalogBehind(now time.Time) bool {
-	a := s.attempt
-	isRecent := !a.DoneAt.IsZero() && now.Sub(a.At) < followedFor
+// isCaughtUp reports that, since the move, the servers have had each service as it is, and the results of its checks.
+func (s situation) isCaughtUp() bool {
+	a, view := s.attempt, s.view
 	isNewlyCritical := func(id string) bool { return !slices.Contains(a.wereCritical, id) }
-	isCaughtUp := s.view.At.After(a.DoneAt) && s.view.Agrees && !slices.ContainsFunc(s.view.Node.Critical, isNewlyCritical)
-	return isRecent && !s.view.Denied && !isCaughtUp
+	return a.CaughtUp || !a.DoneAt.IsZero() && view.At.After(a.DoneAt) && view.Agrees && !slices.ContainsFunc(view.Node.Critical, isNewlyCritical)
+}
+
+// isCatalogBehind reports that clients are still kept from a service after a recent move.
+func (s situation) isCatalogBehind(now time.Time) bool {
+	isRecent := !s.attempt.DoneAt.IsZero() && now.Sub(s.attempt.At) < followedFor
+	return isRecent && !s.view.Denied && !s.isCaughtUp()
 }
 
 // awaitsCatalog is isCatalogBehind for as long as that is a problem.
@@ -67,7 +70,7 @@ func (m *Mover) confirm() {
 	defer m.mu.Unlock()
 	a, s := &m.Memory.Attempt, m.situation()
 	view := s.view
-	a.To = s.attempt.To
+	a.To, a.CaughtUp = s.attempt.To, s.isCaughtUp()
 	if !a.To.IsValid() || !a.DoneAt.IsZero() || s.Agent.Address() != a.To || view.At.Before(a.At) {
 		return
 	}
@@ -110,6 +113,7 @@ func (m *Mover) Move(ctx context.Context) error {
 		if !restarted {
 			continue
 		}
+		m.confirm()
 		s, view := m.now(), m.Watcher.View()
 		isAwaited := s.attempt.To == s.Agent.Address() && s.attempt.DoneAt.IsZero()
 		switch {

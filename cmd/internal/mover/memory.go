@@ -57,6 +57,8 @@ type attempt struct {
 	NoGoodbye string    `json:"no_goodbye"`
 	// DoneAt is when a server was seen to have the node alive on To.
 	DoneAt time.Time `json:"done_at,omitzero"`
+	// CaughtUp says that clients have since been sent to all its services again. What fails later is not the restart's doing.
+	CaughtUp bool `json:"caught_up,omitempty"`
 }
 
 // A failure is what keeps the agent from being moved.
