@@ -45,7 +45,10 @@ func (s *site) firewall(rules string) {
 }
 
 func TestANodeThatTheServersTakeForFailedIsAProblem(t *testing.T) {
-	run(t, func(s *site) {
+	lab.Run(t, func(h *lab.Host) {
+		// Without gossip, each side finds the other failed. An agent that did so first could not ask the server.
+		const slowToSuspect = "gossip_lan { suspicion_mult = 1000 }\n"
+		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0)+slowToSuspect, lab.OnEth0)
 		d := s.start(useEth0 + withTelemetry + `sync_interval = "1s"` + "\n" + s.agent.Block())
 
 		s.firewall("th dport 8301 drop")

@@ -33,6 +33,7 @@ func TestACheckThatFailsOnAStaticAddressIsAProblem(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(":8080")
 		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		s.WaitFor("the check's first run", func() bool { return s.consul.Checks()["service:web"].Output != "" })
 		d := s.start(useEth0)
 
 		d.Reload(`client_interface = "static:203.0.113.1"`)

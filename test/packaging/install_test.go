@@ -113,10 +113,8 @@ func TestRemovalWarnsWhileTheProxyIsInUse(t *testing.T) {
 			task := web()
 			task.ID = "_nomad-task-web"
 			consul.Register(task)
-			_, self := proxy.Self()
-			_, services := proxy.Services()
-			_, checks := proxy.Checks()
-			require.NoError(m, errors.Join(self, services, checks))
+			task.ID = "_nomad-task-batch" // one that has ended, so that no service is proxied
+			require.NoError(m, errors.Join(proxy.ServiceRegister(task), proxy.ServiceDeregister(task.ID)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

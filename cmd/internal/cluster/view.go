@@ -85,8 +85,8 @@ func (v *View) judge(agent Agent, err error) {
 		})
 	case err != nil:
 		add(Unreachable, "the Consul agent gets no answer from a server: "+explain(err),
-			"check this host's way to the servers, and the agent's log. If an address has just gone, the agent waits 30 s on its "+
-				"dead connection, unless close_dead_connections is on")
+			"check this host's way to the servers, on their RPC and gossip ports, and the agent's log. If an address has just gone, "+
+				"the agent waits 30 s on its dead connection, unless close_dead_connections is on")
 	case v.Node.Failed:
 		add(NodeFailed, fmt.Sprintf("the Consul servers take the node %s for failed, so clients are sent to none of its services", agent.Node),
 			fmt.Sprintf("let the other agents reach %s on port %d, by TCP and UDP. If the agent has just come back on a new address "+
