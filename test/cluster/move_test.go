@@ -157,6 +157,9 @@ func TestALeaseThatIsAwayUntilTheNodeHasFailed(t *testing.T) {
 
 		s.DHCP.Lease(fresh)
 
+		d.WaitStatus(func(t require.TestingT, status lab.Status) {
+			require.Contains(t, status.Problem("agent_move").Message, "refuse")
+		})
 		s.waitMoved(d, fresh)
 	})
 }

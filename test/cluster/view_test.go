@@ -85,7 +85,9 @@ func TestACatalogThatKeepsDisagreeingIsAProblem(t *testing.T) {
 		s.waitAlarm("catalog_differs")
 		require.Contains(s, d.Status().Problem("catalog_differs").Message, "lacks revoked")
 
-		s.agent.Register(web("revoked", "127.0.0.1"))
+		renewed := web("revoked", "127.0.0.1")
+		renewed.Tags = []string{"renewed"} // a current agent sends nothing for a new token alone
+		s.agent.Register(renewed)
 		d.WaitHealthy()
 	}, lab.WithACL())
 }

@@ -13,6 +13,8 @@ import (
 const (
 	// followedFor is how long after a restart the servers are asked every second. Then the Watcher's own pace will do.
 	followedFor = time.Minute
+	// joinTime is ample for servers that have heard the agent's goodbye to take it again.
+	joinTime = 5 * time.Second
 	// firstResults is how long after a restart it is a problem that checks have no result. It is above the usual 10 s
 	// interval. A check that takes longer is one that rarely runs, or a TTL that nobody updates.
 	firstResults = 15 * time.Second
@@ -81,8 +83,12 @@ func (m *Mover) confirm() {
 		if slow := a.whySlow(); slow != "" {
 			m.Log.Warn("the move of the Consul agent was slow", zap.String("reason", slow))
 		}
-	case view.Asked && view.Node.Failed && a.FailedAt.IsZero():
+	case !view.Asked || !a.FailedAt.IsZero():
+	case view.Node.Failed:
 		a.FailedAt = time.Now()
+	case view.Node.HealthIndex == 0 && view.At.Sub(a.At) > joinTime:
+		// A goodbye from a node that has already failed takes it out of the catalog, but gossip refuses it all the same.
+		a.FailedAt = a.At
 	}
 }
 
