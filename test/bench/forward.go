@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -36,17 +38,21 @@ func (b *bench) forward() {
 	}
 }
 
-// alternate returns the median time of each of two tasks, which take turns.
+// alternate has two tasks take turns, and returns their times in the round with the median ratio.
+// The machine's speed changes from round to round by more than they differ.
 func alternate(tasks ...func()) (first, second time.Duration) {
-	var took [2][]time.Duration
-	for round := range 101 {
+	rounds := make([][2]time.Duration, 101)
+	for round := range rounds {
 		for turn := range 2 {
 			which, start := (round+turn)%2, time.Now()
 			tasks[which]()
-			took[which] = append(took[which], time.Since(start))
+			rounds[round][which] = time.Since(start)
 		}
 	}
-	return median(took[0]), median(took[1])
+	ratio := func(took [2]time.Duration) float64 { return float64(took[0]) / float64(took[1]) }
+	slices.SortFunc(rounds, func(a, b [2]time.Duration) int { return cmp.Compare(ratio(a), ratio(b)) })
+	middle := rounds[len(rounds)/2]
+	return middle[0], middle[1]
 }
 
 // paths returns the way to a socket and to a container on a new host, which forwards so many ports to
@@ -81,7 +87,8 @@ func (b *bench) paths(forwards int) []path {
 				require.NotEmpty(t, service.Forwards)
 			}
 		})
-		const idle = 6 * time.Second
+		const aftermath, idle = 10 * time.Second, 30 * time.Second // the second is one sync interval
+		time.Sleep(aftermath)
 		before := d.CPU()
 		time.Sleep(idle)
 		b.report.amount(fmt.Sprintf("idle with %d + 1 forwards: share of a core", forwards), "%.2f %%", 100*float64(d.CPU()-before)/float64(idle), noTarget)
