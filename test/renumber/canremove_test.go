@@ -126,6 +126,28 @@ func TestTheCuresOfServicesAndChecks(t *testing.T) {
 	})
 }
 
+func TestAPinnedServiceWaitsForItsOwner(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", oldAddress+"/24")
+		h.AddLink("eth1", newAddress+"/24")
+		consul := h.StartConsul()
+		h.ServeTCP(":8080")
+		consul.Register(service("backup", oldAddress, 8080))
+		d := h.StartDaemon(onEth1)
+		d.WaitHealthy()
+		d.Reload(onEth0) // The service was here first, so it does not leave with the binding.
+		d.WaitHealthy()
+		d.Reload(onEth1)
+
+		blocker := waitBlockers(h, d, oldAddress, "service backup")[0]
+		require.Contains(h, blocker.Reason, "pinned to eth0")
+		require.Contains(h, blocker.Cure, "register it on the new address")
+		consul.Register(service("backup", newAddress, 8080))
+
+		waitBlockers(h, d, oldAddress)
+	})
+}
+
 func TestTheCatalogHasTheLastWord(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.AddLink("eth0", oldAddress+"/24")
