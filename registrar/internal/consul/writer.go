@@ -26,6 +26,8 @@ type Expectation struct {
 	Services []definition.Service
 	// Checks must still be listed.
 	Checks []definition.Check
+	// Unchecked, if set, is one of Services that must still have no check. A listing during a reload may only have missed them.
+	Unchecked string
 	// Replaces holds those of Files that the write replaces, and that an owner could remove at the same moment.
 	Replaces []stored.Stamp
 }
@@ -152,6 +154,16 @@ func (w *Writer) lastLook(ctx context.Context, expect Expectation) error {
 		}
 		if !exists || !was.Describes(now) {
 			return ErrOvertaken
+		}
+	}
+	if expect.Unchecked != "" { // after Services: once a reload has brought the service back, it has brought these too
+		if listed, err = w.client.ChecksOf(ctx, expect.Unchecked); err != nil {
+			return err
+		}
+		for id := range listed {
+			if !definition.IsMaintenance(id) {
+				return ErrOvertaken
+			}
 		}
 	}
 	for _, file := range expect.Files {

@@ -77,6 +77,7 @@ func (o *observed) findChecks(agent *consul.Snapshot, record Record) {
 		}
 	}
 	o.have = o.have.With(found...)
+	o.findUnloadedSidecarChecks(agent)
 }
 
 func hasTarget(c consul.Check) bool {

@@ -18,7 +18,10 @@ func (s *service) expectation(a action) (expect consul.Expectation) {
 	if seen.hasUnstoredCheck && !s.memory.Record.Proxied {
 		expect.Checks = a.want.Checks
 	}
-	if seen.source != fromDataDir {
+	if a.write.WithSidecar && len(a.write.DropChecks) > 0 && !seen.listsChecksOf(a.want.Sidecar.ID) {
+		expect.Unchecked = a.want.Sidecar.ID
+	}
+	if seen.source != fromDataDir || expect.Unchecked != "" {
 		expect.Services = seen.live.Parts()
 	}
 	for k, file := range seen.stamps {

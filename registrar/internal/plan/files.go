@@ -74,7 +74,8 @@ func (in *Input) findUndefined(s *service) {
 	for _, id := range slices.Sorted(maps.Keys(record.Made)) {
 		_, listed := seen.listed(id)
 		_, defined := in.Agent.Files.Checks[id]
-		if seen.checkFiles[id] != "" || !listed && seen.source == fromDataDir && !defined {
+		_, hasCopy := in.Agent.Persisted.Checks[id] // also while a reload leaves it unlisted
+		if seen.checkFiles[id] != "" || !listed && !hasCopy && seen.source == fromDataDir && !defined {
 			delete(record.Made, id)
 		} else if listed && !defined && in.wasRead(record.Made[id]) {
 			checks = append(checks, id)

@@ -78,6 +78,10 @@ func (in *Input) observe() map[Key]observed {
 	return all
 }
 
+func (o *observed) listsChecksOf(serviceID string) bool {
+	return slices.ContainsFunc(o.checks, func(c consul.Check) bool { return c.ServiceID == serviceID })
+}
+
 // listed returns a check as the API shows it.
 func (o *observed) listed(checkID string) (consul.Check, bool) {
 	at := slices.IndexFunc(o.checks, func(c consul.Check) bool { return c.CheckID == checkID })

@@ -154,3 +154,22 @@ func TestAResendIsOneServiceAsItIsWithNoCheck(t *testing.T) {
 	require.Equal(t, oldIP, due[0].Write.Service.Address())
 	require.Empty(t, due[0].Write.SentChecks())
 }
+
+func TestOurCopyOfACheckIsRememberedWhileAReloadLeavesItUnlisted(t *testing.T) {
+	w := newWorld(t)
+	w.Settings.ConfigDirs = []string{"/etc/consul.d"}
+	w.register(w.web("web", oldIP))
+	// It was copied from a file that no longer defines it.
+	w.Memory[ServiceKey("web")] = Memory{Record: Record{Made: map[string]string{"service:web": "/etc/consul.d/web.hcl"}}}
+	listed := w.Agent.Checks
+	w.Agent.Checks = nil
+	w.round()
+
+	w.Agent.Checks = listed
+	w.round()
+	w.wait(grace)
+
+	due := w.round().Due()
+	require.Len(t, due, 1)
+	require.Equal(t, "service:web", due[0].Write.DropChecks[0].ID)
+}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/hashicorp/go-version"
@@ -82,6 +83,22 @@ func (o *observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Chec
 	}
 	remade := definition.DefaultListeningCheck(*o.have.Sidecar)
 	return live.CheckID == remade.ID && live.Name == remade.Body["Name"]
+}
+
+// findUnloadedSidecarChecks is for an agent that is reloading, and lists a stored sidecar before its checks.
+// Sent with none, the sidecar would lose them.
+func (o *observed) findUnloadedSidecarChecks(agent *consul.Snapshot) {
+	if o.source != fromDataDir || o.have.Sidecar == nil || o.listsChecksOf(o.have.Sidecar.ID) {
+		return
+	}
+	var found []definition.Check
+	for id, persisted := range agent.Persisted.Checks {
+		if persisted.ServiceID == o.have.Sidecar.ID {
+			found, o.stamps[CheckKey(id)] = append(found, persisted.Check), persisted.File
+		}
+	}
+	slices.SortFunc(found, func(a, b definition.Check) int { return cmp.Compare(a.ID, b.ID) })
+	o.have = o.have.With(found...)
 }
 
 // unwantedSidecarChecks returns the checks that the agent will add to a sidecar whose owner had removed all of its own.
