@@ -26,8 +26,8 @@ type Expectation struct {
 	Services []definition.Service
 	// Checks must still be listed.
 	Checks []definition.Check
-	// Unchecked, if set, is one of Services that must still have no check. A listing during a reload may only have missed them.
-	Unchecked string
+	// Checkless, if set, is one of Services that must still have no check. A listing during a reload may only have missed them.
+	Checkless string
 	// Replaces holds those of Files that the write replaces, and that an owner could remove at the same moment.
 	Replaces []stored.Stamp
 }
@@ -156,8 +156,8 @@ func (w *Writer) lastLook(ctx context.Context, expect Expectation) error {
 			return ErrOvertaken
 		}
 	}
-	if expect.Unchecked != "" { // after Services: once a reload has brought the service back, it has brought these too
-		if listed, err = w.client.ChecksOf(ctx, expect.Unchecked); err != nil {
+	if expect.Checkless != "" { // after Services: once a reload has brought the service back, it has brought these too
+		if listed, err = w.client.ChecksOf(ctx, expect.Checkless); err != nil {
 			return err
 		}
 		for id := range listed {

@@ -19,9 +19,9 @@ func (s *service) expectation(a action) (expect consul.Expectation) {
 		expect.Checks = a.want.Checks
 	}
 	if a.write.WithSidecar && len(a.write.DropChecks) > 0 && !seen.listsChecksOf(a.want.Sidecar.ID) {
-		expect.Unchecked = a.want.Sidecar.ID
+		expect.Checkless = a.want.Sidecar.ID
 	}
-	if seen.source != fromDataDir || expect.Unchecked != "" {
+	if seen.source != fromDataDir || expect.Checkless != "" {
 		expect.Services = seen.live.Parts()
 	}
 	for k, file := range seen.stamps {
