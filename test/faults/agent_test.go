@@ -16,10 +16,10 @@ import (
 
 var refusals = []int{http.StatusTooManyRequests, http.StatusInternalServerError}
 
-// refuse answers every call of one method with a status.
-func refuse(method string, status int) lab.Interceptor {
+// refuse answers every call to one path with a status.
+func refuse(path string, status int) lab.Interceptor {
 	return func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
-		if r.Method == method {
+		if r.URL.Path == path {
 			http.Error(w, http.StatusText(status), status)
 		} else {
 			agent.ServeHTTP(w, r)
@@ -30,22 +30,24 @@ func refuse(method string, status int) lab.Interceptor {
 func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 	t.Parallel()
 	for _, status := range refusals {
-		for method, path := range map[string]string{http.MethodGet: "/v1/agent/self", http.MethodPut: "/v1/agent/service/register"} {
+		// Only a round calls these paths. The look at the cluster calls others, and retries at a pace of its own.
+		for method, path := range map[string]string{http.MethodGet: "/v1/agent/services", http.MethodPut: "/v1/agent/service/register"} {
 			t.Run(method+"_"+strconv.Itoa(status), func(t *testing.T) {
 				lab.Run(t, func(h *lab.Host) {
 					s := newSite(h, 1)
 					s.daemon.Start()
-					s.front.Intercept(refuse(method, status))
+					s.front.Intercept(refuse(path, status))
 					s.front.Reset()
 					s.renumber(first, second)
 
 					pauses := s.pausesBetween(path, 6)
 					h.Logf("pauses: %s", pauses)
-					require.Greater(h, pauses[len(pauses)-1], 2*slices.Min(pauses), "the pauses grow")
+					require.Greater(h, slices.Max(pauses), 2*slices.Min(pauses), "the pauses grow")
 					require.True(h, jittered(pauses), "the pauses follow no fixed series")
 					result := s.daemon.CLI("status")
 					require.Equal(h, 2, result.Exit)
 					require.Contains(h, result.Stdout, strconv.Itoa(status))
+					require.NotContains(h, result.Stdout, "start Consul", "an agent that answers is running")
 
 					s.front.Intercept(nil)
 					s.waitWholeOn(second)
@@ -56,16 +58,17 @@ func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 	}
 }
 
-// pausesBetween waits for n pauses between calls to a path.
+// pausesBetween waits for n or more pauses between calls to a path, one of them over a second.
+// Which one is open, since an event may start a round early.
 func (s *site) pausesBetween(path string, n int) (pauses []time.Duration) {
-	var calls []lab.Request
-	s.WaitFor("retries", func() bool {
-		calls = slices.DeleteFunc(s.front.Requests(), func(r lab.Request) bool { return r.Path != path })
-		return len(calls) > n
+	s.WaitFor("retries that slow down", func() bool {
+		calls := slices.DeleteFunc(s.front.Requests(), func(r lab.Request) bool { return r.Path != path })
+		pauses = nil
+		for i := 1; i < len(calls); i++ {
+			pauses = append(pauses, calls[i].Time.Sub(calls[i-1].Time).Round(time.Millisecond))
+		}
+		return len(pauses) >= n && slices.Max(pauses) > time.Second
 	})
-	for i := range n {
-		pauses = append(pauses, calls[i+1].Time.Sub(calls[i].Time).Round(time.Millisecond))
-	}
 	return pauses
 }
 

@@ -86,6 +86,8 @@ func outageCure(err error) string {
 		return "the agent is running but hangs, as one does that has lost its address or its servers: read its log, and restart it if that lasts"
 	case consul.Status(err) == http.StatusTooManyRequests:
 		return "raise the limits in Consul's configuration, or lower consul.max_writes_per_second"
+	case consul.Status(err) >= http.StatusInternalServerError:
+		return "read the agent's log, and that of any proxy at consul.address"
 	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
 		return "raise readdress's limit on open files"
 	default:
