@@ -42,7 +42,7 @@ func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 
 					pauses := s.pausesBetween(path, 6)
 					h.Logf("pauses: %s", pauses)
-					require.Greater(h, slices.Max(pauses), 2*slices.Min(pauses), "the pauses grow")
+					require.Greater(h, pauses[len(pauses)-1], 2*slices.Min(pauses), "the pauses grow")
 					require.True(h, jittered(pauses), "the pauses follow no fixed series")
 					result := s.daemon.CLI("status")
 					require.Equal(h, 2, result.Exit)
@@ -58,8 +58,8 @@ func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 	}
 }
 
-// pausesBetween waits for n or more pauses between calls to a path, one of them over a second.
-// Which one is open, since an event may start a round early.
+// pausesBetween waits for n or more pauses between calls to a path, the last of them over a second.
+// That may take more than n, since an event can start a round early.
 func (s *site) pausesBetween(path string, n int) (pauses []time.Duration) {
 	s.WaitFor("retries that slow down", func() bool {
 		calls := slices.DeleteFunc(s.front.Requests(), func(r lab.Request) bool { return r.Path != path })
@@ -67,7 +67,7 @@ func (s *site) pausesBetween(path string, n int) (pauses []time.Duration) {
 		for i := 1; i < len(calls); i++ {
 			pauses = append(pauses, calls[i].Time.Sub(calls[i-1].Time).Round(time.Millisecond))
 		}
-		return len(pauses) >= n && slices.Max(pauses) > time.Second
+		return len(pauses) >= n && pauses[len(pauses)-1] > time.Second
 	})
 	return pauses
 }
