@@ -283,7 +283,7 @@ func FuzzSelector(f *testing.F) {
 		b, _ := Explain(snap, Spec{Selectors: []Selector{selector}}, Past{})
 		require.NotEqual(t, len(b.Addresses()) > 0, b.Reason != "", "either an address or a reason")
 		for _, addr := range b.Addresses() {
-			_, usable := snap.Find(addr)
+			usable := snap.Works(addr)
 			require.True(t, addr.IsGlobalUnicast() && (usable || strings.HasPrefix(text, "static:")), addr)
 		}
 	})

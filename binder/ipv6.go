@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"net/netip"
 	"slices"
+
+	"github.com/readdress/readdress/netwatch"
 )
 
 // An addrList is a list of IPv6 addresses that can be compared, as a Binding must be.
@@ -49,7 +51,7 @@ func (b Binding) Successor(old, first netip.Addr) netip.Addr {
 	return netip.Addr{}
 }
 
-func sameScope(a, b netip.Addr) bool { return a.IsPrivate() == b.IsPrivate() }
+func sameScope(a, b netip.Addr) bool { return netwatch.IsPrivate(a) == netwatch.IsPrivate(b) }
 
 // sameIdentifier compares the last 64 bits, which a change of prefix keeps.
 func sameIdentifier(a, b netip.Addr) bool {

@@ -41,8 +41,8 @@ func TestPropertiesHoldOverRandomHistories(t *testing.T) {
 			b, past = Bind(snap, s, past, now)
 
 			for _, addr := range b.Addresses() {
-				link, usable := snap.Find(addr)
-				require.True(t, usable && addr.IsGlobalUnicast() && link.Name == b.Interface, "%s is not usable; %s", addr, where)
+				link, _ := snap.Find(addr)
+				require.True(t, snap.Works(addr) && addr.IsGlobalUnicast() && link.Name == b.Interface, "%s is not usable; %s", addr, where)
 			}
 			require.True(t, len(b.Addresses()) > 0 || b.Reason != "", "no reason; %s", where)
 			require.True(t, b.RecheckAt.IsZero() || b.RecheckAt.After(now), "a delay that is over; %s", where)

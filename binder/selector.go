@@ -157,7 +157,7 @@ func (t term) reading(snap netwatch.Snapshot) matcher {
 // bestRoute passes over links without carrier, whose routes the kernel keeps.
 func bestRoute(snap netwatch.Snapshot) int {
 	for _, index := range snap.DefaultRoutes {
-		if slices.ContainsFunc(snap.Links, func(l netwatch.Link) bool { return l.Index == index && l.Carrier }) {
+		if snap.Link(index).Carrier {
 			return index
 		}
 	}

@@ -90,8 +90,7 @@ func (r *reader) mayChangeRoutes(index int) bool {
 	if index == everyLink || index == loopbackIndex || slices.Contains(r.snap.DefaultRoutes, index) {
 		return true
 	}
-	at, known := slices.BinarySearchFunc(r.snap.Links, index, byIndex)
-	return known && slices.ContainsFunc(r.snap.Links[at].Addresses, func(a Address) bool { return a.Global })
+	return slices.ContainsFunc(r.snap.Link(index).Addresses, func(a Address) bool { return a.Global })
 }
 
 func byIndex(l Link, index int) int { return cmp.Compare(l.Index, index) }

@@ -54,23 +54,60 @@ type Address struct {
 	Duplicate    bool // duplicate address detection failed
 }
 
-// Find returns the link that holds addr, and whether traffic can reach addr
-// there. The link is zero when the address is not on this host.
-func (s Snapshot) Find(addr netip.Addr) (link Link, usable bool) {
+// Find returns the link that has addr, and the address as it is there. Both are zero if the
+// host does not have it. Of several links that have it, one on which it works is preferred.
+func (s Snapshot) Find(addr netip.Addr) (link Link, address Address) {
 	for i := range s.Links {
-		l := &s.Links[i]
-		for _, a := range l.Addresses {
-			if a.Prefix.Addr() != addr {
-				continue
+		if a, has := s.Links[i].Find(addr); has {
+			link, address = s.Links[i], a
+			if link.Carries(a) {
+				break
 			}
-			if l.Up && l.Carrier && !a.Tentative && !a.Duplicate {
-				return *l, true
-			}
-			link = *l
 		}
 	}
-	return link, false
+	return link, address
 }
+
+// Has reports that addr is on the host, whether or not it works.
+func (s Snapshot) Has(addr netip.Addr) bool {
+	link, _ := s.Find(addr)
+	return link.Index != 0
+}
+
+// Works reports that addr is on the host, and that traffic can reach it there.
+func (s Snapshot) Works(addr netip.Addr) bool {
+	link, address := s.Find(addr)
+	return link.Carries(address)
+}
+
+// Link returns the link with this index, or the zero Link.
+func (s Snapshot) Link(index int) Link {
+	if at, found := slices.BinarySearchFunc(s.Links, index, byIndex); found {
+		return s.Links[at]
+	}
+	return Link{}
+}
+
+// LinkNamed returns the link with this name, or the zero Link.
+func (s Snapshot) LinkNamed(name string) Link {
+	if at := slices.IndexFunc(s.Links, func(l Link) bool { return l.Name == name }); at >= 0 {
+		return s.Links[at]
+	}
+	return Link{}
+}
+
+// Find returns addr as it is on the link.
+func (l Link) Find(addr netip.Addr) (_ Address, has bool) {
+	for _, a := range l.Addresses {
+		if a.Prefix.Addr() == addr {
+			return a, true
+		}
+	}
+	return Address{}, false
+}
+
+// Carries reports that traffic can reach a, which is one of the link's addresses.
+func (l Link) Carries(a Address) bool { return l.Up && l.Carrier && !a.Tentative && !a.Duplicate }
 
 func (s Snapshot) equal(other Snapshot) bool {
 	return slices.Equal(s.DefaultRoutes, other.DefaultRoutes) && slices.EqualFunc(s.Links, other.Links, Link.equal)

@@ -70,7 +70,8 @@ func TestCarrierAndAddressesAreFollowed(t *testing.T) {
 
 	require.NoError(t, netlink.LinkSetDown(peer))
 	w.until("no carrier", func(s Snapshot) bool { return !named(s, "eth0").Carrier })
-	holder, usable := w.last.Find(netip.MustParseAddr("10.1.0.1"))
+	holder, address := w.last.Find(netip.MustParseAddr("10.1.0.1"))
+	usable := holder.Carries(address)
 	assert.True(t, holder.Up)
 	assert.False(t, usable)
 }

@@ -47,15 +47,10 @@ func (f File) Moved(to netip.Addr, network netwatch.Snapshot, allowPublic bool) 
 
 // WouldBeExposed reports an agent that gossips on a private address alone, on a host that has a public one.
 func (f File) WouldBeExposed(network netwatch.Snapshot) bool {
-	if !isPrivate(f.Bind) && !isPrivate(f.Gossip) {
+	if !netwatch.IsPrivate(f.Bind) && !netwatch.IsPrivate(f.Gossip) {
 		return false
 	}
 	return slices.ContainsFunc(network.Links, func(link netwatch.Link) bool {
-		return slices.ContainsFunc(link.Addresses, func(a netwatch.Address) bool { return a.Global && !isPrivate(a.Prefix.Addr()) })
+		return slices.ContainsFunc(link.Addresses, func(a netwatch.Address) bool { return a.Global && !netwatch.IsPrivate(a.Prefix.Addr()) })
 	})
 }
-
-// sharedSpace is for carriers' NAT, and is common on VPNs.
-var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
-
-func isPrivate(addr netip.Addr) bool { return addr.IsPrivate() || sharedSpace.Contains(addr) }

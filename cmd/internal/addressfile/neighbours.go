@@ -59,7 +59,7 @@ func Stale(path string, network netwatch.Snapshot) string {
 		}
 		for word := range strings.FieldsSeq(addresses) {
 			addr, _ := netip.ParseAddr(strings.Trim(word, "[]"))
-			if link, _ := network.Find(addr); addr.IsGlobalUnicast() && link.Index == 0 {
+			if addr.IsGlobalUnicast() && !network.Has(addr) {
 				found = append(found, fmt.Sprintf("%s in %s is %s, which is not on this host", s.key, s.file, addr))
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/netwatch"
@@ -56,19 +55,16 @@ func wrongNetworks(ctx context.Context, departures []history.Departure, servers 
 func deadRoutes(network netwatch.Snapshot, servers []Server) (problems []registrar.Problem) {
 	for _, server := range servers {
 		addr := server.RPC.Addr()
-		taken, err := netlink.RouteGet(addr.AsSlice())
-		if err != nil || len(taken) == 0 {
+		taken := netwatch.RouteTo(addr)
+		via := network.Link(taken.LinkIndex)
+		if via.Index == 0 || via.Carrier {
 			continue // with no route at all, the servers do not answer, and that is said
 		}
-		i := slices.IndexFunc(network.Links, func(l netwatch.Link) bool { return l.Index == taken[0].LinkIndex && !l.Carrier })
-		if i < 0 {
-			continue
-		}
-		link, family := network.Links[i].Name, "ipv4"
+		link, family := via.Name, "ipv4"
 		if addr.Is6() {
 			family = "ipv6"
 		}
-		route := describeRoute(addr, taken[0], link)
+		route := describeRoute(addr, taken, link)
 		problem := registrar.Problem{
 			Code:    DeadRoute,
 			Message: fmt.Sprintf("the route to the Consul servers, %q, leads over %s, which has no carrier", route, link),
@@ -82,19 +78,11 @@ func deadRoutes(network netwatch.Snapshot, servers []Server) (problems []registr
 	return problems
 }
 
-// describeRoute spells the entry that gave the taken route as `ip route` does.
+// describeRoute spells the entry of the routing table that gave the taken route.
 func describeRoute(to netip.Addr, taken netlink.Route, link string) string {
-	text := "default"
-	entries, _ := netlink.RouteGetWithOptions(to.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
-	if len(entries) > 0 && entries[0].Dst != nil && !entries[0].Dst.IP.IsUnspecified() {
-		text = entries[0].Dst.String()
+	entry := netlink.Route{Gw: taken.Gw}
+	if entries, _ := netlink.RouteGetWithOptions(to.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true}); len(entries) > 0 {
+		entry.Dst, entry.Table = entries[0].Dst, entries[0].Table
 	}
-	if taken.Gw != nil {
-		text += " via " + taken.Gw.String()
-	}
-	text += " dev " + link
-	if len(entries) > 0 && entries[0].Table != unix.RT_TABLE_MAIN {
-		text += fmt.Sprint(" table ", entries[0].Table)
-	}
-	return text
+	return netwatch.DescribeRoute(entry, link)
 }

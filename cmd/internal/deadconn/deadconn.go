@@ -3,14 +3,10 @@
 package deadconn
 
 import (
-	"errors"
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/netwatch"
@@ -37,9 +33,9 @@ func (c *Closer) Update(departures []history.Departure, network netwatch.Snapsho
 			continue
 		}
 		at, seen := c.due[d.From]
-		if link, _ := network.Find(d.From); !seen || !at.IsZero() && !now.Before(at) {
+		if !seen || !at.IsZero() && !now.Before(at) {
 			closed, err := c.closeFrom(d, network, now)
-			if at = (time.Time{}); link.Index != 0 || err != nil {
+			if at = (time.Time{}); network.Has(d.From) || err != nil {
 				at = now.Add(again)
 			}
 			if closed > 0 {
@@ -58,19 +54,21 @@ func (c *Closer) Update(departures []history.Departure, network netwatch.Snapsho
 }
 
 func (c *Closer) closeFrom(d history.Departure, network netwatch.Snapshot, now time.Time) (closed int, err error) {
-	link, _ := network.Find(d.From)
-	if link.Index == 0 && routeTo(d.From).Type == unix.RTN_LOCAL {
+	isOnHost := network.Has(d.From)
+	if !isOnHost && netwatch.IsLocal(d.From) {
 		return 0, nil // it is back already, or a route makes it ours without an address
 	}
-	connections, err := connectionsFrom(d.From)
+	connections, err := netwatch.Connections(0)
 	for _, conn := range connections {
-		if c.Spare != nil && c.Spare(conn.local) || link.Index != 0 && conn.mayWork(network, now.Sub(d.OutSince)) {
+		if conn.Local.Addr() != d.From || c.Spare != nil && c.Spare(conn.Local) || isOnHost && mayWork(conn, network, now.Sub(d.OutSince)) {
 			continue
 		}
-		if err := destroy(conn.socket); err == nil {
-			closed++
-		} else if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) { // or else it has ended by itself
+		wasOpen, err := conn.Close()
+		if err != nil {
 			return closed, err
+		}
+		if wasOpen {
+			closed++
 		}
 	}
 	return closed, err
@@ -78,20 +76,12 @@ func (c *Closer) closeFrom(d history.Departure, network netwatch.Snapshot, now t
 
 // mayWork is for an address that is still on the host, on a link without carrier. The host itself
 // reaches that, and so do its containers and the neighbours on another link.
-func (c connection) mayWork(network netwatch.Snapshot, outFor time.Duration) bool {
+func mayWork(conn netwatch.Connection, network netwatch.Snapshot, outFor time.Duration) bool {
 	const tick = 100 * time.Millisecond // the kernel's clock for sockets is coarse
-	if c.silentFor < outFor-tick {
+	if conn.SilentFor < outFor-tick {
 		return true
 	}
-	route := routeTo(c.peer)
+	route := netwatch.RouteTo(conn.Peer.Addr())
 	isNeighbour := route.Gw == nil && route.Via == nil
-	return isNeighbour && slices.ContainsFunc(network.Links, func(l netwatch.Link) bool { return l.Index == route.LinkIndex && l.Carrier })
-}
-
-// routeTo returns the zero route if there is none.
-func routeTo(addr netip.Addr) netlink.Route {
-	if routes, _ := netlink.RouteGet(addr.AsSlice()); len(routes) > 0 {
-		return routes[0]
-	}
-	return netlink.Route{}
+	return isNeighbour && network.Link(route.LinkIndex).Carrier
 }

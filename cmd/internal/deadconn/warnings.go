@@ -1,17 +1,14 @@
 package deadconn
 
 import (
-	"context"
 	"errors"
-	"net"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar"
 )
 
@@ -38,7 +35,7 @@ const cureCapability = "install the drop-in /usr/share/readdress/net-admin.conf,
 // Unable warns if this process can't close a connection.
 var Unable = sync.OnceValue(func() []registrar.Problem {
 	warning := registrar.Problem{Code: Code, Message: "close_dead_connections has no effect, since "}
-	switch err := tryOnOwnSocket(); {
+	switch err := netwatch.CanClose(); {
 	case err == nil:
 		return nil
 	case errors.Is(err, unix.EPERM):
@@ -49,16 +46,3 @@ var Unable = sync.OnceValue(func() []registrar.Problem {
 	}
 	return []registrar.Problem{warning}
 })
-
-// tryOnOwnSocket needs a real one, since the kernel looks a socket up before it checks for the capability.
-func tryOnOwnSocket() error {
-	var plain net.ListenConfig
-	plain.SetMultipathTCP(false) // Go's default, whose listeners the kernel refuses to close
-	listener, err := plain.Listen(context.Background(), "tcp4", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	at, anyCookie := listener.Addr().(*net.TCPAddr), [2]uint32{nl.TCPDIAG_NOCOOKIE, nl.TCPDIAG_NOCOOKIE}
-	return destroy(netlink.Socket{Family: unix.AF_INET, ID: netlink.SocketID{Source: at.IP, SourcePort: uint16(at.Port), Cookie: anyCookie}})
-}

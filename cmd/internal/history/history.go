@@ -84,13 +84,12 @@ func (h History) Next(host Host, now time.Time) History {
 			delete(next, addr)
 			continue
 		}
-		link, works := host.Network.Find(addr)
-		if to := successor(b, addr); works {
+		if to := successor(b, addr); host.Network.Works(addr) {
 			e.outSince, e.Swapped = time.Time{}, e.Swapped || to.IsValid() && to != addr
 		} else {
 			e.outSince = cmp.Or(e.outSince, now)
 		}
-		if next[addr] = e; link.Index == 0 && addr != host.Keep && !slices.Contains(host.From, addr) {
+		if next[addr] = e; !host.Network.Has(addr) && addr != host.Keep && !slices.Contains(host.From, addr) {
 			gone = append(gone, addr)
 		}
 	}
@@ -127,8 +126,7 @@ func (h History) Departures(host Host) (list []Departure) {
 			continue
 		}
 		if !d.Works() && d.To.IsValid() {
-			link, _ := host.Network.Find(addr)
-			if d.LostAt = d.OutSince.Add(Grace); link.Index == 0 && (e.Swapped || e.Link == b.Interface) {
+			if d.LostAt = d.OutSince.Add(Grace); !host.Network.Has(addr) && (e.Swapped || e.Link == b.Interface) {
 				d.LostAt = d.OutSince
 			}
 		}

@@ -48,16 +48,6 @@ func (in Input) departureOf(addr netip.Addr) history.Departure {
 	return history.Departure{}
 }
 
-func (in Input) isOnHost(addr netip.Addr) bool {
-	link, _ := in.Network.Find(addr)
-	return link.Index != 0
-}
-
-func (in Input) works(addr netip.Addr) bool {
-	_, works := in.Network.Find(addr)
-	return works
-}
-
 func (s situation) departure() history.Departure { return s.departureOf(s.Agent.Address()) }
 
 // isFollowed reports that the agent's address is a binding's, or was.
@@ -72,7 +62,7 @@ func (s situation) target(now time.Time) (to netip.Addr, at time.Time) {
 		return to, at
 	case !d.LostAt.IsZero():
 		to, at = d.To, d.LostAt
-	case s.stopped && s.works(a.To):
+	case s.stopped && s.Network.Works(a.To):
 		to = a.To
 	case s.isRefused() && a.At.Before(a.FailedAt.Add(refusedFor)):
 		to, at = a.To, a.acceptedAt()
@@ -91,7 +81,7 @@ func (s situation) target(now time.Time) (to netip.Addr, at time.Time) {
 // do by themselves for sure, and a join does not help: the agent must start again once they would take it.
 func (s situation) isRefused() bool {
 	a := s.attempt
-	return a.To == s.Agent.Address() && s.works(a.To) && a.DoneAt.IsZero() && !a.FailedAt.IsZero()
+	return a.To == s.Agent.Address() && s.Network.Works(a.To) && a.DoneAt.IsZero() && !a.FailedAt.IsZero()
 }
 
 // acceptedAt returns when the servers should take the node on another address.
@@ -120,7 +110,7 @@ func (s situation) whyNoGoodbye() string {
 	switch {
 	case !s.Agent.SaysGoodbye:
 		return "it has leave_on_terminate = false, so it said no goodbye"
-	case s.Agent.IsBound() && !s.works(s.Agent.Address()):
+	case s.Agent.IsBound() && !s.Network.Works(s.Agent.Address()):
 		return "it was bound to " + s.Agent.Address().String() + ", so it could not say goodbye once that had stopped working"
 	default:
 		return "the servers heard no goodbye from it before they took it for failed"

@@ -22,7 +22,7 @@ func (m *Mover) keepFileTrue(ctx context.Context, s situation) failure {
 		addresses = s.Agent.Addresses
 	}
 	to := s.departureOf(addresses.Advertise).To
-	if s.isOnHost(addresses.Advertise) || !to.IsValid() {
+	if s.Network.Has(addresses.Advertise) || !to.IsValid() {
 		return failure{}
 	}
 	failed := m.writeFile(ctx, s, addresses, to)

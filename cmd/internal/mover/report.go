@@ -76,9 +76,9 @@ func Merge(report *registrar.Report, problems, warnings []registrar.Problem, vie
 // goneAddress returns the agent's own address if that has left the host. One behind NAT was never there.
 func (s situation) goneAddress() netip.Addr {
 	switch address, bind := s.Agent.Address(), s.Agent.Addresses.Bind; {
-	case s.isFollowed() && !s.isOnHost(address):
+	case s.isFollowed() && !s.Network.Has(address):
 		return address
-	case bind.IsGlobalUnicast() && !s.isOnHost(bind):
+	case bind.IsGlobalUnicast() && !s.Network.Has(bind):
 		return bind
 	default:
 		return netip.Addr{}
@@ -90,7 +90,7 @@ func (s situation) addressTrouble() string {
 	if gone := s.goneAddress(); gone.IsValid() {
 		return fmt.Sprintf("the Consul agent's own address, %s, is gone from this host", gone)
 	}
-	if link, works := s.Network.Find(s.Agent.Address()); link.Index != 0 && !works {
+	if link, address := s.Network.Find(s.Agent.Address()); link.Index != 0 && !link.Carries(address) {
 		return fmt.Sprintf("the Consul agent's own address, %s, does not work on %s, which is down or has no carrier", s.Agent.Address(), link.Name)
 	}
 	return ""

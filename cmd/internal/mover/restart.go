@@ -61,7 +61,7 @@ func (m *Mover) restart(ctx context.Context, s situation, to netip.Addr) {
 // awaitAgent returns as soon as the new agent answers, even if the command that started it has not ended.
 func (m *Mover) awaitAgent(ctx context.Context, s situation, to netip.Addr, ended <-chan failure) (failed failure, futile bool) {
 	var endedAt time.Time
-	for ; ctx.Err() == nil && m.now().works(to); time.Sleep(poll) {
+	for ; ctx.Err() == nil && m.now().Network.Works(to); time.Sleep(poll) {
 		select {
 		case failed = <-ended:
 			endedAt = time.Now()

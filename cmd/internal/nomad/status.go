@@ -30,8 +30,7 @@ func (n Node) Annotate(s *control.Status, network netwatch.Snapshot) {
 	}
 	for _, a := range n.Allocations {
 		for _, addr := range a.fixedAddresses() {
-			link, _ := network.Find(addr)
-			isOld, isGone := slices.Contains(s.FormerAddresses, addr), link.Index == 0
+			isOld, isGone := slices.Contains(s.FormerAddresses, addr), !network.Has(addr)
 			found := registrar.Problem{Code: AllocationCode, Message: a.Needs(addr), Cure: n.Replacement(a, addr)}
 			switch {
 			case isGone && (isOld || slices.Contains(a.Addresses, addr)):

@@ -21,17 +21,6 @@ import (
 // maxListed is how many connections or routes get a warning of their own. A router has a million routes.
 const maxListed = 20
 
-// onLink returns the link that has the address, and the address as it is there.
-func (in *inspection) onLink() (link netwatch.Link, own netwatch.Address) {
-	link, _ = in.Network.Find(in.Address)
-	for _, a := range link.Addresses {
-		if a.Prefix.Addr() == in.Address {
-			own = a
-		}
-	}
-	return link, own
-}
-
 // neighbours finds the secondary IPv4 addresses that the kernel would delete along with their primary.
 func (in *inspection) neighbours() error {
 	link, own := in.link, in.own
@@ -76,25 +65,25 @@ func (in *inspection) connections() error {
 	if err != nil {
 		return err
 	}
+	connections, err := netwatch.Connections(0)
+	if err != nil {
+		return err
+	}
 	counts, exceptions := map[string]int{}, map[string]string{}
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} { // an IPv6 socket may be on an IPv4 address
-		sockets, err := netlink.SocketDiagTCP(family)
-		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return fmt.Errorf("listing connections: %w", err)
-		}
-		for _, s := range sockets {
-			switch {
-			case s.State != netlink.TCP_ESTABLISHED || addrOf(s.ID.Source) != in.Address:
-			case len(listeners[s.ID.SourcePort]) > 0:
-				end := fmt.Sprint("to our port ", s.ID.SourcePort)
-				if counts[end]++; in.forwarded[s.ID.SourcePort] {
-					exceptions[end] = ", unless they came through the forward"
-				}
-			default:
-				counts[fmt.Sprint("to ", netip.AddrPortFrom(addrOf(s.ID.Destination), s.ID.DestinationPort))]++
+	for _, c := range connections {
+		switch port := c.Local.Port(); {
+		case !c.Established || c.Local.Addr() != in.Address:
+		case len(listeners[port]) > 0:
+			end := fmt.Sprint("to our port ", port)
+			counts[end]++
+			if in.forwarded[port] {
+				exceptions[end] = ", unless they came through the forward"
 			}
+		default:
+			counts[fmt.Sprint("to ", c.Peer)]++
 		}
 	}
+
 	ends := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
 	cure := "let them end, or set close_dead_connections = true so that their owners connect again at once"
 	if in.Config.CloseDeadConnections {
@@ -111,8 +100,8 @@ func (in *inspection) connections() error {
 
 // losesGateway reports that a gateway is in the address's subnet, and that the link has no other address there.
 func (in *inspection) losesGateway(gateway net.IP) bool {
-	return in.own.Prefix.Contains(addrOf(gateway)) && !slices.ContainsFunc(in.link.Addresses, func(a netwatch.Address) bool {
-		return a != in.own && a.Prefix.Contains(addrOf(gateway))
+	return in.own.Prefix.Contains(netwatch.AddrOf(gateway)) && !slices.ContainsFunc(in.link.Addresses, func(a netwatch.Address) bool {
+		return a != in.own && a.Prefix.Contains(netwatch.AddrOf(gateway))
 	})
 }
 
@@ -124,7 +113,7 @@ func (in *inspection) routes() error {
 		switch {
 		case r.Protocol == unix.RTPROT_KERNEL: // the address's own subnet
 			return true
-		case addrOf(r.Src) == in.Address:
+		case netwatch.AddrOf(r.Src) == in.Address:
 			reason = fmt.Sprintf("its source address is %s", in.Address)
 		case in.losesGateway(r.Gw) || slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return in.losesGateway(hop.Gw) }):
 			reason = fmt.Sprintf("its gateway is in reach only from %s", in.Address)
@@ -135,30 +124,11 @@ func (in *inspection) routes() error {
 			in.warn(Route, "others", "`ip route show table all` has more like these", cure)
 			return false
 		}
-		in.warn(Route, describe(r), reason, cure)
+		in.warn(Route, netwatch.DescribeRoute(r, ""), reason, cure)
 		return true
 	})
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return fmt.Errorf("listing routes: %w", err)
 	}
 	return nil
-}
-
-func describe(r netlink.Route) string {
-	text := "default"
-	if r.Dst != nil && !r.Dst.IP.IsUnspecified() {
-		text = r.Dst.String()
-	}
-	if r.Gw != nil {
-		text += " via " + r.Gw.String()
-	}
-	if r.Table != unix.RT_TABLE_MAIN {
-		text += fmt.Sprint(" table ", r.Table)
-	}
-	return text
-}
-
-func addrOf(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
 }

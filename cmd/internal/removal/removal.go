@@ -94,7 +94,7 @@ type inspection struct {
 func Inspect(ctx context.Context, input Input) (Report, error) {
 	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
 	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
-	in.link, in.own = in.onLink()
+	in.link, in.own = in.Network.Find(in.Address)
 	in.daemon()
 	if err := in.agent(ctx); err != nil {
 		return Report{}, err

@@ -11,6 +11,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/readdress/readdress/netwatch"
 )
 
 // servers blocks if the address would take the last route to a Consul server with it. Like catalog, it asks nothing
@@ -49,10 +51,10 @@ func (in *inspection) servers(ctx context.Context) error {
 // stays reports whether a route still carries packets once the address is gone.
 func (in *inspection) stays(r netlink.Route) bool {
 	hasGateway := func(gateway net.IP, flags int) bool {
-		return gateway == nil || flags&unix.RTNH_F_ONLINK != 0 || !in.losesGateway(gateway) || in.hasOtherAddressNear(addrOf(gateway))
+		return gateway == nil || flags&unix.RTNH_F_ONLINK != 0 || !in.losesGateway(gateway) || in.hasOtherAddressNear(netwatch.AddrOf(gateway))
 	}
 	switch {
-	case r.Type != unix.RTN_UNICAST && r.Type != unix.RTN_LOCAL, addrOf(r.Src) == in.Address:
+	case r.Type != unix.RTN_UNICAST && r.Type != unix.RTN_LOCAL, netwatch.AddrOf(r.Src) == in.Address:
 		return false
 	case len(r.MultiPath) > 0:
 		return slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return hasGateway(hop.Gw, hop.Flags) })

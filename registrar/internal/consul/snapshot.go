@@ -36,7 +36,11 @@ func (s *Snapshot) servesEnvoy() bool {
 	for _, service := range s.Services {
 		if service.BindsRegisteredAddress() {
 			return slices.ContainsFunc(s.Info.GRPCPorts[:], func(port int) bool {
-				return port > 0 && netwatch.HasClients(uint16(port))
+				if port <= 0 {
+					return false
+				}
+				clients, _ := netwatch.Connections(uint16(port)) // where the kernel won't tell, no proxy is taken for Envoy
+				return len(clients) > 0
 			})
 		}
 	}

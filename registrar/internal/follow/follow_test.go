@@ -53,7 +53,7 @@ func (w *world) bind(name, link string) {
 func (w *world) resolve(before netwatch.Snapshot) {
 	for i, b := range w.Bindings {
 		w.Bindings[i].IPv4 = netip.Addr{}
-		for _, a := range w.addressesOn(b.Interface) {
+		for _, a := range w.Network.LinkNamed(b.Interface).Addresses {
 			w.Bindings[i].IPv4 = a.Prefix.Addr()
 		}
 	}
@@ -62,8 +62,7 @@ func (w *world) resolve(before netwatch.Snapshot) {
 }
 
 func (w *world) Usable(a netip.Addr) bool {
-	_, usable := w.Network.Find(a)
-	return usable
+	return w.Network.Works(a)
 }
 
 func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) Answer {

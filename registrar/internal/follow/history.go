@@ -79,7 +79,7 @@ func (h History) note(binding binder.Binding, before netwatch.Snapshot, now time
 		}
 		k := Known{Since: now}
 		// Nobody can have chosen an address before it existed.
-		if link, _ := before.Find(addr); hasPast && !h.Knows(addr) && (link.Index != 0 || was.Interface != l.Interface) {
+		if hasPast && !h.Knows(addr) && (before.Has(addr) || was.Interface != l.Interface) {
 			k.ArrivedOn = binding.Interface
 		}
 		l.makeRoom(now)
@@ -147,8 +147,7 @@ func (h History) UsedBy(caller string, addr netip.Addr) (changed bool) {
 // that were already unused, and whose time has run out. Another machine may hold them by now.
 func (h History) Expire(network netwatch.Snapshot, after time.Duration, now time.Time) (changed bool) {
 	return h.Forget(func(addr netip.Addr, k Known) bool {
-		link, _ := network.Find(addr)
-		return k.UnusedSince.IsZero() || link.Index != 0
+		return k.UnusedSince.IsZero() || network.Has(addr)
 	}, after, now)
 }
 

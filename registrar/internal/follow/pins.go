@@ -2,7 +2,6 @@ package follow
 
 import (
 	"net/netip"
-	"slices"
 
 	"github.com/readdress/readdress/netwatch"
 )
@@ -22,7 +21,7 @@ func (h Host) pinnedGoal(t Tie) netip.Addr {
 	}
 	mayReplace := func(a netwatch.Address) bool {
 		addr := a.Prefix.Addr()
-		sameScope := addr.Is4() || addr.IsPrivate() == t.At.IsPrivate()
+		sameScope := addr.Is4() || netwatch.IsPrivate(addr) == netwatch.IsPrivate(t.At)
 		return addr.Is4() == t.At.Is4() && sameScope && a.Label == t.Label && !h.cameFirst(addr, t)
 	}
 	for _, b := range h.Bindings {
@@ -33,10 +32,10 @@ func (h Host) pinnedGoal(t Tie) netip.Addr {
 		}
 	}
 	// No selector vouches for another address, so only a plain one will do, and none that would expose a private service.
-	for _, a := range h.addressesOn(t.Pin) {
+	for _, a := range h.Network.LinkNamed(t.Pin).Addresses {
 		floats := a.Prefix.IsSingleIP() && !a.PointToPoint && !a.Leased
 		plain := a.Global && !a.Temporary && !a.Deprecated && !a.Tentative && !a.Duplicate && !floats && (!a.Secondary || a.Label != "")
-		if plain && mayReplace(a) && (a.Prefix.Addr().IsPrivate() || !t.At.IsPrivate()) {
+		if plain && mayReplace(a) && !netwatch.Exposes(t.At, a.Prefix.Addr()) {
 			return a.Prefix.Addr()
 		}
 	}
@@ -56,18 +55,6 @@ func (h Host) cameFirst(addr netip.Addr, t Tie) bool {
 	return false
 }
 
-func (h Host) addressesOn(link string) []netwatch.Address {
-	if at := slices.IndexFunc(h.Network.Links, func(l netwatch.Link) bool { return l.Name == link }); at >= 0 {
-		return h.Network.Links[at].Addresses
-	}
-	return nil
-}
-
 func (h Host) find(link string, addr netip.Addr) (netwatch.Address, bool) {
-	for _, a := range h.addressesOn(link) {
-		if a.Prefix.Addr() == addr {
-			return a, true
-		}
-	}
-	return netwatch.Address{}, false
+	return h.Network.LinkNamed(link).Find(addr)
 }

@@ -14,17 +14,17 @@ import (
 // A host is where workloads answer, leaving our own forwards aside. Its methods are pure.
 type host struct {
 	network   netwatch.Snapshot
-	links     map[netip.Addr]netwatch.Link // of the addresses that the host has
 	listeners listeners
 	// targets holds each port that was traced. One that no NAT rule applies to is its own target.
 	targets map[follow.Port]Target
 }
 
-func (h host) has(addr netip.Addr) bool { return h.links[addr].Index != 0 }
-
 // listens reports a socket that takes what comes for p over the link of via.
 func (h host) listens(p follow.Port, via netip.Addr) bool {
-	return slices.ContainsFunc(h.listeners[p.Protocol][p.At.Port()], func(l netwatch.Listener) bool { return l.AcceptsOn(p.At.Addr(), h.links[via]) })
+	return slices.ContainsFunc(h.listeners[p.Protocol][p.At.Port()], func(l netwatch.Listener) bool {
+		link, _ := h.network.Find(via)
+		return l.AcceptsOn(p.At.Addr(), link)
+	})
 }
 
 // listensEverywhere reports a socket that needs no forward, wherever p moves.
@@ -53,8 +53,7 @@ func (h host) isAlive(protocol netwatch.Protocol, t Target) bool {
 	if t.LinkIndex == 0 {
 		return h.listens(follow.Port{Protocol: protocol, At: t.To}, t.To.Addr())
 	}
-	at, exists := slices.BinarySearchFunc(h.network.Links, t.LinkIndex, func(l netwatch.Link, index int) int { return cmp.Compare(l.Index, index) })
-	return exists && h.network.Links[at].Name == t.LinkName
+	return h.network.Link(t.LinkIndex).Name == t.LinkName
 }
 
 // places returns the addresses on which the workload behind n may be, likeliest first, and then its goal.
@@ -117,8 +116,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 		stays := false
 		for _, f := range h.needed(s, old[s.ID].Forwards, func(n Need) netip.Addr { return n.Goal }) {
 			if reason := cmp.Or(refusal(settings, s, f, claims), s.Stays); reason != "" {
-				_, homeWorks := h.network.Find(f.Home.Addr())
-				why, stays = cmp.Or(why, reason), stays || homeWorks
+				why, stays = cmp.Or(why, reason), stays || h.network.Works(f.Home.Addr())
 			} else {
 				allowed = append(allowed, f)
 			}
@@ -158,19 +156,12 @@ func refusal(settings Settings, s Service, f follow.Forward, claims map[follow.P
 		return s.Barred
 	case f.From.Addr().Is4() != f.Home.Addr().Is4():
 		return "the kernel can't forward between IPv4 and IPv6"
-	case isPrivate(f.Home.Addr()) && !isPrivate(f.From.Addr()) && !settings.AllowPublic:
+	case netwatch.Exposes(f.Home.Addr(), f.From.Addr()) && !settings.AllowPublic:
 		return fmt.Sprintf("%s is public and %s is not, so forwarding takes forward.allow_public", f.From.Addr(), f.Home.Addr())
 	case claimed && other.to != f.To:
 		return fmt.Sprintf("%s/%s is forwarded for %s", f.From, f.Protocol, other.name)
 	}
 	return ""
-}
-
-// sharedSpace is that of carrier-grade NAT, and of Tailscale.
-var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
-
-func isPrivate(addr netip.Addr) bool {
-	return addr.IsPrivate() || !addr.IsGlobalUnicast() || sharedSpace.Contains(addr)
 }
 
 func (h host) published(s Service, old []follow.Forward) (list []Published) {

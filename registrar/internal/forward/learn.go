@@ -34,13 +34,7 @@ func (l listeners) equal(other listeners) bool {
 }
 
 func newHost(network netwatch.Snapshot, sockets listeners) host {
-	h := host{network: network, links: map[netip.Addr]netwatch.Link{}, listeners: sockets, targets: map[follow.Port]Target{}}
-	for _, link := range network.Links {
-		for _, a := range link.Addresses {
-			h.links[a.Prefix.Addr()] = link
-		}
-	}
-	return h
+	return host{network: network, listeners: sockets, targets: map[follow.Port]Target{}}
 }
 
 // A retry paces the attempts at a port that does not answer: every second at first, and in the end every ten.
@@ -74,7 +68,7 @@ func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 			plain = plain || h.listensEverywhere(p) || h.targets[p].To == at
 		}
 		switch pace := f.silent[at]; {
-		case plain || !h.has(at.Addr()):
+		case plain || !h.network.Has(at.Addr()):
 		case !afresh && (t.isAnswered() || forwarded[follow.Port{Protocol: protocols[0], At: at}]):
 		case afresh || pace.isDue(now):
 			traces = append(traces, t)
@@ -150,7 +144,7 @@ func (t *trace) run(ctx context.Context, settings kernel.Settings, h host, afres
 		}
 		found, err := locate(ctx, settings, h, follow.Port{Protocol: protocol, At: t.at})
 		switch {
-		case known && found != old && !kernel.IsLocal(t.at.Addr()):
+		case known && found != old && !netwatch.IsLocal(t.at.Addr()):
 			return // the address has gone just now, and with it the means to tell
 		case err == nil && (found.LinkIndex != 0 || h.isAlive(protocol, found)):
 			t.targets[protocol] = found
@@ -173,10 +167,9 @@ func locate(ctx context.Context, settings kernel.Settings, h host, p follow.Port
 	if t.Subnet, t.LinkIndex, err = kernel.Locate(h.network, t.To.Addr()); err != nil {
 		return t, err
 	}
-	at := slices.IndexFunc(h.network.Links, func(l netwatch.Link) bool { return l.Index == t.LinkIndex })
-	if at < 0 {
+	t.LinkName = h.network.Link(t.LinkIndex).Name
+	if t.LinkName == "" {
 		return t, errors.New("its link is too new")
 	}
-	t.LinkName = h.network.Links[at].Name
 	return t, nil
 }

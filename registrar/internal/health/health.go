@@ -93,7 +93,7 @@ func (m *Monitor) Read(agent *consul.Snapshot, err error, network netwatch.Snaps
 			return
 		}
 		s.Info, s.Answered, s.DataDir = agent.Info, true, agent.DataDir
-		if link, _ := network.Find(s.Info.Address); link.Index != 0 {
+		if network.Has(s.Info.Address) {
 			s.wasLocal = s.Info.Address
 		}
 	})

@@ -116,7 +116,7 @@ func (s State) AgentAddressGone(host follow.Host) netip.Addr {
 	for _, addr := range own {
 		// A static: selector names an address that need not be on the host.
 		isStatic := slices.ContainsFunc(host.Bindings, func(b binder.Binding) bool { return b.IPv4 == addr || b.IPv6 == addr })
-		if link, _ := host.Network.Find(addr); link.Index == 0 && addr.IsGlobalUnicast() && !isStatic {
+		if !host.Network.Has(addr) && addr.IsGlobalUnicast() && !isStatic {
 			return addr
 		}
 	}

@@ -85,7 +85,7 @@ func (r *Round) addressesInUse() map[netip.Addr]bool {
 	}
 	for _, binding := range in.Host.History {
 		for addr, known := range binding.Known {
-			if link, _ := in.Host.Network.Find(addr); link.Index != 0 || slices.ContainsFunc(known.Callers, r.stillCalls) {
+			if in.Host.Network.Has(addr) || slices.ContainsFunc(known.Callers, r.stillCalls) {
 				used[addr] = true
 			}
 		}

@@ -45,7 +45,7 @@ func (in *Input) judgeChecks(s *service) {
 			continue
 		}
 		// A check that fails because its address is gone, or has not run since the agent started, keeps its good name.
-		_, works := in.Host.Network.Find(field.At)
+		works := in.Host.Network.Works(field.At)
 		isHealthy := c.Status != critical && c.Output != "" // an initial status says nothing
 		if isHealthy || (!works || c.Output == "") && slices.Contains(s.memory.HealthyChecks, c.CheckID) {
 			healthy = append(healthy, c.CheckID)

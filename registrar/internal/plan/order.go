@@ -18,8 +18,7 @@ func (in *Input) urgency(s *service, a action) urgency {
 	u := urgency{cutOff: !s.seen.exists || a.guard.Held(), deletedAfter: shortestDeadline(a.write.SentChecks())}
 	for _, f := range s.fields {
 		if _, moves := a.guard.Placement[f.Path]; moves || s.declared != nil {
-			_, works := in.Host.Network.Find(f.At)
-			u.cutOff = u.cutOff || !works
+			u.cutOff = u.cutOff || !in.Host.Network.Works(f.At)
 		}
 	}
 	return u

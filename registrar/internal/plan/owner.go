@@ -66,8 +66,7 @@ func (in *Input) judgeReverts(s *service, guard follow.GuardResult) owner {
 	}
 	isInsistent := len(record.Reverts) >= maxReverts
 	dead := slices.IndexFunc(s.fields, func(f follow.TrackedField) bool {
-		_, works := in.Host.Network.Find(f.At)
-		return !works && f.At != f.Goal
+		return !in.Host.Network.Works(f.At) && f.At != f.Goal
 	})
 	if dead < 0 {
 		if isInsistent && !in.Host.Arrived(record.Ties) {

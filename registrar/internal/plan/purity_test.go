@@ -23,7 +23,7 @@ var pure = map[string]string{
 	"fmt":      "Sprint Sprintf Errorf",
 	"fs":       "PathError",
 	"time":     "Time Duration Millisecond Second Minute Hour",
-	"netwatch": "Snapshot Link Address Protocol TCP UDP",
+	"netwatch": "Snapshot Link Address Protocol TCP UDP IsPrivate Exposes",
 	"stored":   "Stamp Definitions Service Check",
 	"forward":  "Service Need Memory Outcome State",
 	"consul":   "Snapshot Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",

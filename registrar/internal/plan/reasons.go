@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
 
@@ -51,7 +52,7 @@ func (in *Input) waitsFor(binding string, like netip.Addr) string {
 		return fmt.Sprintf("waits for %s to have an address", Label(b))
 	}
 	switch {
-	case like.Is6() && like.IsPrivate():
+	case like.Is6() && netwatch.IsPrivate(like):
 		family = "a unique local IPv6"
 	case like.Is6():
 		family = "a global IPv6"

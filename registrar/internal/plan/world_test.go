@@ -77,8 +77,7 @@ func (w *world) swap() {
 func (w *world) loseOldAddress() { w.Host.Network.Links[0].Addresses = nil }
 
 func (w *world) Usable(addr netip.Addr) bool {
-	_, usable := w.Host.Network.Find(addr)
-	return usable
+	return w.Host.Network.Works(addr)
 }
 
 func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {

@@ -52,8 +52,8 @@ func New(ctx context.Context, network netwatch.Snapshot) *Probe {
 	whole := memoize(func(protocol netwatch.Protocol) socketTable { return p.table(netwatch.Listeners(protocol)) })
 	p.listeners = func(protocol netwatch.Protocol, _ uint16) socketTable { return whole(protocol) }
 	p.locate = memoize(func(addr netip.Addr) location {
-		link, usable := network.Find(addr)
-		return location{link, usable}
+		link, address := network.Find(addr)
+		return location{link, link.Carries(address)}
 	})
 	p.connects = memoize(func(at netip.AddrPort) follow.Answer { return p.connect(ctx, at) })
 	return p

@@ -78,7 +78,7 @@ func readShadows() (s *shadows, err error) {
 	}
 	addrs, err := netlink.AddrList(s.link, netlink.FAMILY_V4)
 	for _, a := range addrs {
-		s.addrs = append(s.addrs, toAddr(a.IP))
+		s.addrs = append(s.addrs, netwatch.AddrOf(a.IP))
 	}
 	return s, err
 }
@@ -104,7 +104,7 @@ func readRoutes() (routes []route, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if to := toAddr(attrs[unix.RTA_DST].Value); header.Protocol == ourProtocol && to.IsValid() {
+		if to := netwatch.AddrOf(attrs[unix.RTA_DST].Value); header.Protocol == ourProtocol && to.IsValid() {
 			routes = append(routes, route{to, int(nl.NativeEndian().Uint32(attrs[unix.RTA_TABLE].Value))})
 		}
 	}
@@ -226,8 +226,3 @@ func familiesOf(rules []Rule) map[int]bool {
 func routingFamily(addr netip.Addr) int { return nl.GetIPFamily(addr.AsSlice()) }
 
 func hostNet(addr netip.Addr) *net.IPNet { return netlink.NewIPNet(addr.AsSlice()) }
-
-func toAddr(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
-}

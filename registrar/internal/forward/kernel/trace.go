@@ -71,31 +71,22 @@ func (s Settings) Trace(ctx context.Context, protocol netwatch.Protocol, at neti
 	return netip.AddrPortFrom(flow.TupleReply.IP.SourceAddress, flow.TupleReply.Proto.SourcePort), err
 }
 
-// IsLocal reports that addr is the host's at this instant. A shadow is not.
-func IsLocal(addr netip.Addr) bool {
-	routes, _ := netlink.RouteGet(addr.AsSlice()) // no route is an answer too
-	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
-}
-
 // Locate returns the network that a container is on, and the index of the link that
 // goes when the container does: its port of a bridge, or else the link that leads to it.
 // The container must have been heard from lately.
 func Locate(network netwatch.Snapshot, container netip.Addr) (subnet netip.Prefix, link int, err error) {
-	routes, err := netlink.RouteGet(container.AsSlice())
-	if err != nil {
-		return subnet, 0, err
+	route := netwatch.RouteTo(container)
+	via := network.Link(route.LinkIndex)
+	if via.Index == 0 {
+		return subnet, 0, fmt.Errorf("no link that is known leads to %s", container)
 	}
-	subnet, link = netip.PrefixFrom(container, container.BitLen()), routes[0].LinkIndex
-	at := slices.IndexFunc(network.Links, func(l netwatch.Link) bool { return l.Index == link })
-	if at < 0 {
-		return subnet, 0, fmt.Errorf("the link to %s is too new", container)
-	}
-	for _, a := range network.Links[at].Addresses {
+	subnet, link = netip.PrefixFrom(container, container.BitLen()), via.Index
+	for _, a := range via.Addresses {
 		if a.Prefix.Contains(container) {
 			subnet = a.Prefix.Masked()
 		}
 	}
-	if network.Links[at].Kind == "bridge" && routes[0].Gw == nil {
+	if via.Kind == "bridge" && route.Gw == nil {
 		link, err = bridgePort(link, container)
 	}
 	return subnet, link, err
@@ -110,7 +101,7 @@ func bridgePort(bridge int, container netip.Addr) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if n := slices.IndexFunc(neighbours, func(n netlink.Neigh) bool { return toAddr(n.IP) == container }); n >= 0 {
+	if n := slices.IndexFunc(neighbours, func(n netlink.Neigh) bool { return netwatch.AddrOf(n.IP) == container }); n >= 0 {
 		for _, station := range stations {
 			if station.MasterIndex == bridge && bytes.Equal(station.HardwareAddr, neighbours[n].HardwareAddr) {
 				return station.LinkIndex, nil
