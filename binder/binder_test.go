@@ -178,7 +178,8 @@ func TestChoicesOverTime(t *testing.T) {
 		"a floating address may become the link's own": {"eth0", []step{
 			{0, "eth0 10.0.0.1/24 10.0.0.9/32", "eth0 10.0.0.1", 0},
 			{1, "eth0", "", 0},
-			{2, "eth0 10.0.0.9/24", "eth0 10.0.0.9", 0},
+			{2, "eth0 10.0.0.9/24", "", 6},
+			{6, "eth0 10.0.0.9/24", "eth0 10.0.0.9", 0},
 		}},
 		"leaving a link under one selector is a failover, with a failback": {"10.0.0.0/8", []step{
 			{0, both, "eth0 10.0.0.1", 0},
@@ -197,6 +198,57 @@ func TestChoicesOverTime(t *testing.T) {
 			{1, "eth0 fd00::5/64", "", 0},
 			{2, "eth0 fd00::5/64 2001:db8:b::7/64 2001:db8:b::5/64", "eth0 2001:db8:b::5", 0},
 			{3, "eth0 fd00::5/64 2001:db8:b::7/64", "eth0 2001:db8:b::7", 0},
+		}},
+		"a flush does not put a static address in the place of a lease": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 leased 192.168.100.5/24", "eth0 10.0.0.1", 0},
+			{1, "eth0", "", 0},
+			{1, "eth0 192.168.100.5/24", "", 6},
+			{2, "eth0 192.168.100.5/24 10.0.0.1/24 leased", "eth0 10.0.0.1", 0},
+		}},
+		"a promoted address does not replace one that is back": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 10.0.0.200/24 secondary", "eth0 10.0.0.1", 0},
+			{1, "eth0 10.0.0.200/24", "", 6},
+			{2, "eth0 10.0.0.200/24 10.0.0.1/24 secondary", "eth0 10.0.0.1", 0},
+		}},
+		"a stand-in is taken after 5 s, and left when the own address has been back": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 leased 10.5.0.1/24", "eth0 10.0.0.1", 0},
+			{1, "eth0 10.5.0.1/24", "", 6},
+			{6, "eth0 10.5.0.1/24", "eth0 10.5.0.1", 0},
+			{9000, "eth0 10.5.0.1/24 10.0.0.1/24 leased", "eth0 10.5.0.1", 9010},
+			{9010, "eth0 10.5.0.1/24 10.0.0.1/24 leased", "eth0 10.0.0.1", 0},
+		}},
+		"a stand-in is left for a newcomer at once": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 leased 10.5.0.1/24", "eth0 10.0.0.1", 0},
+			{1, "eth0 10.5.0.1/24", "", 6},
+			{6, "eth0 10.5.0.1/24", "eth0 10.5.0.1", 0},
+			{7, "eth0 10.5.0.1/24 10.0.0.2/24 leased", "eth0 10.0.0.2", 0},
+		}},
+		"so is one on another link": {"eth0 eth1", []step{
+			{0, both, "eth0 10.0.0.1", 0},
+			{1, "eth0; eth1 10.1.0.1/24", "", 2},
+			{2, "eth0; eth1 10.1.0.1/24", "eth1 10.1.0.1", 0},
+			{3, "eth0 10.0.0.2/24; eth1 10.1.0.1/24", "eth0 10.0.0.2", 0},
+		}},
+		"a stand-in for a static address becomes the binding's own": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 10.5.0.1/24", "eth0 10.0.0.1", 0},
+			{1, "eth0 10.5.0.1/24", "", 6},
+			{6, "eth0 10.5.0.1/24", "eth0 10.5.0.1", 0},
+			{606, "eth0 10.0.0.1/24 10.5.0.1/24", "eth0 10.5.0.1", 0},
+		}},
+		"an address that came just before the loss is a newcomer": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24", "eth0 10.0.0.1", 0},
+			{20, "eth0 10.0.0.1/24 10.5.0.1/24", "eth0 10.0.0.1", 0},
+			{30, "eth0 10.5.0.1/24", "eth0 10.5.0.1", 0},
+			{31, "eth0 10.0.0.1/24", "eth0 10.0.0.1", 0},
+			{40, "eth0 10.0.0.1/24 10.6.0.1/24", "eth0 10.0.0.1", 0},
+			{51, "eth0 10.6.0.1/24", "", 56},
+		}},
+		"a second flush finds the other address as old as the first did": {"eth0", []step{
+			{0, "eth0 10.0.0.1/24 10.5.0.1/24", "eth0 10.0.0.1", 0},
+			{20, "eth0", "", 0},
+			{90, "eth0 10.0.0.1/24", "eth0 10.0.0.1", 0},
+			{91, "eth0 10.0.0.1/24 10.5.0.1/24", "eth0 10.0.0.1", 0},
+			{92, "eth0 10.5.0.1/24", "", 97},
 		}},
 		"a glob stays on the link that it gave first": {"eth*", []step{{0, onlyEth1, "eth1 10.1.0.1", 0}, {99, both, "eth1 10.1.0.1", 0}}},
 	} {
@@ -243,8 +295,7 @@ func TestATemplateMatchesWhatItGave(t *testing.T) {
 }
 
 func TestExplain(t *testing.T) {
-	_, verdicts := Explain(host("eth0 10.0.0.1/24 10.0.0.2/24 secondary 10.0.0.9/32; eth1 10.1.0.1/24; eth2 10.2.0.1/24"), spec(t, "eth0 eth1"), Past{})
-	ip := netip.MustParseAddr
+	_, verdicts := Explain(host("eth0 10.0.0.1/24 10.0.0.2/24 secondary 10.0.0.9/32; eth1 10.1.0.1/24; eth2 10.2.0.1/24"), spec(t, "eth0 eth1"), Past{}, epoch)
 	assert.Equal(t, []Verdict{
 		{"eth0", ip("10.0.0.1"), true, "primary; matches eth0"},
 		{"eth0", ip("10.0.0.2"), false, "secondary; 10.0.0.1 comes first"},
@@ -280,7 +331,7 @@ func FuzzSelector(f *testing.F) {
 			return
 		}
 		require.Equal(t, text, selector.String())
-		b, _ := Explain(snap, Spec{Selectors: []Selector{selector}}, Past{})
+		b, _ := Explain(snap, Spec{Selectors: []Selector{selector}}, Past{}, epoch)
 		require.NotEqual(t, len(b.Addresses()) > 0, b.Reason != "", "either an address or a reason")
 		for _, addr := range b.Addresses() {
 			usable := snap.Works(addr)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/readdress/readdress/netwatch"
 )
@@ -32,21 +33,25 @@ type choice struct {
 	offer
 	rank       int // of its selector
 	ipv4, ipv6 netip.Addr
-	otherIPv6  addrList
+	otherIPv6  []netip.Addr
 	anyScope   bool
 }
 
 // A survey looks at one snapshot on behalf of one binding.
 type survey struct {
-	snap netwatch.Snapshot
-	past Past
+	snap     netwatch.Snapshot
+	past     Past
+	failback time.Duration
+	now      time.Time
+	// recheckAt is when the first address that has to wait may be taken.
+	recheckAt time.Time
 	// These gather the next Past's Floating and FloatingBits, from the links that were looked at.
 	floating     map[netip.Addr][]netip.Addr
 	floatingBits map[netip.Addr]int
 }
 
-func newSurvey(snap netwatch.Snapshot, past Past) *survey {
-	return &survey{snap, past, map[netip.Addr][]netip.Addr{}, map[netip.Addr]int{}}
+func newSurvey(snap netwatch.Snapshot, past Past, failback time.Duration, now time.Time) *survey {
+	return &survey{snap: snap, past: past, failback: failback, now: now, floating: map[netip.Addr][]netip.Addr{}, floatingBits: map[netip.Addr]int{}}
 }
 
 func (s *survey) candidates(selector Selector) []candidate {
@@ -122,7 +127,7 @@ func (s *survey) classify(link *netwatch.Link, a netwatch.Address, m matcher) (c
 		return lastResort, "deprecated"
 	case a.Temporary:
 		return lastResort, "temporary"
-	case a.Secondary:
+	case a.Secondary && !s.past.isRightful(a.Prefix.Addr()): // the kernel has promoted another while it was away
 		return secondary, "secondary"
 	case a.Label != "":
 		return secondary, "alias " + a.Label
@@ -147,27 +152,41 @@ func (s *survey) choices(rank int, selector Selector) []choice {
 		}
 		switch link := &choices[at]; {
 		case c.addr.Is4():
-			link.ipv4 = cmp.Or(link.ipv4, c.addr)
-		case !link.ipv6.IsValid() && !s.changesScope(selector, c):
+			if !link.ipv4.IsValid() && !s.mustWait(c) {
+				link.ipv4 = c.addr
+			}
+		case !link.ipv6.IsValid() && !s.changesScope(selector, c) && !s.mustWait(c):
 			link.ipv6 = c.addr
 		case c.class == primary && c.addr != link.ipv6:
-			link.otherIPv6 = link.otherIPv6.with(c.addr)
+			link.otherIPv6 = append(link.otherIPv6, c.addr)
 		}
 	}
 	return slices.DeleteFunc(choices, func(c choice) bool { return !c.ipv4.IsValid() && !c.ipv6.IsValid() })
 }
 
+// mustWait reports a usable address that may not be taken yet, and notes when it may.
+func (s *survey) mustWait(c candidate) bool {
+	from := s.past.takenFrom(c.addr, c.link, s.failback)
+	if s.past.hurried || !s.now.Before(from) {
+		return false
+	}
+	s.recheckAt = sooner(s.recheckAt, from)
+	return true
+}
+
 // changesScope reports a unique local address that would replace a global one
 // on the same link, or the reverse. It takes a reload to accept that.
 func (s *survey) changesScope(selector Selector, c candidate) bool {
-	replaces := c.addr.Is6() && s.past.IPv6.IsValid() && c.link == s.past.IPv6Interface
+	replaces := c.addr.Is6() && s.past.IPv6.IsValid() && c.link == s.past.Addresses[s.past.IPv6].Link
 	return replaces && !sameScope(c.addr, s.past.IPv6) && !s.past.hurried && !selector.namesAddresses()
 }
 
-// novelty sorts the address in use before others of its class, and then its like under another prefix.
+// novelty sorts, within a class, the binding's own address first, then a stand-in that is in use, and then their like under another prefix.
 func (s *survey) novelty(addr netip.Addr) int {
 	switch {
-	case addr == s.past.IPv4 || addr == s.past.IPv6:
+	case addr == s.past.own(addr) || s.past.isRightful(addr) && s.past.last(addr) != s.past.own(addr):
+		return -1
+	case addr == s.past.last(addr):
 		return 0
 	case addr.Is4() || !s.past.IPv6.IsValid() || !sameScope(addr, s.past.IPv6):
 		return 3

@@ -21,9 +21,9 @@ type Verdict struct {
 }
 
 // Explain binds spec without delays, and gives a verdict on every link and address.
-func Explain(snap netwatch.Snapshot, spec Spec, past Past) (Binding, []Verdict) {
-	binding, _ := Bind(snap, spec, past.Hurried(), time.Time{})
-	s := newSurvey(snap, past)
+func Explain(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding, []Verdict) {
+	binding, _ := Bind(snap, spec, past.Hurried(), now)
+	s := newSurvey(snap, past.Hurried(), 0, now)
 	type place struct {
 		link string
 		addr netip.Addr
@@ -93,6 +93,8 @@ func (s *survey) whyNot(selectors []Selector) string {
 			switch {
 			case c.class != barred && s.changesScope(selector, c):
 				note = fmt.Sprintf("%s: %s does not replace %s, since one is global and the other unique local; run `readdress reload` to use it anyway", c.link, c.addr, s.past.IPv6)
+			case c.class != barred && s.mustWait(c):
+				note = fmt.Sprintf("%s: %s stands in once the address that was in use has been gone for %s", c.link, c.addr, Grace)
 			case c.class != barred:
 				note = c.link + ": no IPv4 address"
 			case c.addr.IsLinkLocalUnicast() && len(candidates) > 1:

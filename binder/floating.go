@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/readdress/readdress/netwatch"
 )
@@ -18,7 +19,7 @@ const (
 // Floating returns the addresses that something like keepalived put on link,
 // as far as the link alone shows that.
 func Floating(link netwatch.Link) []netip.Addr {
-	s := newSurvey(netwatch.Snapshot{}, Past{})
+	s := newSurvey(netwatch.Snapshot{}, Past{}, 0, time.Time{})
 	s.noteFloating(&link)
 	return slices.SortedFunc(maps.Keys(s.floating), netip.Addr.Compare)
 }
@@ -68,7 +69,7 @@ func (s *survey) noteFloating(link *netwatch.Link) {
 			continue
 		case beside == nil && isHostRoute(a):
 			beside = sameFamily(ordinary, addr)
-		case beside == nil && a.Secondary:
+		case beside == nil && a.Secondary && addr != s.past.own(addr):
 			beside = sameFamily(leases, addr)
 		}
 		if len(beside) > 0 {

@@ -8,22 +8,6 @@ import (
 	"github.com/readdress/readdress/netwatch"
 )
 
-// An addrList is a list of IPv6 addresses that can be compared, as a Binding must be.
-type addrList string
-
-func (l addrList) with(addr netip.Addr) addrList { return l + addrList(addr.AsSlice()) }
-
-func (l addrList) all() (addrs []netip.Addr) {
-	for raw := range slices.Chunk([]byte(l), 16) {
-		addrs = append(addrs, netip.AddrFrom16([16]byte(raw)))
-	}
-	return addrs
-}
-
-// OtherIPv6 returns the stable IPv6 addresses, beside IPv6, that the selector
-// matches on Interface. A link often has several: one for each prefix.
-func (b Binding) OtherIPv6() []netip.Addr { return b.otherIPv6.all() }
-
 // Successor returns the address of b that takes the place of old, or zero if
 // there is none. It is old itself while that is one of b's. First is where the
 // service began, whose IPv6 interface identifier it keeps if it can.
@@ -34,7 +18,10 @@ func (b Binding) Successor(old, first netip.Addr) netip.Addr {
 	if old.Is4() {
 		return b.IPv4
 	}
-	choices := slices.DeleteFunc(append([]netip.Addr{b.IPv6}, b.OtherIPv6()...), func(addr netip.Addr) bool {
+	if slices.Contains(b.Awaited, old) {
+		return netip.Addr{}
+	}
+	choices := slices.DeleteFunc(append([]netip.Addr{b.IPv6}, b.OtherIPv6...), func(addr netip.Addr) bool {
 		return !addr.IsValid() || !b.anyScope && !sameScope(addr, old)
 	})
 	for _, fits := range []func(netip.Addr) bool{

@@ -64,7 +64,7 @@ func TestPropertiesHoldOverRandomHistories(t *testing.T) {
 
 			settled, later := b, past
 			for waits := 0; !settled.RecheckAt.IsZero(); waits++ {
-				require.Less(t, waits, len(s.Selectors)+1, "it never settles; %s", where)
+				require.Less(t, waits, len(s.Selectors)+4, "it never settles; %s", where)
 				settled, later = Bind(snap, s, later, settled.RecheckAt)
 			}
 		}

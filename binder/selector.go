@@ -164,6 +164,21 @@ func bestRoute(snap netwatch.Snapshot) int {
 	return 0
 }
 
+// links returns those that s can match.
+func (s Selector) links(snap netwatch.Snapshot) (links []netwatch.Link) {
+	for _, t := range s.terms {
+		m := t.reading(snap)
+		for i := range snap.Links {
+			if m.matchesLink(&snap.Links[i]) {
+				links = append(links, snap.Links[i])
+			}
+		}
+	}
+	return links
+}
+
+func isStatic(selector string) bool { return strings.HasPrefix(selector, "static:") }
+
 // A matcher is a term applied to one snapshot.
 type matcher struct {
 	term

@@ -1,27 +1,41 @@
 package config
 
-// DefaultAddressFile is in the folder that Consul's own packages load, and sorts last there.
-const DefaultAddressFile = "/etc/consul.d/zz-readdress.json"
-
 // Agent says how to give the Consul agent another address.
 type Agent struct {
-	// AddressFile is a file that Consul loads after all its others.
-	AddressFile string
-	// Restart returns once the agent has been started again. If it is nil, readdress-agent.socket is asked.
-	Restart []string
-	// AllowPublic lets an agent on a private address be bound to all addresses, though the host has a public one.
+	// Enabled is false if the agent must never be restarted.
+	Enabled bool
+	Means
+	// AllowPublic lets an agent on a private address go to a public one.
 	AllowPublic bool
+	// AllowServer lets a server be moved that has peers.
+	AllowServer bool
+}
+
+// Means says how an agent is moved. What is left empty is found out from how it was started.
+type Means struct {
+	// AddressFile is a file that the agent loads after all its others.
+	AddressFile string
+	// Restart returns once the agent has been started again.
+	Restart []string
 }
 
 func (c *Config) setAgent(n node) (any, error) {
-	c.Agent = &Agent{AddressFile: DefaultAddressFile}
-	_, err := schema{
-		"address_file": into(&c.Agent.AddressFile, node.path),
-		"restart":      into(&c.Agent.Restart, listOf(node.text)),
+	return c.Agent.Means.with(schema{
+		"enabled":      into(&c.Agent.Enabled, node.boolean),
 		"allow_public": into(&c.Agent.AllowPublic, node.boolean),
-	}.read(n)
-	if err == nil && n.has("restart") && (len(c.Agent.Restart) == 0 || c.Agent.Restart[0] == "") {
-		err = n.child("restart").errorf(`must name a program, as in ["/usr/local/bin/restart-consul"]`)
-	}
-	return nil, err
+		"allow_server": into(&c.Agent.AllowServer, node.boolean),
+	}).read(n)
+}
+
+// with adds the keys of m to a block's.
+func (m *Means) with(s schema) schema {
+	s["address_file"] = into(&m.AddressFile, node.path)
+	s["restart"] = into(&m.Restart, func(n node) ([]string, error) {
+		command, err := listOf(node.text)(n)
+		if err == nil && (len(command) == 0 || command[0] == "") {
+			err = n.errorf(`must name a program, as in ["/usr/local/bin/restart-agent"]`)
+		}
+		return command, err
+	})
+	return s
 }

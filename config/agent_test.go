@@ -12,15 +12,20 @@ func TestTheAgentBlock(t *testing.T) {
 		return Load(Flags{Path: folder(t, "a.hcl", text), Interface: []string{"eth0"}})
 	}
 
-	c, err := load("agent {}\nclose_dead_connections = true")
+	c, err := load("")
 	require.NoError(t, err)
-	require.Equal(t, &Agent{AddressFile: "/etc/consul.d/zz-readdress.json"}, c.Agent)
+	require.Equal(t, Agent{Enabled: true}, c.Agent)
 	require.True(t, c.CloseDeadConnections)
 
-	c, err = load(`Agent { address_file = "zz.json", restart = ["sv", "restart", "consul"], allow_public = true }`)
+	c, err = load("agent { enabled = false }\nclose_dead_connections = false")
+	require.NoError(t, err)
+	require.Zero(t, c.Agent)
+	require.False(t, c.CloseDeadConnections)
+
+	c, err = load(`Agent { address_file = "zz.json", restart = ["sv", "restart", "consul"], allow_public = true, allow_server = true }`)
 	require.NoError(t, err)
 	file := filepath.Join(filepath.Dir(c.Sources[0].Path), "zz.json")
-	require.Equal(t, &Agent{AddressFile: file, Restart: []string{"sv", "restart", "consul"}, AllowPublic: true}, c.Agent)
+	require.Equal(t, Agent{Enabled: true, Means: Means{file, []string{"sv", "restart", "consul"}}, AllowPublic: true, AllowServer: true}, c.Agent)
 
 	_, err = load("agent { restart = [] }")
 	require.ErrorContains(t, err, "a.hcl:1")

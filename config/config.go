@@ -12,6 +12,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // DefaultPath is where the configuration is unless a flag says otherwise.
@@ -21,18 +22,19 @@ const DefaultPath = "/etc/readdress.d"
 type Config struct {
 	StateDir string
 	// Bindings has the default binding first.
-	Bindings  []binder.Spec
-	Registrar registrar.Settings
-	Proxy     Listener
-	Telemetry Listener
-	Hooks     []Hook
-	// Agent is nil without an agent block.
-	Agent                *Agent
+	Bindings             []binder.Spec
+	Registrar            registrar.Settings
+	Proxy                Listener
+	Telemetry            Listener
+	Hooks                []Hook
+	Agent                Agent
 	CloseDeadConnections bool
+	// AsksToClose says that close_dead_connections = true is written out.
+	AsksToClose bool
 	// Nomad is nil without a nomad block.
 	Nomad *Nomad
 	// Warnings holds what loads, but is unlikely to do what was meant.
-	Warnings []registrar.Problem
+	Warnings []problem.Problem
 	// Sources is the text that all this was read from.
 	Sources []Source
 }

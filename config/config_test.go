@@ -16,6 +16,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/consul"
 )
 
 const minimal = `client_interface = "eth0"` + "\n"
@@ -46,19 +47,21 @@ func selectors(t *testing.T, texts ...string) []binder.Selector {
 
 func TestEverySettingInEachSyntaxAndEncoding(t *testing.T) {
 	want := &Config{
-		StateDir: "/var/lib/moved",
+		StateDir: "/var/lib/moved", Agent: Agent{Enabled: true}, CloseDeadConnections: true,
 		Bindings: []binder.Spec{
-			{Name: "default", Selectors: selectors(t, "eth0", "10.0.0.0/8"), FailoverDelay: time.Second, FailbackDelay: time.Minute},
+			{
+				Name: "default", Selectors: selectors(t, "eth0", "10.0.0.0/8"), FailoverDelay: time.Second, FailbackDelay: time.Minute,
+				From: []netip.Addr{netip.MustParseAddr("192.0.2.7"), netip.MustParseAddr("2001:db8::7")},
+			},
 			{Name: "wan", Selectors: selectors(t, "eth2"), FailoverDelay: time.Second, FailbackDelay: time.Minute},
 		},
 		Registrar: registrar.Settings{
-			Consul: registrar.Consul{
+			Consul: consul.Settings{
 				Address: "https://127.0.0.1:8501", TokenFile: "/etc/readdress/token", CAFile: "/etc/readdress/ca.pem",
 				CertFile: "/etc/readdress/cert.pem", KeyFile: "/etc/readdress/key.pem", TLSServerName: "localhost",
 				Namespace: "team", Partition: "part", DataDir: "/opt/consul", ConfigDirs: []string{"/etc/consul.d"}, MaxWritesPerSecond: 2.5,
 			},
 			Follow: registrar.Follow{
-				From:    []netip.Addr{netip.MustParseAddr("192.0.2.7"), netip.MustParseAddr("2001:db8::7")},
 				Exclude: []string{"legacy-*"}, ForgetAfter: 48 * time.Hour, Inherited: true,
 			},
 			Declared: []registrar.Declared{{Binding: "wan", Definition: []byte(`{"check":[{"header":{"X-Probe":["1"]},` +
@@ -115,7 +118,7 @@ func TestAFolderIsOneConfig(t *testing.T) {
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "sub.hcl"), 0o700))
 	c, err := Load(Flags{Path: dir})
 	require.NoError(t, err)
-	assert.Equal(t, registrar.Consul{TokenFile: filepath.Join(dir, "token"), Namespace: "team"}, c.Registrar.Consul)
+	assert.Equal(t, consul.Settings{TokenFile: filepath.Join(dir, "token"), Namespace: "team"}, c.Registrar.Consul)
 	assert.Len(t, c.Registrar.Declared, 2)
 }
 

@@ -2,17 +2,21 @@ package config
 
 import "cmp"
 
-// Nomad says how the commands reach this host's Nomad client, which they only
-// read. Where Nomad has a NOMAD_* variable for an empty field, that is used.
+// Nomad says how to reach this host's Nomad agent, and whether to move it.
+// Where Nomad has a NOMAD_* variable for an empty field, that is used.
 type Nomad struct {
 	Address                                  string
 	Token, TokenFile                         string
 	CAFile, CertFile, KeyFile, TLSServerName string
+
+	Move bool
+	Means
 }
 
 func (c *Config) setNomad(n node) (any, error) {
 	c.Nomad = &Nomad{}
-	_, err := schema{
+	_, err := c.Nomad.Means.with(schema{
+		"move":            into(&c.Nomad.Move, node.boolean),
 		"address":         into(&c.Nomad.Address, c.agentAddress),
 		"token":           into(&c.Nomad.Token, node.text),
 		"token_file":      into(&c.Nomad.TokenFile, node.path),
@@ -20,6 +24,6 @@ func (c *Config) setNomad(n node) (any, error) {
 		"cert_file":       into(&c.Nomad.CertFile, node.path),
 		"key_file":        into(&c.Nomad.KeyFile, node.path),
 		"tls_server_name": into(&c.Nomad.TLSServerName, node.text),
-	}.read(n)
+	}).read(n)
 	return nil, cmp.Or(err, n.excludes("token", "token_file"))
 }

@@ -22,13 +22,16 @@ import (
 // decode reads the settings of all files as one block.
 func decode(files []node, flags Flags) (*Config, error) {
 	c := &Config{
-		StateDir:  absolute(".", DefaultStateDir()),
-		Bindings:  []binder.Spec{{Name: binder.Default}},
-		Registrar: registrar.Settings{SyncInterval: 30 * time.Second, Follow: registrar.Follow{ForgetAfter: 24 * time.Hour}},
+		StateDir:             absolute(".", DefaultStateDir()),
+		Agent:                Agent{Enabled: true},
+		CloseDeadConnections: true,
+		Bindings:             []binder.Spec{{Name: binder.Default}},
+		Registrar:            registrar.Settings{SyncInterval: 30 * time.Second, Follow: registrar.Follow{ForgetAfter: 24 * time.Hour}},
 	}
 	consul, follow := &c.Registrar.Consul, &c.Registrar.Follow
 	failover, failback := 500*time.Millisecond, 10*time.Second
 	var preferred []binder.Selector
+	var from []netip.Addr
 	var declared declarations
 	var proxy node
 
@@ -39,7 +42,10 @@ func decode(files []node, flags Flags) (*Config, error) {
 		"failback_delay":   into(&failback, atLeast(0)),
 		"sync_interval":    into(&c.Registrar.SyncInterval, atLeast(100*time.Millisecond)),
 
-		"close_dead_connections": into(&c.CloseDeadConnections, node.boolean),
+		"close_dead_connections": into(&c.AsksToClose, func(n node) (_ bool, err error) {
+			c.CloseDeadConnections, err = n.boolean()
+			return c.CloseDeadConnections, err
+		}),
 
 		"consul": merged(func(n node) (any, error) {
 			_, err := schema{
@@ -59,7 +65,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 			return nil, cmp.Or(err, n.excludes("token", "token_file"))
 		}),
 		"follow": block(schema{
-			"from":         into(&follow.From, listOf(node.formerAddress)),
+			"from":         into(&from, listOf(node.formerAddress)),
 			"exclude":      into(&follow.Exclude, listOf(node.nonEmpty)),
 			"forget_after": into(&follow.ForgetAfter, atLeast(0)),
 			"inherited":    into(&follow.Inherited, node.boolean),
@@ -93,7 +99,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 	if len(preferred) == 0 {
 		return nil, fmt.Errorf(`%s: client_interface is not set; write client_interface = "eth0", or pass --interface`, flags.Location())
 	}
-	c.Bindings[0].Selectors = preferred
+	c.Bindings[0].Selectors, c.Bindings[0].From = preferred, from
 	for i := range c.Bindings {
 		c.Bindings[i].FailoverDelay, c.Bindings[i].FailbackDelay = failover, failback
 	}

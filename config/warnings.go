@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // maxWarnings keeps a status readable when one mistake is made in every service.
@@ -16,7 +16,7 @@ const maxWarnings = 20
 
 func (c *Config) warn(cure, format string, args ...any) {
 	if len(c.Warnings) < maxWarnings {
-		c.Warnings = append(c.Warnings, registrar.Problem{Code: "config", Message: fmt.Sprintf(format, args...), Cure: cure})
+		c.Warnings = append(c.Warnings, problem.ConfigDoubtful.With(fmt.Sprintf(format, args...), cure))
 	}
 }
 

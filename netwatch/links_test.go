@@ -53,12 +53,12 @@ func TestABridgeAndItsPortsAreKnown(t *testing.T) {
 
 func TestTheShadowLinkIsLeftOut(t *testing.T) {
 	before := watch(t, Options{})
-	addLink(t, ShadowLink, "10.0.0.1/32")
+	addLink(t, ForwardLink, "10.0.0.1/32")
 	addLink(t, "eth0", "10.1.0.1/24")
 
 	for _, w := range []*watcher{before, watch(t, Options{})} {
 		w.untilOnly("eth0", "10.1.0.1/24")
-		assert.Zero(t, named(w.last, ShadowLink))
+		assert.Zero(t, named(w.last, ForwardLink))
 	}
 }
 

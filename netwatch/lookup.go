@@ -36,3 +36,12 @@ func DescribeRoute(r netlink.Route, link string) string {
 	}
 	return text
 }
+
+// DescribeRouteTo spells the entry of the routing table that a packet to addr takes over a link.
+func DescribeRouteTo(addr netip.Addr, link string) string {
+	entry := netlink.Route{Gw: RouteTo(addr).Gw}
+	if entries, _ := netlink.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true}); len(entries) > 0 {
+		entry.Dst, entry.Table = entries[0].Dst, entries[0].Table
+	}
+	return DescribeRoute(entry, link)
+}

@@ -104,7 +104,7 @@ func readAllLinks() ([]Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	links = slices.DeleteFunc(links, func(l Link) bool { return l.Name == ShadowLink })
+	links = slices.DeleteFunc(links, Link.holdsShadows)
 	for i, l := range links {
 		links[i] = l.with(addresses[l.Index])
 	}
@@ -136,7 +136,7 @@ func readLink(index int) (link Link, exists bool, err error) {
 	// The link comes first. That request waits for the kernel's RTNL lock, so
 	// the change behind the event is complete before the addresses are read.
 	found, err := queryLinks(index)
-	if errors.Is(err, unix.ENODEV) || err == nil && found[0].Name == ShadowLink {
+	if errors.Is(err, unix.ENODEV) || err == nil && found[0].holdsShadows() {
 		return Link{}, false, nil
 	} else if err != nil {
 		return Link{}, false, err

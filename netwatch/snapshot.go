@@ -17,9 +17,14 @@ type Snapshot struct {
 	DefaultRoutes []int
 }
 
-// ShadowLink is the link on which readdress keeps former addresses for the
-// sockets that it forwards to. They are no addresses of the host, so a Snapshot leaves it out.
-const ShadowLink = "readdress0"
+// On these links readdress keeps former addresses, for the sockets that it forwards to and for an
+// agent's goodbye. They are no addresses of the host, so a Snapshot leaves the links out.
+const (
+	ForwardLink = "readdress0"
+	GoodbyeLink = "readdress1"
+)
+
+func (l Link) holdsShadows() bool { return l.Name == ForwardLink || l.Name == GoodbyeLink }
 
 // A Link is a network interface.
 type Link struct {
@@ -117,4 +122,16 @@ func (l Link) equal(other Link) bool {
 	return l.Index == other.Index && l.Name == other.Name && l.Up == other.Up && l.Carrier == other.Carrier &&
 		l.Kind == other.Kind && l.Master == other.Master && l.VRF == other.VRF &&
 		slices.Equal(l.AltNames, other.AltNames) && slices.Equal(l.Addresses, other.Addresses)
+}
+
+// Global returns the addresses of all links that are not confined to this host or link.
+func (s Snapshot) Global() (addrs []netip.Addr) {
+	for _, link := range s.Links {
+		for _, a := range link.Addresses {
+			if a.Global {
+				addrs = append(addrs, a.Prefix.Addr())
+			}
+		}
+	}
+	return addrs
 }

@@ -11,17 +11,14 @@ import (
 )
 
 // This keeps the local agent's services on the address of eth0. A program that
-// is to catch up on a change from while it was down also sets Options.Save and Memory.
+// is to catch up on a change from while it was down also stores the history, and sets Options.Save and Memory.
 func Example() {
 	ctx := context.Background()
 	setup, err := registrar.NewSetup(registrar.Settings{}, nil)
 	if err != nil {
 		log.Fatal(err)
 	}
-	r, err := registrar.New(registrar.Options{})
-	if err != nil {
-		log.Fatal(err)
-	}
+	r := registrar.New(registrar.Options{})
 	go r.Run(ctx)
 
 	eth0, err := binder.ParseSelector("eth0")
@@ -29,14 +26,13 @@ func Example() {
 		log.Fatal(err)
 	}
 	spec := binder.Spec{Name: binder.Default, Selectors: []binder.Selector{eth0}}
-	var binding binder.Binding
-	var past binder.Past
+	var host binder.Host
 	for network, err := range netwatch.Watch(ctx, netwatch.Options{}) {
 		if err != nil {
 			log.Print(err) // the watch starts over by itself
 			continue
 		}
-		binding, past = binder.Bind(network, spec, past, time.Now())
-		r.Update(setup, registrar.Host{Network: network, Bindings: []binder.Binding{binding}})
+		host = host.History.Bind(network, []binder.Spec{spec}, time.Now())
+		r.Update(setup, host)
 	}
 }

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"net/netip"
 
-	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/internal/forward"
-	"github.com/readdress/readdress/registrar/internal/forward/kernel"
 	"github.com/readdress/readdress/registrar/internal/store"
+	"github.com/readdress/readdress/registrar/kernel"
 )
 
 // Forwarding has a service moved that would be Held, and the kernel pass its ports on. It takes CAP_NET_ADMIN.
@@ -37,21 +35,9 @@ func (f *Forwarding) settings() forward.Settings {
 	return forward.Settings{Enabled: true, AllowPublic: f.AllowPublic, Kernel: ours}
 }
 
-// A Forward is a port that the kernel passes on to a workload which does not listen there.
-type Forward struct {
-	Protocol netwatch.Protocol `json:"protocol"`
-	// From is on the service's address, and To is the workload's socket or its container.
-	From netip.AddrPort `json:"from"`
-	To   netip.AddrPort `json:"to"`
-	// Replaces is the port on the old address, which the workload is bound to or was published on.
-	Replaces netip.AddrPort `json:"replaces"`
-}
-
-func asForward(f follow.Forward) Forward { return Forward{f.Protocol, f.From, f.To, f.Home} }
-
-// ForwardsTo reports a local TCP address and port whose connections may come through a forward,
+// ForwardedPorts returns the TCP ports of an address whose connections may come through a forward,
 // and then work although the address has left the host. It does not block.
-func (r *Registrar) ForwardsTo(local netip.AddrPort) bool { return r.forwarder.LeadsTo(local) }
+func (r *Registrar) ForwardedPorts(addr netip.Addr) []uint16 { return r.forwarder.PortsOn(addr) }
 
 // RemoveForwards takes all that Forwarding has made out of the kernel, and reports whether there was
 // anything. A Registrar that is running puts its forwards back.

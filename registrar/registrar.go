@@ -5,8 +5,8 @@ package registrar
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"net/http"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
@@ -17,7 +17,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/forward"
 	"github.com/readdress/readdress/registrar/internal/health"
 	"github.com/readdress/readdress/registrar/internal/plan"
@@ -26,38 +26,29 @@ import (
 	"github.com/readdress/readdress/registrar/internal/store"
 )
 
-// A Host is the network, and the bindings that were resolved from it.
-type Host struct {
-	Network  netwatch.Snapshot
-	Bindings []binder.Binding
-	// Cause says in a few words why the host was looked at, such as "reload".
-	Cause string
-	// At is when that happened. A move is timed from it, or else from the Update.
-	At time.Time
-}
+// Memory is what a Registrar stores. It holds tokens.
+type Memory = store.Saved
 
-// Options connects a Registrar to the program around it. Every field may be left out.
+// Options connects a Registrar to the program around it. Every field may be left out, and only Save may block.
 type Options struct {
 	Log *zap.Logger
-	// Memory is what Save was last given, or nil.
-	Memory []byte
-	// Save stores JSON that holds tokens, durably. Nothing is moved while it fails.
-	// With neither Save nor SaveChanges, former addresses are forgotten when the program ends.
-	Save func(memory []byte) error
-	// SaveChanges, if set, is called in place of Save, with no more than has changed. Common is a JSON object, and
-	// each of records is one service's JSON, or nil if that is gone. Records must be durable before common is.
-	// Memory is then common with one more member, "records": an object of all the records, by their keys here.
-	SaveChanges func(common json.RawMessage, records map[string]json.RawMessage) error
-	// Passed is called after a round once the work that was found is done, as far as it can be. It must not block.
+	// Memory is all that Save has been given.
+	Memory Memory
+	// Save stores what has changed, and with it the history of the latest Update. Records must be
+	// durable before the rest is. Nothing is moved while it fails.
+	Save func(changes Memory) error
+	// Looked is called after each round with the addresses that something names, or nil if that is not known.
+	Looked func(named map[netip.Addr]bool)
+	// Passed is called after a round once the work that was found is done, as far as it can be.
 	Passed func(Pass)
 }
 
 // A Pass is a finished round of work, whether or not the agent answered.
 type Pass struct {
 	// Host is the one that the round worked towards.
-	Host Host
-	// AgentAddressGone says that the agent's own address is no longer on this host.
-	AgentAddressGone bool
+	Host binder.Host
+	// Agent is what the agent last said of itself.
+	Agent consul.Info
 	// Converged is the time from a change of bindings to the last write that it caused. It is zero for any other round.
 	Converged time.Duration
 }
@@ -66,12 +57,15 @@ type Pass struct {
 type Registrar struct {
 	log       *zap.Logger
 	passed    func(Pass)
+	looked    func(named map[netip.Addr]bool)
 	store     *store.Store
 	schedule  *schedule.Schedule
-	health    *health.Monitor
+	health    health.Monitor
 	forwarder *forward.Forwarder
 	reader    consul.Reader // used by Run alone, but for its Watcher
 	resend    atomic.Bool
+	// foundDirs stands in for Settings.Consul.ConfigDirs.
+	foundDirs atomic.Pointer[[]string]
 
 	mu     sync.Mutex // guards target, and keeps it in step with the store's host
 	target target
@@ -81,7 +75,7 @@ type Registrar struct {
 type target struct {
 	// setup is nil before the first Update.
 	setup *Setup
-	host  Host
+	host  binder.Host
 	// change is the update that has yet to be carried out in full, if any.
 	change *change
 }
@@ -96,19 +90,18 @@ type change struct {
 	took atomic.Int64
 }
 
-// New returns a Registrar that is idle until its first Update. It fails only on a Memory that is corrupt.
-func New(opts Options) (*Registrar, error) {
+// New returns a Registrar that is idle until its first Update. It leaves out what is damaged in opts.Memory.
+func New(opts Options) *Registrar {
 	log := cmp.Or(opts.Log, zap.NewNop())
-	remembered, err := store.Open(opts.Memory, store.Options{SaveWhole: opts.Save, SaveChanges: opts.SaveChanges, Troubled: func(s plan.Status) {
+	remembered := store.Open(opts.Memory, store.Options{Save: opts.Save, Troubled: func(s plan.Status) {
 		log.Warn("service "+string(s.State), zap.String("id", s.ID), zap.String("reason", s.Reason))
 	}})
-	if err != nil {
-		return nil, err
-	}
-	return &Registrar{
-		log: log, passed: opts.Passed, store: remembered, schedule: schedule.New(), health: health.New(log),
+	r := &Registrar{
+		log: log, passed: opts.Passed, looked: opts.Looked, store: remembered, schedule: schedule.New(),
 		forwarder: forward.New(log, rememberedForwards(remembered), false),
-	}, nil
+	}
+	r.foundDirs.Store(new([]string))
+	return r
 }
 
 // Run does the work until ctx ends, and then returns promptly.
@@ -124,13 +117,14 @@ func (r *Registrar) Run(ctx context.Context) {
 }
 
 // Update gives the registrar what to work towards. It does not block.
-func (r *Registrar) Update(setup *Setup, host Host) {
+func (r *Registrar) Update(setup *Setup, host binder.Host) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := r.target
 	r.target.setup, r.target.host = setup, host
-	r.forwarder.Update(setup.settings.Forward.settings(), host.Network)
-	newAddress := r.store.SetHost(host.Bindings, host.Network, setup.settings.Follow.From)
+	r.forwarder.Update(setup.settings.Forward.settings(), host)
+	setup.agent.Follow(host)
+	newAddress := r.store.SetHost(host)
 	if setup != old.setup {
 		r.replaceSetup(setup, old.setup)
 	}
@@ -156,11 +150,10 @@ func (r *Registrar) replaceSetup(setup, old *Setup) {
 	if setup.settings.ProxyAddress == "" {
 		r.store.ForgetNomad()
 	}
-	r.store.Expire(setup.plan.ForgetAfter)
 }
 
 func sameAddresses(a, b binder.Binding) bool {
-	return a.Name == b.Name && a.Interface == b.Interface && a.IPv4 == b.IPv4 && a.IPv6 == b.IPv6 && slices.Equal(a.OtherIPv6(), b.OtherIPv6())
+	return a.Name == b.Name && a.SamePlace(b) && slices.Equal(a.OtherIPv6, b.OtherIPv6) && slices.Equal(a.Awaited, b.Awaited)
 }
 
 // differWhereItMatters compares only the links that we have a use for, so that others may come and go for free.
@@ -169,7 +162,7 @@ func (r *Registrar) differWhereItMatters(old, now netwatch.Snapshot) bool {
 	tied, pins := r.store.Ties()
 	matters := func(a netwatch.Address) bool {
 		addr := a.Prefix.Addr()
-		return tied[addr] || addr == agent.Address || addr == agent.Bind || host.History.Knows(addr) || slices.Contains(host.From, addr)
+		return tied[addr] || len(agent.KeysOf(addr)) > 0 || host.History.Knows(addr)
 	}
 	relevant := func(network netwatch.Snapshot) (links []netwatch.Link) {
 		for _, link := range network.Links {
@@ -216,6 +209,21 @@ func (r *Registrar) Pause() (resume func()) {
 		r.health.Restarted()
 		r.store.StartAfresh(false)
 		resumeRounds()
+	}
+}
+
+// Restarting comes during a Pause, just before the agent is stopped. It notes which checks are
+// healthy, so that they are run early afterwards. An agent that hangs is given until ctx ends.
+func (r *Registrar) Restarting(ctx context.Context) {
+	checks, _ := r.current().setup.agent.Aside.Checks(ctx) // without them, the last round's word stands
+	r.store.Restarting(checks, time.Now())
+	_ = r.store.SaveForWrites() // the next round reports a failure
+}
+
+// FoundConfigDirs tells which files and folders the agent loads. They count unless the settings name some. It does not block.
+func (r *Registrar) FoundConfigDirs(dirs []string) {
+	if old := r.foundDirs.Swap(&dirs); !slices.Equal(*old, dirs) {
+		r.schedule.Now()
 	}
 }
 

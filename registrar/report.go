@@ -2,11 +2,14 @@ package registrar
 
 import (
 	"net/netip"
-	"time"
+	"slices"
+	"strings"
 
+	"github.com/readdress/readdress/registrar/internal/diagnose"
 	"github.com/readdress/readdress/registrar/internal/health"
 	"github.com/readdress/readdress/registrar/internal/plan"
 	"github.com/readdress/readdress/registrar/internal/store"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // A Report is what the registrar knows, and what it makes of it.
@@ -14,10 +17,11 @@ type Report struct {
 	Agent    Agent     `json:"agent"`
 	Services []Service `json:"services"`
 	// Checks holds the checks of the node that name an address of this host.
-	Checks   []Service `json:"checks"`
-	Problems []Problem `json:"problems"`
-	// Warnings is harm that a change would bring, or something untidy. Unlike Problems, they do not make NeedsLook true.
-	Warnings []Problem `json:"warnings"`
+	Checks []Service `json:"checks"`
+	// Problems and Warnings are left to the caller, which has other parts to ask too.
+	Problems []problem.Problem `json:"problems"`
+	// Warnings do not make NeedsLook true.
+	Warnings []problem.Problem `json:"warnings"`
 	// Setup holds what was looked at and found in order. The rest is in Problems.
 	Setup []Finding `json:"setup"`
 	// RecentMoves is oldest first, and is kept across restarts.
@@ -37,174 +41,102 @@ type Agent struct {
 	DataDir     string     `json:"data_dir,omitempty"`
 }
 
-// A State sums up a service.
-type State string
-
-// The states of a service. All but Current and Ignored need a look.
-const (
-	Current   State = "current"   // it follows, and is on the current address
-	Pending   State = "pending"   // it is about to be written, or waits for an address or the agent
-	Held      State = "held"      // it answers only on another address that still works
-	Contested State = "contested" // its owner would undo a move
-	Failed    State = "failed"    // it can't be written
-	Ignored   State = "ignored"   // it follows no binding
+// These are the parts of a Report.
+type (
+	// A Service is the status of one service, or of one check of the node.
+	Service = plan.Status
+	// A State sums up a service.
+	State = plan.State
+	// A Change is one field of a move.
+	Change = plan.Change
+	// A Finding is a part of the set-up that is in order.
+	Finding = diagnose.Finding
+	// A Move is one service's change of address.
+	Move = store.Move
+	// Totals counts since the start.
+	Totals = health.Totals
 )
 
-// A Kind says where a service's definition comes from.
-type Kind string
-
-// The kinds of service.
+// The states of a service.
 const (
-	KindDeclared Kind = "declared" // our configuration
-	KindAdopted  Kind = "adopted"  // the agent's data_dir
-	KindProxied  Kind = "proxied"  // its owner's request to the proxy
-	KindFile     Kind = "file"     // the agent's configuration files
+	Current   = plan.Current
+	Pending   = plan.Pending
+	Held      = plan.Held
+	Contested = plan.Contested
+	Failed    = plan.Failed
+	Ignored   = plan.Ignored
 )
-
-// A Service is the status of one service, or of one check of the node.
-type Service struct {
-	ID      string `json:"id"`
-	Name    string `json:"name"`
-	Kind    Kind   `json:"kind"`
-	Address string `json:"address"`
-	State   State  `json:"state"`
-	// Reason says why, and for a state that needs a look, what to do.
-	Reason string `json:"reason"`
-	// OwnerAddress is the address that the proxy shows the owner, where that is not the registered one.
-	OwnerAddress string `json:"owner_address,omitempty"`
-	// PinnedTo is the interface that the service was put on on purpose.
-	PinnedTo string `json:"pinned_to,omitempty"`
-	// Allocation is the ID of the Nomad allocation that the service belongs to.
-	Allocation string `json:"allocation,omitempty"`
-	// Job is that allocation's job. The registrar leaves it to a caller that can ask Nomad.
-	Job string `json:"job,omitempty"`
-	// Changes is what a move would rewrite, or would if it were not held back.
-	Changes []Change `json:"changes,omitempty"`
-	// Forwards holds the ports that the kernel passes on to it, or would after a move that is pending.
-	Forwards []Forward `json:"forwards,omitempty"`
-}
-
-// A Change is one field of a move. From is empty for a field that is new, and To for one that goes.
-type Change struct {
-	Field string `json:"field"`
-	From  string `json:"from"`
-	To    string `json:"to"`
-}
-
-// A Problem is something beside a service's state that needs a look.
-type Problem struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	Cure    string `json:"cure"`
-}
-
-// The codes of the registrar's problems, in the order in which a Report has them.
-const (
-	AgentAddressGone = health.AgentAddressGone
-	AgentUnreachable = health.AgentUnreachable
-	NoAddress        = health.NoAddress
-	StateUnsaved     = health.StateUnsaved
-	NotServed        = plan.NotServed
-	CheckCritical    = plan.CheckCritical
-	CheckStale       = plan.CheckStale
-	AddressGone      = plan.AddressGone
-	ACL              = plan.ACL
-	DataDir          = plan.DataDir
-	ConfigDirs       = plan.ConfigDirs
-	Inherited        = plan.Inherited
-	NomadDirect      = plan.NomadDirect
-	// NotForwarding is a warning while no forward is at stake.
-	NotForwarding = plan.Forwarding
-)
-
-// The codes of the registrar's warnings.
-const (
-	TooSlow        = plan.TooSlow
-	BoundToAddress = plan.BoundToAddress
-	StaleFile      = plan.StaleFile
-	Reverting      = plan.Reverting
-	Duplicate      = plan.Duplicate
-	Unwatched      = health.Unwatched
-)
-
-// A Finding is a part of the set-up that is in order.
-type Finding struct {
-	Topic  string `json:"topic"`
-	Detail string `json:"detail"`
-}
-
-// A Move is one service's change of address.
-type Move struct {
-	Time  time.Time `json:"time"`
-	ID    string    `json:"id"`
-	From  string    `json:"from"`
-	To    string    `json:"to"`
-	Cause string    `json:"cause"`
-	// TookSeconds runs from the cause to the agent's answer.
-	TookSeconds float64 `json:"took_seconds"`
-}
-
-// Totals counts since the start.
-type Totals struct {
-	Moves, AgentErrors, WriteErrors int
-	// LastSync is when the agent was last compared in full. It is zero before the first time.
-	LastSync time.Time
-}
 
 // NeedsLook reports a problem, or a service that is neither current nor ignored.
 func (r Report) NeedsLook() bool {
-	for _, list := range [][]Service{r.Services, r.Checks} {
-		for _, s := range list {
-			if s.State != Current && s.State != Ignored {
-				return true
-			}
-		}
-	}
-	return len(r.Problems) > 0
+	needsLook := func(s Service) bool { return s.State.NeedsLook() }
+	return len(r.Problems) > 0 || slices.ContainsFunc(r.Services, needsLook) || slices.ContainsFunc(r.Checks, needsLook)
 }
 
-// Report says how things stand now, in the middle of a move too.
+// Report says how things stand now, in the middle of a move too. No list is nil, so none is null in JSON.
 func (r *Registrar) Report() Report {
-	state := r.health.State()
-	report := Report{Services: []Service{}, Checks: []Service{}, Problems: []Problem{}, Warnings: []Problem{}, Setup: []Finding{}, Totals: Totals(state.Totals)}
-	report.RecentMoves = convert(r.store.Moves(), func(m store.Move) Move { return Move(m) })
-	setup, host := r.current().setup, r.store.Host()
+	state, setup, host := r.health.State(), r.current().setup, r.store.Host()
+	report := Report{
+		Services: []Service{}, Checks: []Service{}, Problems: []problem.Problem{}, Warnings: []problem.Problem{}, Setup: []Finding{},
+		RecentMoves: append([]Move{}, r.store.Moves()...), FormerAddresses: host.Former(), Totals: state.Totals,
+	}
 	if setup == nil {
 		return report
 	}
 	reachable := state.Answered && state.Outage(setup.agent) == nil
 	report.Agent = Agent{setup.agent.Address, reachable, state.Info.Version, state.Info.Node, state.Info.Address, state.DataDir}
-	report.FormerAddresses = host.Former()
-	asProblem := func(p plan.Problem) Problem { return Problem(p) }
-	report.Problems = convert(state.Problems(setup.agent, host, r.store.SaveErr()), asProblem)
-	report.Warnings = convert(state.Warnings(), asProblem)
 	if reachable {
-		report.Setup = convert(state.Diagnosis.Findings, func(f plan.Finding) Finding { return Finding(f) })
+		report.Setup = append(report.Setup, state.Diagnosis.Findings...)
 	}
-	services, checks := plan.Statuses(setup.plan, host, r.store.All())
-	report.Services, report.Checks = convert(services, asService), convert(checks, asService)
+	report.Services, report.Checks = plan.Statuses(setup.plan, host, r.store.All())
 	return report
 }
 
-func asService(s plan.Status) Service {
-	service := Service{
-		ID: s.ID, Name: s.Name, Kind: Kind(s.Kind), Address: s.Address, State: State(s.State), Reason: s.Reason,
-		OwnerAddress: s.OwnerAddress, PinnedTo: s.PinnedTo, Allocation: plan.AllocationOf(s.ID),
+// Problems returns all that is wrong with the agent's API, the bindings and the services.
+func (r *Registrar) Problems() []problem.Problem {
+	target := r.current()
+	if target.setup == nil {
+		return nil
 	}
-	for _, c := range s.Changes {
-		service.Changes = append(service.Changes, Change(c))
+	list := r.health.State().Problems(target.setup.agent, target.host.Bindings)
+	if err := r.store.SaveErr(); err != nil {
+		list = append(list, problem.StateUnsaved.With(err))
 	}
-	for _, f := range s.Forwards {
-		service.Forwards = append(service.Forwards, asForward(f))
-	}
-	return service
+	return list
 }
 
-// convert never returns nil, so that JSON has an empty list.
-func convert[From, To any](list []From, one func(From) To) []To {
-	converted := make([]To, len(list))
-	for i, item := range list {
-		converted[i] = one(item)
+// A Listing is what the catalog should have of this node.
+type Listing struct {
+	// Addresses holds that of each service which the agent has listed, by ID.
+	Addresses map[string]string
+	// Healthy holds the IDs of the checks that are healthy, or were until a change.
+	Healthy map[string]bool
+	// IsSettled says that no write is to come.
+	IsSettled bool
+}
+
+// Listing is known only while the agent answers.
+func (r *Registrar) Listing() (_ Listing, known bool) {
+	state, report := r.health.State(), r.Report()
+	listing := Listing{Addresses: map[string]string{}, Healthy: map[string]bool{}}
+	listing.IsSettled = !slices.ContainsFunc(report.Services, func(s Service) bool { return s.State == Pending })
+	for id, s := range state.Listed {
+		listing.Addresses[id] = s.Address()
 	}
-	return converted
+	for _, m := range r.store.All() {
+		for id := range m.Record.Checks {
+			listing.Healthy[id] = true
+		}
+	}
+	return listing, report.Agent.Reachable
+}
+
+// HasNomadClient reports that the agent has a service of a Nomad client or of one of its tasks.
+func (r *Registrar) HasNomadClient() bool {
+	for id := range r.health.State().Listed {
+		if strings.HasPrefix(id, "_nomad-") && !strings.HasPrefix(id, "_nomad-server-") {
+			return true
+		}
+	}
+	return false
 }

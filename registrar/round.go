@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/internal/diagnose"
 	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/internal/plan"
 	"github.com/readdress/readdress/registrar/internal/probe"
@@ -22,10 +23,11 @@ const hurriedProbes = 50 * time.Millisecond
 type round struct {
 	r *Registrar
 	// turn has the contexts that end when the round is to stop.
-	turn   schedule.Round
-	target target
-	epoch  store.Epoch
-	began  time.Time
+	turn     schedule.Round
+	target   target
+	settings plan.Settings
+	epoch    store.Epoch
+	began    time.Time
 	// hurried is for the first round of a change: what is slow is left to the next one.
 	hurried, dryRun bool
 
@@ -60,7 +62,14 @@ func (r *Registrar) begin(turn schedule.Round) *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t := r.target
-	return &round{r: r, turn: turn, target: t, epoch: r.store.BeginRound(), began: time.Now(), hurried: t.change != nil && !t.change.planned.Load()}
+	rd := &round{r: r, turn: turn, target: t, epoch: r.store.BeginRound(), began: time.Now(), hurried: t.change != nil && !t.change.planned.Load()}
+	if t.setup != nil {
+		rd.settings = t.setup.plan
+	}
+	if len(rd.settings.ConfigDirs) == 0 {
+		rd.settings.ConfigDirs, rd.settings.ConfigDirsAreFound = *r.foundDirs.Load(), true
+	}
+	return rd
 }
 
 // decide reads the agent, opens forwards, asks the guard, plans, and remembers the result. That is empty if the round was superseded.
@@ -68,17 +77,15 @@ func (rd *round) decide() (result plan.Result, err error) {
 	if rd.agent, err = rd.read(); err != nil {
 		return result, err
 	}
-	settings := rd.target.setup.plan
-	rd.r.store.Expire(settings.ForgetAfter)
-	in := &plan.Input{Now: rd.began, Settings: settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
+	in := &plan.Input{Now: rd.began, Settings: rd.settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
 	in.Resend = rd.r.resend.Swap(false)
 	prepared := plan.Prepare(in)
-	prepared.Forwarded(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
+	prepared = prepared.WithForwards(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
 	result = prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))
 	if rd.isSuperseded() || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
 		return plan.Result{Incomplete: true}, nil
 	}
-	rd.r.health.Planned(result)
+	rd.r.health.Planned(result, diagnose.Round(in, result))
 	if rd.target.change != nil {
 		rd.target.change.planned.Store(true)
 	}
@@ -93,13 +100,13 @@ func (rd *round) read() (*consul.Snapshot, error) {
 	if rd.target.change != nil {
 		changedAt = rd.target.change.at
 	}
-	query := consul.Query{DataDir: setup.settings.Consul.DataDir, ConfigDirs: setup.plan.ConfigDirs, Info: r.health.Reading(changedAt)}
+	query := consul.Query{DataDir: setup.settings.Consul.DataDir, ConfigDirs: rd.settings.ConfigDirs, Info: r.health.Reading(changedAt)}
 	agent, err := r.reader.Read(ctx, setup.agent, query)
 	if err == nil && !rd.hurried {
 		err = r.reader.FindHidden(ctx, rd.turn.Current.Done(), setup.agent, agent, r.store.LiveServices())
 	}
 	if ctx.Err() == nil {
-		r.health.Read(agent, err, rd.target.host.Network)
+		r.health.Read(agent, err)
 	}
 	return agent, err
 }
@@ -116,13 +123,12 @@ func (rd *round) askGuard(network netwatch.Snapshot, questions map[plan.Key]foll
 	return plan.Answers{Guard: results, Err: rd.probe.Err(), CutShort: ctx.Err() != nil}
 }
 
-// outcome logs what is newly wrong, and says when the next round is due.
+// outcome tells the program of the round, and says when the next round is due.
 func (rd *round) outcome(result plan.Result, err error) schedule.Outcome {
-	r, setup := rd.r, rd.target.setup
-	if state := r.health.State(); rd.turn.Calls.Err() == nil {
-		r.health.Log(state.Problems(setup.agent, r.store.Host(), r.store.SaveErr()), state.Warnings())
+	if rd.r.looked != nil {
+		rd.r.looked(result.Addresses.Named)
 	}
-	outcome := schedule.Outcome{Next: rd.began.Add(schedule.Jittered(setup.plan.SyncInterval)), Failed: err != nil, Passed: rd.pass}
+	outcome := schedule.Outcome{Next: rd.began.Add(schedule.Jittered(rd.settings.SyncInterval)), Failed: err != nil, Passed: rd.pass}
 	if err != nil {
 		return outcome
 	}
@@ -143,7 +149,7 @@ func (rd *round) outcome(result plan.Result, err error) schedule.Outcome {
 // pass ends the change, unless the agent or the disk keeps it from being carried out, and tells the program.
 func (rd *round) pass() {
 	r, change, state := rd.r, rd.target.change, rd.r.health.State()
-	pass := Pass{Host: rd.target.host, AgentAddressGone: state.AgentAddressGone(r.store.Host()).IsValid()}
+	pass := Pass{Host: rd.target.host, Agent: state.Info}
 	if change != nil && state.Outage(rd.target.setup.agent) == nil && r.store.SaveErr() == nil {
 		pass.Converged = time.Duration(change.took.Load())
 		r.mu.Lock()

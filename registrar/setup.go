@@ -4,21 +4,19 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
 // Settings is what the operator decides.
 type Settings struct {
-	Consul   Consul
+	Consul   consul.Settings
 	Follow   Follow
 	Declared []Declared
 	// Forward is nil unless ports are to be forwarded.
@@ -31,24 +29,8 @@ type Settings struct {
 
 const defaultSyncInterval = 30 * time.Second
 
-// Consul says how to reach the agent and its files. Where Consul has a
-// CONSUL_* variable for an empty field, that is used.
-type Consul struct {
-	Address                                  string
-	Token, TokenFile                         string
-	CAFile, CertFile, KeyFile, TLSServerName string
-	Namespace, Partition                     string
-	// DataDir is asked of the agent when it is empty.
-	DataDir    string
-	ConfigDirs []string
-	// MaxWritesPerSecond is 0 for no limit.
-	MaxWritesPerSecond float64
-}
-
 // Follow says which registrations follow a binding.
 type Follow struct {
-	// From holds addresses that count as former ones of the default binding.
-	From []netip.Addr
 	// Exclude holds patterns for a service's ID or name, in which only * and ? are special.
 	Exclude []string
 	// ForgetAfter is how long a former address is remembered once nothing uses it.
@@ -86,10 +68,7 @@ func NewSetup(settings Settings, previous *Setup) (*Setup, error) {
 		previous = &Setup{}
 	}
 	c := settings.Consul
-	client, err := consul.New(consul.Settings{
-		Address: c.Address, Token: c.Token, TokenFile: c.TokenFile, Namespace: c.Namespace, Partition: c.Partition,
-		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, TLSServerName: c.TLSServerName,
-	}, previous.agent)
+	client, err := consul.New(c, previous.agent)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +103,7 @@ func NewSetup(settings Settings, previous *Setup) (*Setup, error) {
 func (s *Setup) NeedsClientCertificates() bool { return s.agent.HasCertificate }
 
 // Client returns a client of the agent that calls with our token. It takes none of the registrar's connections.
-func (s *Setup) Client() *api.Client { return s.agent.Library }
+func (s *Setup) Client() *consul.Client { return s.agent.Aside }
 
 // withTrimmedTokens drops the line break that a token brings along from a file or a heredoc.
 func withTrimmedTokens(s definition.Service) definition.Service {

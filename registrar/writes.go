@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/plan"
 	"github.com/readdress/readdress/registrar/internal/store"
 )
@@ -18,7 +18,7 @@ import (
 // write carries out decisions in their order. It returns an error only if the agent takes no more.
 func (rd *round) write(due []plan.Decision) error {
 	setup := rd.target.setup
-	writer := consul.NewWriter(setup.agent, rd.agent)
+	writer := rd.r.reader.NewWriter(setup.agent, rd.agent)
 	workers, wanted := errgroup.WithContext(rd.turn.BeginWrites())
 	workers.SetLimit(consul.Connections)
 	for _, d := range due {
@@ -83,6 +83,8 @@ func (rd *round) noteWritten(d plan.Decision, now time.Time) {
 		return
 	case moved:
 		rd.noteMove(d, move, now)
+	case d.OnlyTimesChecks():
+		log.Debug("check intervals changed", id)
 	case d.Write.Register:
 		log.Info("service registered", id, zap.String("address", d.Write.Service.Address()))
 	}

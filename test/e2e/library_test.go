@@ -10,23 +10,24 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/consul"
 )
 
 func TestTheRegistrarWorksWithEverySettingLeftOut(t *testing.T) {
 	run(t, func(s *site) {
 		s.consul.Register(service("web", onEth0))
-		setup, err := registrar.NewSetup(registrar.Settings{Consul: registrar.Consul{Address: s.front.Address}}, nil)
+		setup, err := registrar.NewSetup(registrar.Settings{Consul: consul.Settings{Address: s.front.Address}}, nil)
 		require.NoError(s, err)
-		r, err := registrar.New(registrar.Options{})
-		require.NoError(s, err)
+		r := registrar.New(registrar.Options{})
 		go r.Run(t.Context())
 		eth0, err := binder.ParseSelector("eth0")
 		require.NoError(s, err)
+		var host binder.Host
 		update := func() {
 			network, err := netwatch.Read(netwatch.Options{})
 			require.NoError(s, err)
-			binding, _ := binder.Bind(network, binder.Spec{Name: binder.Default, Selectors: []binder.Selector{eth0}}, binder.Past{}, time.Now())
-			r.Update(setup, registrar.Host{Network: network, Bindings: []binder.Binding{binding}})
+			host = host.History.Bind(network, []binder.Spec{{Name: binder.Default, Selectors: []binder.Selector{eth0}}}, time.Now())
+			r.Update(setup, host)
 			require.NoError(s, r.Sync(context.Background()))
 		}
 

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/gate/removal"
 	"github.com/readdress/readdress/cmd/internal/nomad"
-	"github.com/readdress/readdress/cmd/internal/removal"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
@@ -79,7 +79,14 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, err
 		return removal.Report{}, err
 	}
 	stored, _ := state.Read(cfg.StateDir) // without it, some checks are reported as unreadable
-	if in.Uses, err = registrar.Uses(ctx, stored.Registrar, setup, addr); err != nil {
+	if in.ConfigDirs = cfg.Registrar.Consul.ConfigDirs; len(in.ConfigDirs) == 0 {
+		in.ConfigDirs = in.Status.Launch.Config
+	}
+	if in.Network, err = netwatch.Read(netwatch.Options{}); err != nil {
+		return removal.Report{}, err
+	}
+	in.Consul.Follow(stored.History.Bind(in.Network, cfg.Bindings, time.Now()))
+	if in.Uses, err = registrar.Uses(ctx, stored.Registrar, setup, in.ConfigDirs, addr); err != nil {
 		return removal.Report{}, err
 	}
 	if cfg.Nomad != nil {
@@ -88,9 +95,6 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, err
 			return removal.Report{}, fmt.Errorf("can't tell which allocations need %s: %w", addr, err)
 		}
 		in.Nomad = &node
-	}
-	if in.Network, err = netwatch.Read(netwatch.Options{}); err != nil {
-		return removal.Report{}, err
 	}
 	return removal.Inspect(ctx, in)
 }

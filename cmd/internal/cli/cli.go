@@ -54,8 +54,8 @@ func (a *app) root() *cobra.Command {
 		Long: `readdress watches a network interface. When its address changes, or the
 configuration names another interface, it moves the services and checks that
 are registered with the local Consul agent to the new address. It changes
-nothing else about them, and restarts no workload. With an agent block in the
-configuration, it also restarts the Consul agent on the new address.
+nothing else about them, and restarts no workload. When the Consul agent's own
+address is lost, it restarts the agent on the new one.
 
 A binding is an interface that readdress watches, with the address that it uses
 there. client_interface sets the binding named default.`,

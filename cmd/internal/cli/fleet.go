@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/readdress/readdress/cmd/internal/fleet"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/cmd/internal/gate/fleet"
+	"github.com/readdress/readdress/registrar/consul"
 )
 
 func (a *app) fleetCommand() *cobra.Command {
@@ -30,11 +30,11 @@ can't tell, as with a token that may not read every node and service.`,
 			if err != nil {
 				return err
 			}
-			setup, err := registrar.NewSetup(registrar.Settings{}, nil)
+			client, err := consul.New(consul.Settings{}, nil)
 			if err != nil {
 				return err
 			}
-			report, err := fleet.Survey(cmd.Context(), setup.Client(), datacenter, prefixes, a.stderr.FleetProgress)
+			report, err := fleet.Survey(cmd.Context(), client.Aside, datacenter, prefixes, a.stderr.FleetProgress)
 			if err == nil {
 				err = a.show(report, func() { a.stdout.Fleet(report) })
 			}

@@ -12,11 +12,13 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/cmd/internal/view"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 func (a *app) validateCommand() *cobra.Command {
@@ -91,7 +93,7 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 			steps = [][]binder.Spec{unflagged.Bindings, cfg.Bindings}
 		}
 	}
-	sight, err := observe.Look(observe.NeedsOf(slices.Concat(steps...)))
+	seen, err := observe.Look(observe.NeedsOf(slices.Concat(steps...)))
 	if err != nil {
 		return control.Status{}, err
 	}
@@ -99,17 +101,26 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 	if err != nil {
 		a.stderr.Linef("Planning without the daemon's state, so former addresses are unknown: %v", err)
 	}
-	pasts, hosts := observe.Pasts(stored.Bindings), make([]registrar.Host, len(steps))
-	for i, specs := range steps {
-		hosts[i] = registrar.Host{Network: sight.Network, Cause: "plan", At: sight.At}
-		hosts[i].Bindings, pasts = sight.Bind(specs, pasts.Hurried(), time.Now())
+	memory, _ := node.ReadMemory(cfg.StateDir) // the agent is asked anyway
+	host := binder.Host{History: memory.Recall(stored.History, time.Now())}
+	var hosts []binder.Host
+	for _, specs := range steps {
+		host = seen.Bind(specs, host.History.Hurried(), time.Now())
+		host, _ = host.Forget(nil, cfg.Registrar.Follow.ForgetAfter, time.Now())
+		host.Cause = "plan"
+		hosts = append(hosts, host)
 	}
-	report, err := registrar.Plan(ctx, stored.Registrar, setup, hosts...)
-	if err == nil {
-		planNode(ctx, &report, cfg, setup, stored.Bindings, hosts)
+
+	foreseen := node.Foresee(ctx, node.Input{Config: cfg, Host: host, Consul: setup.Client()}, memory)
+	planned, err := registrar.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, hosts...)
+	if err != nil {
+		return control.Status{}, err
 	}
-	report.Warnings = append(report.Warnings, cfg.Warnings...)
-	return control.NewStatus(a.version, hosts[len(hosts)-1].Bindings, report), err
+	report := planned.Report()
+	report.Problems, report.Warnings = problem.Shown(slices.Concat(foreseen.ProblemsWith(planned), planned.Problems(), cfg.Warnings))
+	status := control.NewStatus(a.version, host.Bindings, report)
+	status.Launch = foreseen.Launch()
+	return status, nil
 }
 
 func (a *app) resolveCommand() *cobra.Command {
@@ -127,17 +138,17 @@ or a go-sockaddr template.`,
   readdress resolve 10.0.0.0/8
   readdress resolve '{{ GetPrivateIP }}'`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			specs, pasts, err := a.specsToResolve(args)
+			specs, history, err := a.specsToResolve(args)
 			if err != nil {
 				return err
 			}
-			sight, err := observe.Look(observe.NeedsOf(specs))
+			seen, err := observe.Look(observe.NeedsOf(specs))
 			if err != nil {
 				return err
 			}
 			resolutions := make([]view.Resolution, len(specs))
 			for i, spec := range specs {
-				binding, verdicts := binder.Explain(sight.Network, sight.Evaluated(spec), pasts[spec.Name])
+				binding, verdicts := binder.Explain(seen.Network, seen.Evaluated(spec), history[spec.Name], time.Now())
 				resolutions[i] = view.Resolution{Binding: control.NewBinding(binding), Candidates: verdicts}
 			}
 			err = a.show(map[string]any{"bindings": resolutions}, func() { a.stdout.Resolutions(resolutions) })
@@ -149,13 +160,13 @@ or a go-sockaddr template.`,
 	}, a.configFlags, a.jsonFlag)
 }
 
-func (a *app) specsToResolve(args []string) ([]binder.Spec, observe.Pasts, error) {
+func (a *app) specsToResolve(args []string) ([]binder.Spec, binder.History, error) {
 	if len(args) == 0 {
 		cfg, err := config.Load(a.flags)
 		if err == nil {
 			// The daemon's past decides between equals. Without it, this is what a first start would pick.
 			stored, _ := state.Read(cfg.StateDir)
-			return cfg.Bindings, stored.Bindings, nil
+			return cfg.Bindings, stored.History, nil
 		}
 		if a.flags.Path != "" || !errors.Is(err, fs.ErrNotExist) {
 			return nil, nil, err

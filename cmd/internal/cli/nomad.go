@@ -8,6 +8,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // Nomad's client passes our questions on to its servers, which a change of address can cut off. So `status` waits only briefly.
@@ -19,7 +20,7 @@ const (
 // tryNomad is askNomad for a command whose exit status does not rest on the answer.
 func (a *app) tryNomad(ctx context.Context, s *control.Status) {
 	if err := a.askNomad(ctx, s, nomadLimitOfStatus); err != nil {
-		s.Warnings = append(s.Warnings, nomad.Unasked(err))
+		s.Warnings = append(s.Warnings, problem.NomadUnasked.With(err))
 	}
 }
 

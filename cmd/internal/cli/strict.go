@@ -5,10 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/readdress/readdress/cmd/internal/cluster"
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 func (a *app) strictFlag(cmd *cobra.Command) {
@@ -26,8 +25,8 @@ func leavesSomethingBehind(plan control.Status) bool {
 // leftSomethingBehind is stricter than `status`, to which these are warnings: an allocation on an address that still
 // works, and a new address that reaches no server.
 func leftSomethingBehind(status control.Status) bool {
-	blocks := func(w registrar.Problem) bool {
-		return w.Code == nomad.AllocationCode || w.Code == cluster.WrongNetwork
+	blocks := func(w problem.Problem) bool {
+		return w.HasCodeOf(problem.AllocationFixed) || w.HasCodeOf(problem.WrongNetwork)
 	}
 	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, blocks)
 }

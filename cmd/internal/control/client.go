@@ -55,9 +55,17 @@ func (c Client) Reload(ctx context.Context, progress func(pending int)) (Status,
 	return *last.Status, nil
 }
 
-// MoveAgent has the daemon restart the Consul agent on its binding's address, and waits for the outcome.
-func (c Client) MoveAgent(ctx context.Context) (move AgentMove, err error) {
-	err = c.call(ctx, http.MethodPost, "/move-agent", func(answer *json.Decoder) error { return answer.Decode(&move) })
+// MoveAgent has the daemon restart the agents on their bindings' addresses, and waits for the outcome.
+func (c Client) MoveAgent(ctx context.Context, force bool, waiting func(reason string)) (move AgentMove, err error) {
+	err = c.call(ctx, http.MethodPost, fmt.Sprint("/move-agent?force=", force), func(answer *json.Decoder) error {
+		for {
+			move = AgentMove{}
+			if err := answer.Decode(&move); err != nil || move.Waiting == "" {
+				return err
+			}
+			waiting(move.Waiting)
+		}
+	})
 	return move, err
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 const (
@@ -28,10 +29,10 @@ type Daemon interface {
 	Status() Status
 	// Sync compares with the agent, and waits for the writes.
 	Sync(ctx context.Context) error
-	// AskCluster finds out afresh how the servers see the node.
-	AskCluster(ctx context.Context)
+	// Refresh finds out afresh how the servers see the node, and whether its agents could be moved.
+	Refresh(ctx context.Context)
 	// MoveAgent returns once a server has the agent on its binding's address, or that has failed.
-	MoveAgent(ctx context.Context) AgentMove
+	MoveAgent(ctx context.Context, force bool, waiting func(problem.Problem)) AgentMove
 	// Reload returns once the configuration is taken or refused.
 	Reload(ctx context.Context) error
 }
@@ -51,8 +52,9 @@ type update struct {
 	Status  *Status `json:"status,omitempty"`
 }
 
-// An AgentMove is the outcome of `move-agent`.
+// An AgentMove is one line of the answer to `move-agent`. All but the last have Waiting.
 type AgentMove struct {
+	Waiting string     `json:"waiting,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
 	Error   string     `json:"error,omitempty"`
 	// NotBack says that the error came after a restart was tried.
@@ -67,14 +69,15 @@ func Handler(d Daemon, configPath string) http.Handler {
 		ctx, cancel := context.WithTimeout(r.Context(), syncWait)
 		defer cancel()
 		var asking sync.WaitGroup
-		asking.Go(func() { d.AskCluster(ctx) })
+		asking.Go(func() { d.Refresh(ctx) })
 		_ = d.Sync(ctx) // the status says what kept it from finishing
 		asking.Wait()
 		send(w, d.Status())
 	})
 	mux.HandleFunc("POST /move-agent", func(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).Flush() // the command waits only so long for an answer to begin
-		send(w, d.MoveAgent(r.Context()))
+		waiting := func(obstacle problem.Problem) { send(w, AgentMove{Waiting: obstacle.Message}) }
+		send(w, d.MoveAgent(r.Context(), r.URL.Query().Get("force") == "true", waiting))
 	})
 	mux.HandleFunc("POST /reload", func(w http.ResponseWriter, r *http.Request) {
 		if err := d.Reload(r.Context()); err != nil {

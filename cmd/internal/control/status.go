@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/node/mover"
 	"github.com/readdress/readdress/registrar"
 )
 
@@ -16,6 +17,8 @@ type Status struct {
 	Version  string    `json:"version"`
 	Bindings []Binding `json:"bindings"`
 	registrar.Report
+	// Launch says how the Consul agent was started.
+	Launch mover.Launch `json:"agent_launch,omitzero"`
 }
 
 // A Binding is a binder.Binding as it is shown.
@@ -26,13 +29,6 @@ type Binding struct {
 	Addresses []netip.Addr `json:"addresses"`
 	Reason    string       `json:"reason"`
 }
-
-// The codes of the daemon's own problems, beside the registrar's.
-const (
-	ConfigProblem   = "config"
-	ListenerProblem = "listener"
-	NetlinkProblem  = "netlink"
-)
 
 // NewStatus puts the parts together. No list is nil, so none is null in JSON.
 func NewStatus(version string, bindings []binder.Binding, report registrar.Report) Status {

@@ -1,12 +1,12 @@
-// Package daemon joins the watcher, the binder and the registrar into the running program.
+// Package daemon joins the watcher, the binder and the actuators into the running program.
 package daemon
 
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -14,13 +14,16 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/hooks"
-	"github.com/readdress/readdress/cmd/internal/mover"
+	"github.com/readdress/readdress/cmd/internal/daemon/hooks"
+	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
+	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/node"
+	"github.com/readdress/readdress/cmd/internal/node/mover"
+	"github.com/readdress/readdress/cmd/internal/poke"
 	"github.com/readdress/readdress/cmd/internal/state"
-	"github.com/readdress/readdress/cmd/internal/systemd"
-	"github.com/readdress/readdress/cmd/internal/telemetry"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // Options is what the daemon gets from its command line and its process.
@@ -36,13 +39,15 @@ type Options struct {
 type daemon struct {
 	Options
 	registrar *registrar.Registrar
-	node      *node
+	node      *node.Node
 	hooks     *hooks.Runner
 	metrics   *telemetry.Metrics
 	systemd   *systemd.Notifier
-	problems  problems
-	// hooksMu keeps a pass that is overtaken from reaching the hooks after a newer one.
-	hooksMu sync.Mutex
+
+	own        ownProblems
+	problemLog *problem.Log
+	// judging and hooksMu each keep a look that is overtaken from being told after a newer one.
+	judging, hooksMu sync.Mutex
 
 	// store is nil if state_dir could not be opened.
 	store *state.Store
@@ -50,23 +55,28 @@ type daemon struct {
 	unusable error
 
 	// The loop publishes what it works on.
-	config   atomic.Pointer[config.Config]
-	bindings atomic.Pointer[[]binder.Binding]
+	config atomic.Pointer[config.Config]
+	host   atomic.Pointer[binder.Host]
+	// named is from the registrar's last round.
+	named atomic.Pointer[map[netip.Addr]bool]
 
 	reloads     chan chan<- error // to the supervisor
 	swaps       chan swap         // to the loop
-	flushWanted chan struct{}     // to keepFlushed
-	newBindings chan struct{}     // to runHooksIfAgentHangs
+	recalls     chan recall       // to the loop
+	looked      poke.Chan         // to the loop
+	flushWanted poke.Chan         // to keepFlushed
+	newHost     poke.Chan         // to runHooksIfAgentHangs
 }
 
 // Run is the daemon. It returns when ctx ends, and leaves every registration as it is.
 func Run(ctx context.Context, opts Options) error {
 	d := &daemon{
-		Options: opts, reloads: make(chan chan<- error), swaps: make(chan swap),
-		flushWanted: make(chan struct{}, 1), newBindings: make(chan struct{}, 1),
+		Options: opts, problemLog: problem.NewLog(opts.Log),
+		reloads: make(chan chan<- error), swaps: make(chan swap), recalls: make(chan recall),
+		looked: poke.New(), flushWanted: poke.New(), newHost: poke.New(),
 	}
-	d.bindings.Store(new([]binder.Binding))
-	d.problems = problems{log: d.Log, changed: d.flushSoon}
+	d.host.Store(&binder.Host{})
+	d.own = ownProblems{changed: d.flushSoon, open: map[problem.Kind]problem.Problem{}}
 	d.metrics = telemetry.New(d.Status)
 	first, err := d.firstGeneration()
 	if err != nil {
@@ -80,23 +90,19 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	d.hooks = hooks.New(hooks.Options{
-		Log: d.Log, Told: stored.Hooks, Stored: stored.Bindings,
+		Log: d.Log, Told: stored.Hooks, Stored: stored.History,
 		Record: d.recordHooks, Failed: func() { d.metrics.Failed(telemetry.HookError) },
 	})
-	d.node = d.newNode(first.config.StateDir, stored.Bindings)
 	d.systemd = systemd.NewNotifier(d.Log)
 	defer d.systemd.Close()
 
 	// The workers outlast ctx by a moment, for the proxy's last requests.
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
-	workers.Go(func() { d.loop(work, stored.Bindings) })
-	workers.Go(func() { d.registrar.Run(work) })
-	workers.Go(func() { d.node.watcher.Run(work) })
-	workers.Go(func() { d.node.mover.Run(work) })
-	workers.Go(func() { d.hooks.Run(work) })
-	workers.Go(func() { d.runHooksIfAgentHangs(work) })
-	workers.Go(func() { d.keepFlushed(work) })
+	workers.Go(func() { d.loop(work, stored.History) })
+	for _, run := range []func(context.Context){d.registrar.Run, d.node.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
+		workers.Go(func() { run(work) })
+	}
 	d.supervise(ctx, first)
 	stopWork()
 	workers.Wait()
@@ -110,42 +116,36 @@ func (d *daemon) passed(pass registrar.Pass) {
 	if pass.Converged > 0 {
 		d.metrics.Converged(pass.Converged)
 	}
-	d.runHooks(pass)
+	d.node.AgentSaid(pass.Agent)
+	d.runHooks(pass.Host.Bindings)
 	d.flushSoon()
 }
 
 // Status implements control.Daemon.
 func (d *daemon) Status() control.Status {
 	report := d.registrar.Report()
-	for _, own := range d.problems.list() {
-		// A folder that can't be written is found by both of us.
-		if !slices.ContainsFunc(report.Problems, func(p registrar.Problem) bool { return own.topic == unsaved && p.Code == own.Code }) {
-			report.Problems = append(report.Problems, own.Problem)
-		}
-	}
-	if cfg := d.config.Load(); cfg != nil {
-		d.node.addTo(&report, cfg.CloseDeadConnections)
-		report.Warnings = append(report.Warnings, cfg.Warnings...)
-	}
-	status := control.NewStatus(d.Version, *d.bindings.Load(), report)
-	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.problems.has(proxyDown) {
+	report.Problems, report.Warnings = d.problems()
+	status := control.NewStatus(d.Version, d.host.Load().Bindings, report)
+	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.own.has(problem.ProxyDown) {
 		status.Setup = append(status.Setup, registrar.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
 	}
+	status.Launch = d.node.Launch()
 	return status
 }
 
 // Sync implements control.Daemon.
 func (d *daemon) Sync(ctx context.Context) error { return d.registrar.Sync(ctx) }
 
-// AskCluster implements control.Daemon.
-func (d *daemon) AskCluster(ctx context.Context) { d.node.watcher.Look(ctx) }
+// Refresh implements control.Daemon.
+func (d *daemon) Refresh(ctx context.Context) { d.node.Refresh(ctx) }
 
 // MoveAgent implements control.Daemon.
-func (d *daemon) MoveAgent(ctx context.Context) control.AgentMove {
-	if err := d.node.mover.Move(ctx); err != nil {
+func (d *daemon) MoveAgent(ctx context.Context, force bool, waiting func(problem.Problem)) control.AgentMove {
+	address, err := d.node.Move(ctx, force, waiting)
+	if err != nil {
 		return control.AgentMove{Error: err.Error(), NotBack: errors.Is(err, mover.ErrNotBack)}
 	}
-	return control.AgentMove{Address: d.node.watcher.Known().Agent.Address()}
+	return control.AgentMove{Address: address}
 }
 
 // Reload implements control.Daemon.

@@ -4,8 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/readdress/readdress/cmd/internal/telemetry"
+	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
 	"github.com/readdress/readdress/cmd/internal/view"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // flushDelay gathers a burst of rounds, and keeps the flush's disk work away from a move's.
@@ -15,9 +16,9 @@ const flushDelay = 50 * time.Millisecond
 const flushInterval = 5 * time.Second
 
 // flushSoon tells keepFlushed that the state or the status may have changed.
-func (d *daemon) flushSoon() { signal(d.flushWanted) }
+func (d *daemon) flushSoon() { d.flushWanted.Poke() }
 
-// keepFlushed does what can wait until after a move: it flushes the state, and updates systemd's status line.
+// keepFlushed does what can wait until after a move: it flushes the state, logs the problems, and updates systemd's status line.
 func (d *daemon) keepFlushed(ctx context.Context) {
 	var due <-chan time.Time
 	var shown string
@@ -32,6 +33,7 @@ func (d *daemon) keepFlushed(ctx context.Context) {
 			continue
 		case <-flushes:
 			d.flush()
+			d.problems()
 			continue
 		case <-due:
 		}
@@ -39,11 +41,11 @@ func (d *daemon) keepFlushed(ctx context.Context) {
 		if !d.flush() {
 			due = time.After(retryInterval)
 		}
-		if d.systemd.Listening() {
-			if line := view.Summary(d.Status()); line != shown {
-				d.systemd.Status(line)
-				shown = line
-			}
+		if !d.systemd.Listening() {
+			d.problems()
+		} else if line := view.Summary(d.Status()); line != shown {
+			d.systemd.Status(line)
+			shown = line
 		}
 	}
 }
@@ -56,6 +58,6 @@ func (d *daemon) flush() (ok bool) {
 	if err != nil {
 		d.metrics.Failed(telemetry.StateError)
 	}
-	d.problems.set(unsaved, err)
+	d.own.set(problem.StateUnsaved, err)
 	return err == nil
 }

@@ -5,57 +5,56 @@ import (
 	"slices"
 	"time"
 
-	"github.com/readdress/readdress/cmd/internal/hooks"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/daemon/hooks"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // hungCheck is how often a move that hooks are waiting for is looked at.
 const hungCheck = 250 * time.Millisecond
 
-// runHooks queues the hooks for what pass has changed, unless the bindings have changed again.
-func (d *daemon) runHooks(pass registrar.Pass) {
+// runHooks queues the hooks for what has changed up to these bindings, unless they have changed again.
+func (d *daemon) runHooks(bindings []binder.Binding) {
 	d.hooksMu.Lock()
 	defer d.hooksMu.Unlock()
-	if slices.EqualFunc(pass.Host.Bindings, *d.bindings.Load(), samePlace) {
-		pass.AgentAddressGone = pass.AgentAddressGone || d.node.addressGone.Load()
-		d.hooks.Passed(pass, d.config.Load().Hooks)
+	if cfg := d.config.Load(); cfg != nil && slices.EqualFunc(bindings, d.host.Load().Bindings, binder.Binding.SamePlace) {
+		d.hooks.Passed(hooks.Pass{Bindings: bindings, AgentAddressGone: d.node.IsAgentAddressGone()}, cfg.Hooks)
 	}
+}
+
+// nodeStepped runs the hooks for an agent that is stranded. They must not wait for a move, which that agent can't finish.
+func (d *daemon) nodeStepped() {
+	if d.node.IsAgentAddressGone() {
+		d.runHooks(d.host.Load().Bindings)
+	}
+	d.flushSoon()
 }
 
 // runHooksIfAgentHangs keeps hooks from waiting on a call to an agent that hangs, which can last half a minute.
 func (d *daemon) runHooksIfAgentHangs(ctx context.Context) {
+	isUnreachable := func(p problem.Problem) bool { return p.HasCodeOf(problem.AgentHangs) }
 	var due <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.newBindings:
+		case <-d.newHost:
 		case <-due:
-			if report := d.registrar.Report(); slices.ContainsFunc(report.Problems, isUnreachable) {
-				d.runHooks(registrar.Pass{Host: registrar.Host{Bindings: *d.bindings.Load()}})
+			if slices.ContainsFunc(d.registrar.Problems(), isUnreachable) {
+				d.runHooks(d.host.Load().Bindings)
 			}
 		}
 		due = nil
-		if len(d.config.Load().Hooks) > 0 && d.hooks.Awaits(*d.bindings.Load()) {
+		if len(d.config.Load().Hooks) > 0 && d.hooks.Awaits(d.host.Load().Bindings) {
 			due = time.After(hungCheck)
 		}
 	}
 }
-
-func isUnreachable(p registrar.Problem) bool { return p.Code == registrar.AgentUnreachable }
 
 // recordHooks stores which addresses the hooks have been told of.
 func (d *daemon) recordHooks(told hooks.Told) {
 	if d.store != nil {
 		d.store.SetHooks(told)
 		d.flushSoon()
-	}
-}
-
-// signal leaves at most one request in a channel.
-func signal(requests chan<- struct{}) {
-	select {
-	case requests <- struct{}{}:
-	default:
 	}
 }

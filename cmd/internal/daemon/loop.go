@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -10,67 +11,107 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/observe"
-	"github.com/readdress/readdress/registrar"
 )
 
 // A swap gives the loop a new configuration.
 type swap struct {
 	generation
-	// sight is the first of a new watcher. It is nil if the watcher stays.
-	sight *observe.Sight
+	// first is the first observation of a new watcher. It is nil if the watcher stays.
+	first *observe.Observation
 	cause string
 	at    time.Time
-	done  chan<- struct{}
+	done  chan struct{}
 }
 
-// loop turns each event into bindings for the registrar. It waits for nobody but the kernel, so it is never slow.
-func (d *daemon) loop(ctx context.Context, pasts observe.Pasts) {
+// A recall gives the loop addresses that a binding has had, and that its history lacks.
+type recall struct {
+	binding string
+	addrs   []netip.Addr
+	done    chan struct{}
+}
+
+// loop turns each event into a Host for the actuators. It alone changes the history, and it waits for nobody but the kernel.
+func (d *daemon) loop(ctx context.Context, history binder.History) {
 	var current swap
-	var sight observe.Sight
-	var host registrar.Host
-	var recheck, nodeDue <-chan time.Time
-	for {
-		var cause string
-		var at time.Time
+	var seen observe.Observation
+	for host := (binder.Host{History: history}); ; {
+		history, done := host.History, make(chan struct{})
+		cause, at := "address change", time.Now()
 		select {
 		case <-ctx.Done():
 			return
 		case <-d.systemd.Watchdog:
 			d.systemd.Alive()
 			continue
-		case <-nodeDue:
-			nodeDue = d.node.update(current.generation, host)
+		case <-d.looked:
+			host = d.forgetUnused(current.generation, host)
 			continue
-		case sight = <-current.watcher.Sights:
-			cause, at = "address change", sight.At
-		case at = <-recheck:
-			cause = recheckCause(*d.bindings.Load())
+		case seen = <-current.watcher.Observations:
+			at = seen.At
+		case at = <-nextRecheck(host.Bindings):
+			cause = recheckCause(host.Bindings)
+		case r := <-d.recalls:
+			for _, addr := range r.addrs {
+				history = history.Recall(r.binding, addr, time.Now())
+			}
+			cause, at, done = "state rebuilt", time.Now(), r.done
 		case current = <-d.swaps:
-			cause, at = current.cause, current.at
-			if current.sight != nil {
-				sight = *current.sight
+			cause, at, done = current.cause, current.at, current.done
+			if current.first != nil {
+				seen = *current.first
 			}
 			if cause == causeReload {
-				pasts = pasts.Hurried()
+				history = history.Hurried()
 			}
-			d.config.Store(current.config)
 		}
-		bindings, next := sight.Bind(current.config.Bindings, pasts, time.Now())
-		if d.store != nil {
-			d.store.SetBindings(next)
+
+		before := host
+		host = seen.Bind(current.config.Bindings, history, time.Now())
+		host, _ = host.Forget(nil, current.config.Registrar.Follow.ForgetAfter, time.Now())
+		host.Cause, host.At = cause, at
+		d.publish(current.generation, host)
+		d.announce(before, host)
+		close(done)
+	}
+}
+
+// publish hands the same value to each actuator. None of them blocks.
+func (d *daemon) publish(g generation, host binder.Host) {
+	d.config.Store(g.config)
+	d.host.Store(&host)
+	if d.store != nil {
+		d.store.SetHistory(host.History)
+	}
+	d.node.Update(node.Input{Config: g.config, Host: host, Consul: g.setup.Client()})
+	d.registrar.Update(g.setup, host)
+	d.newHost.Poke()
+	d.flushSoon()
+}
+
+// forgetUnused takes note of which former addresses the registrar's last round has found in use.
+func (d *daemon) forgetUnused(g generation, host binder.Host) binder.Host {
+	named := maps.Clone(*d.named.Load())
+	for _, addr := range d.node.Named() {
+		if named != nil {
+			named[addr] = true
 		}
-		before := *d.bindings.Swap(&bindings)
-		host = registrar.Host{Network: sight.Network, Bindings: bindings, Cause: cause, At: at}
-		nodeDue = d.node.update(current.generation, host)
-		d.registrar.Update(current.setup, host)
-		signal(d.newBindings)
-		d.announce(before, bindings, pasts, cause)
-		pasts, recheck = next, nextRecheck(bindings)
-		if current.done != nil {
-			close(current.done)
-			current.done = nil
-		}
+	}
+	host, changed := host.Forget(named, g.config.Registrar.Follow.ForgetAfter, time.Now())
+	if changed {
+		d.publish(g, host)
+	}
+	return host
+}
+
+// recall returns once the actuators have a history with addrs.
+func (d *daemon) recall(ctx context.Context, binding string, addrs []netip.Addr) {
+	r := recall{binding, addrs, make(chan struct{})}
+	select {
+	case d.recalls <- r:
+		<-r.done
+	case <-ctx.Done():
 	}
 }
 
@@ -99,31 +140,27 @@ func firstDue(bindings []binder.Binding) (first binder.Binding, found bool) {
 	return first, found
 }
 
-// announce logs and counts the bindings that differ from before, which is empty at the start.
-func (d *daemon) announce(before []binder.Binding, bindings []binder.Binding, pasts observe.Pasts, cause string) {
-	for _, b := range bindings {
-		past := pasts[b.Name]
-		old := binder.Binding{Interface: past.Interface, IPv4: past.IPv4, IPv6: past.IPv6}
-		i := slices.IndexFunc(before, func(old binder.Binding) bool { return old.Name == b.Name })
-		if i >= 0 && samePlace(before[i], b) {
+// announce logs and counts the bindings that differ from before. At the start, that has a history and nothing else.
+func (d *daemon) announce(before, host binder.Host) {
+	for _, b := range host.Bindings {
+		isKnown := slices.ContainsFunc(before.Bindings, func(old binder.Binding) bool { return old.Name == b.Name })
+		if isKnown && before.Binding(b.Name).SamePlace(b) {
 			continue
 		}
+		past, like4, like6 := before.History[b.Name], netip.IPv4Unspecified(), netip.IPv6Unspecified()
+		old := binder.Binding{Interface: past.Interface, IPv4: past.Latest(like4), IPv6: past.Latest(like6)}
 		log := d.Log.With(zap.String("binding", b.Name))
 		switch {
 		case len(b.Addresses()) == 0:
 			log.Warn("binding has no address", zap.String("reason", b.Reason))
-		case samePlace(old, b), i < 0 && len(old.Addresses()) == 0:
+		case old.SamePlace(b), !isKnown && len(old.Addresses()) == 0:
 			log.Info("binding resolved", zap.String("interface", b.Interface), zap.String("address", join(b.Addresses())))
 		default:
 			d.metrics.BindingChanged(b.Name)
 			log.Info("binding changed", zap.String("interface", b.Interface),
-				zap.String("from", join(old.Addresses())), zap.String("to", join(b.Addresses())), zap.String("cause", cause))
+				zap.String("from", join(old.Addresses())), zap.String("to", join(b.Addresses())), zap.String("cause", host.Cause))
 		}
 	}
-}
-
-func samePlace(a, b binder.Binding) bool {
-	return a.Interface == b.Interface && a.IPv4 == b.IPv4 && a.IPv6 == b.IPv6
 }
 
 func join(addresses []netip.Addr) string {

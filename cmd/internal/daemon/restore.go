@@ -1,66 +1,67 @@
 package daemon
 
 import (
-	"encoding/json"
 	"errors"
+	"net/netip"
 	"time"
 
+	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/state"
-	"github.com/readdress/readdress/cmd/internal/telemetry"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
-// restore locks state_dir, and makes the registrar from what is there. State
+// restore locks state_dir, and makes the actuators from what is there. State
 // that can't be used ends the start, unless that would leave a proxy's port dead.
-func (d *daemon) restore(cfg *config.Config) (state.Contents, error) {
-	stored, err := d.openState(cfg.StateDir)
-	if err == nil {
-		return stored, nil
+func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) {
+	if d.store, err = state.Open(cfg.StateDir); err == nil {
+		stored, err = d.store.Load()
 	}
-	if cfg.Proxy.Address == "" || errors.Is(err, state.ErrLocked) {
-		return state.Contents{}, err
-	}
-	d.unusable = err
-	d.metrics.Failed(telemetry.StateError)
-	d.problems.set(unusable, err)
-	return state.Contents{}, d.newRegistrar(nil)
-}
-
-func (d *daemon) openState(dir string) (stored state.Contents, err error) {
-	if d.store, err = state.Open(dir); err != nil {
+	if err != nil && (cfg.Proxy.Address == "" || errors.Is(err, state.ErrLocked)) {
 		return stored, err
 	}
-	// Each turn sets something aside: first the records that are corrupt, and if that is not enough, all.
-	for {
-		if stored, err = d.store.Load(); err == nil {
-			if err = d.newRegistrar(stored.Registrar); err == nil {
-				return stored, nil
-			}
-		} else if !errors.Is(err, state.ErrCorrupt) {
-			return stored, err
-		}
-		aside, renameErr := d.store.SetAside(time.Now())
-		if renameErr != nil {
-			return stored, errors.Join(err, renameErr)
-		}
-		d.metrics.Failed(telemetry.StateError)
-		d.problems.setAside(aside, err)
+	d.unusable = err
+	d.own.set(problem.StateUnusable, err)
+
+	memory, memoryErr := node.ReadMemory(cfg.StateDir)
+	if errors.Is(memoryErr, state.ErrCorrupt) && err == nil {
+		memoryErr = d.store.SetAside(node.MemoryFile)
 	}
+	if err != nil || len(d.store.KeptAside()) > 0 {
+		d.metrics.Failed(telemetry.StateError)
+	}
+	stored.History = memory.Recall(stored.History, time.Now())
+
+	d.registrar = registrar.New(registrar.Options{Log: d.Log, Memory: stored.Registrar, Save: d.save, Looked: d.noteNamed, Passed: d.passed})
+	d.node = node.New(node.Options{
+		Log: d.Log, StateDir: cfg.StateDir, Memory: memory, Registrar: d.registrar, Recall: d.recall, Stepped: d.nodeStepped,
+		Restarted: d.metrics.AgentRestarted, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
+		Save: func(m node.Memory) error {
+			if failure := errors.Join(d.unusable, memoryErr); failure != nil { // such as a newer release's file, which must stay
+				return failure
+			}
+			return d.store.SaveFile(node.MemoryFile, m)
+		},
+	})
+	return stored, nil
 }
 
-func (d *daemon) newRegistrar(memory []byte) (err error) {
-	d.registrar, err = registrar.New(registrar.Options{Log: d.Log, Memory: memory, SaveChanges: d.save, Passed: d.passed})
-	return err
-}
-
-func (d *daemon) save(common json.RawMessage, records map[string]json.RawMessage) error {
+func (d *daemon) save(changes registrar.Memory) error {
 	if d.unusable != nil {
 		return d.unusable
 	}
-	err := d.store.Save(common, records)
+	err := d.store.Save(changes)
 	if err != nil {
 		d.metrics.Failed(telemetry.StateError)
 	}
 	return err
+}
+
+// noteNamed is called by the registrar, and must not block it.
+func (d *daemon) noteNamed(named map[netip.Addr]bool) {
+	d.named.Store(&named)
+	d.looked.Poke()
+	d.flushSoon()
 }

@@ -1,11 +1,12 @@
 package daemon
 
 import (
+	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
 	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/cmd/internal/state"
-	"github.com/readdress/readdress/cmd/internal/telemetry"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // A generation is one configuration, made ready for use.
@@ -32,7 +33,7 @@ func (d *daemon) firstGeneration() (generation, error) {
 		if cfg = d.lastGood(); cfg == nil || cfg.Proxy.Address == "" {
 			return generation{}, err
 		}
-		d.problems.set(brokenAtStart, err)
+		d.own.set(problem.ConfigBrokenAtStart, err)
 	}
 	setup, err := registrar.NewSetup(cfg.Registrar, nil)
 	if err == nil {
@@ -41,7 +42,7 @@ func (d *daemon) firstGeneration() (generation, error) {
 	if setup = makeshiftSetup(cfg.Registrar); setup == nil {
 		return generation{}, err
 	}
-	d.problems.set(credentials, err)
+	d.own.set(problem.CredentialsUnreadable, err)
 	return generation{config: cfg, setup: setup, makeshift: true}, nil
 }
 

@@ -11,12 +11,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/endpoint"
+	"github.com/readdress/readdress/cmd/internal/daemon/endpoint"
+	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
+	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
 	"github.com/readdress/readdress/cmd/internal/observe"
-	"github.com/readdress/readdress/cmd/internal/systemd"
-	"github.com/readdress/readdress/cmd/internal/telemetry"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 const (
@@ -93,11 +94,11 @@ func (s *supervisor) hand(ctx context.Context, next generation, cause string, at
 				s.metrics.Failed(telemetry.NetlinkError)
 				s.Log.Warn("netlink failed; reading the network afresh", zap.Error(err))
 			},
-			Lasting: func(err error) { s.problems.set(netlinkDown, err) },
+			Lasting: func(err error) { s.own.set(problem.NetlinkDown, err) },
 		})
 		select {
-		case first := <-change.watcher.Sights:
-			change.sight = &first
+		case first := <-change.watcher.Observations:
+			change.first = &first
 		case <-ctx.Done():
 			change.watcher.Stop()
 			return ctx.Err()
@@ -118,11 +119,12 @@ func (s *supervisor) reload(ctx context.Context) error {
 	defer s.systemd.Ready()
 	if err := s.tryReload(ctx); err != nil {
 		s.metrics.Failed(telemetry.ConfigError)
-		s.problems.set(refused, err)
+		s.Log.Error("config refused", zap.Error(err))
+		s.own.set(problem.ConfigRefused, err)
 		return err
 	}
-	for _, solved := range []*topic{refused, brokenAtStart, credentials} {
-		s.problems.set(solved, nil)
+	for _, solved := range []problem.Kind{problem.ConfigRefused, problem.ConfigBrokenAtStart, problem.CredentialsUnreadable} {
+		s.own.set(solved, nil)
 	}
 	s.unrecorded = true
 	s.repair(ctx)
@@ -165,8 +167,8 @@ func follow(e *endpoint.Endpoint, from, to config.Listener) error {
 // repair sets up whatever is not as it should be. The channel fires when it is time to try again.
 func (s *supervisor) repair(ctx context.Context) <-chan time.Time {
 	cfg, inOrder := s.current.config, true
-	note := func(t *topic, err error) {
-		s.problems.set(t, err)
+	note := func(kind problem.Kind, err error) {
+		s.own.set(kind, err)
 		inOrder = inOrder && err == nil
 	}
 	listen := func(e *endpoint.Endpoint, spec config.Listener) error {
@@ -175,33 +177,33 @@ func (s *supervisor) repair(ctx context.Context) <-chan time.Time {
 		}
 		return e.Switch(spec)
 	}
-	note(proxyDown, listen(s.proxy, cfg.Proxy))
-	note(telemetryDown, listen(s.telemetry, cfg.Telemetry))
+	note(problem.ProxyDown, listen(s.proxy, cfg.Proxy))
+	note(problem.TelemetryDown, listen(s.telemetry, cfg.Telemetry))
 	if s.current.makeshift {
 		setup, err := registrar.NewSetup(cfg.Registrar, s.current.setup)
 		if err == nil {
 			err = s.hand(ctx, generation{config: cfg, setup: setup}, "credentials readable", time.Now())
 		}
-		note(credentials, err)
+		note(problem.CredentialsUnreadable, err)
 	}
 	if s.unrecorded && s.unusable == nil {
 		err := s.store.SaveLastGood(cfg.Sources)
 		s.unrecorded = err != nil
-		note(lastGoodUnsaved, err)
+		note(problem.LastGoodUnsaved, err)
 	}
 	if s.store != nil {
-		note(controlDown, listen(s.control, control.Listener(s.store.Dir())))
+		note(problem.ControlDown, listen(s.control, control.Listener(s.store.Dir())))
 	}
 	var closed error
 	if p := cfg.Proxy; s.current.setup.NeedsClientCertificates() && p.Address != "" && p.CAFile == "" && !strings.HasPrefix(p.Address, "unix://") {
 		closed = errors.New("readdress has a client certificate for Consul, and the proxy asks callers for none")
 	}
-	s.problems.set(proxyClosed, closed)
+	s.own.set(problem.ProxyClosed, closed)
 	var unserved error
 	if addresses := s.proxy.Unused(); len(addresses) > 0 {
 		unserved = errors.New(strings.Join(addresses, ", "))
 	}
-	s.problems.set(socketUnused, unserved)
+	s.own.set(problem.SocketUnused, unserved)
 	if inOrder {
 		return nil
 	}

@@ -11,10 +11,9 @@ import (
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/config/secret"
 )
 
 // A client makes GET requests to one Nomad agent.
@@ -45,7 +44,7 @@ func newClient(settings config.Nomad) (client, error) {
 
 	conf.SecretID = cmp.Or(settings.Token, conf.SecretID)
 	if settings.TokenFile != "" {
-		if conf.SecretID, err = readToken(settings.TokenFile); err != nil {
+		if conf.SecretID, err = secret.ReadToken(settings.TokenFile); err != nil {
 			return client{}, fmt.Errorf("nomad.token_file: %w", err)
 		}
 	}
@@ -54,19 +53,6 @@ func newClient(settings config.Nomad) (client, error) {
 		return client{}, fmt.Errorf("TLS files for Nomad: %w", err)
 	}
 	return client{library, address.String()}, nil
-}
-
-func readToken(path string) (string, error) {
-	raw, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
-	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
-	words := strings.Fields(text)
-	if err != nil || len(words) != 1 {
-		return "", fmt.Errorf("%s must hold the token and nothing else", path)
-	}
-	return words[0], nil
 }
 
 var errDenied = errors.New("Nomad refuses the token") //nolint:staticcheck // Nomad is a name.

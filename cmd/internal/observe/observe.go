@@ -38,8 +38,8 @@ func (n Needs) Equal(other Needs) bool {
 	return n.routes == other.routes && slices.Equal(n.templates, other.templates)
 }
 
-// A Sight is the host at one moment.
-type Sight struct {
+// An Observation is the host at one moment.
+type Observation struct {
 	Network netwatch.Snapshot
 	At      time.Time
 
@@ -47,25 +47,25 @@ type Sight struct {
 }
 
 // Look returns the host as it is now.
-func Look(needs Needs) (Sight, error) {
+func Look(needs Needs) (Observation, error) {
 	network, err := netwatch.Read(netwatch.Options{Routes: needs.routes})
 	if err != nil {
-		return Sight{}, err
+		return Observation{}, err
 	}
 	select {
 	case results := <-needs.runTemplates():
-		return Sight{network, time.Now(), results}, nil
+		return Observation{network, time.Now(), results}, nil
 	case <-time.After(longestRun):
-		return Sight{Network: network, At: time.Now()}, nil
+		return Observation{Network: network, At: time.Now()}, nil
 	}
 }
 
 // Evaluated returns spec with each template's result in its place.
-func (s Sight) Evaluated(spec binder.Spec) binder.Spec {
+func (o Observation) Evaluated(spec binder.Spec) binder.Spec {
 	spec.Selectors = slices.Clone(spec.Selectors)
 	for i, selector := range spec.Selectors {
 		if selector.IsTemplate() {
-			result, isKnown := s.templates[selector.String()]
+			result, isKnown := o.templates[selector.String()]
 			if !isKnown {
 				result.err = errUnfinished
 			}
@@ -75,31 +75,19 @@ func (s Sight) Evaluated(spec binder.Spec) binder.Spec {
 	return spec
 }
 
-// Pasts holds each binding's past, by name.
-type Pasts map[string]binder.Past
-
-// Hurried returns p with all delays waived for one Bind.
-func (p Pasts) Hurried() Pasts {
-	hurried := Pasts{}
-	for name, past := range p {
-		hurried[name] = past.Hurried()
-	}
-	return hurried
-}
-
-// Bind resolves each spec, and returns the Pasts for the next call.
-func (s Sight) Bind(specs []binder.Spec, pasts Pasts, now time.Time) ([]binder.Binding, Pasts) {
-	bindings, next := make([]binder.Binding, len(specs)), Pasts{}
+// Bind resolves each spec.
+func (o Observation) Bind(specs []binder.Spec, history binder.History, now time.Time) binder.Host {
+	specs = slices.Clone(specs)
 	for i, spec := range specs {
-		bindings[i], next[spec.Name] = binder.Bind(s.Network, s.Evaluated(spec), pasts[spec.Name], now)
+		specs[i] = o.Evaluated(spec)
 	}
-	return bindings, next
+	return history.Bind(o.Network, specs, now)
 }
 
-// A Watcher yields a Sight after each change to the host's network.
+// A Watcher yields an Observation after each change to the host's network.
 type Watcher struct {
-	// Sights begins with the host as it is. A slow reader misses states in between, never the last.
-	Sights <-chan Sight
+	// Observations begins with the host as it is. A slow reader misses states in between, never the last.
+	Observations <-chan Observation
 	// Stop ends the Watcher, and waits for that.
 	Stop func()
 }
@@ -115,11 +103,11 @@ type Trouble struct {
 	Lasting func(error)
 }
 
-// Watch starts a Watcher. If the network can't be read at all, the first Sight
+// Watch starts a Watcher. If the network can't be read at all, the first Observation
 // is of a host with no links, so that nobody waits for it.
 func Watch(ctx context.Context, needs Needs, trouble Trouble) Watcher {
 	ctx, cancel := context.WithCancel(ctx)
-	snapshots, sights := make(chan netwatch.Snapshot), make(chan Sight)
+	snapshots, observations := make(chan netwatch.Snapshot), make(chan Observation)
 	var workers sync.WaitGroup
 	workers.Go(func() {
 		for network := range networks(netwatch.Watch(ctx, netwatch.Options{Routes: needs.routes}), trouble) {
@@ -130,17 +118,17 @@ func Watch(ctx context.Context, needs Needs, trouble Trouble) Watcher {
 			}
 		}
 	})
-	workers.Go(func() { addTemplates(ctx, snapshots, needs.runTemplates, sights) })
-	return Watcher{sights, func() { cancel(); workers.Wait() }}
+	workers.Go(func() { addTemplates(ctx, snapshots, needs.runTemplates, observations) })
+	return Watcher{observations, func() { cancel(); workers.Wait() }}
 }
 
 // patience is how long a change of the network waits for the templates.
 const patience = time.Second
 
-// addTemplates makes a Sight of each snapshot. While a run of the templates is overdue,
-// their last results stand in, and its own make another Sight when they come.
-func addTemplates(ctx context.Context, snapshots <-chan netwatch.Snapshot, run func() <-chan outcomes, sights chan<- Sight) {
-	var sight Sight
+// addTemplates makes an Observation of each snapshot. While a run of the templates is overdue,
+// their last results stand in, and its own make another Observation when they come.
+func addTemplates(ctx context.Context, snapshots <-chan netwatch.Snapshot, run func() <-chan outcomes, observations chan<- Observation) {
+	var seen Observation
 	var running <-chan outcomes
 	var overdue <-chan time.Time // nil once it has fired
 	var needsRun bool
@@ -152,9 +140,9 @@ func addTemplates(ctx context.Context, snapshots <-chan netwatch.Snapshot, run f
 		select {
 		case <-ctx.Done():
 			return
-		case sight.Network = <-next:
+		case seen.Network = <-next:
 			needsRun, isReady = true, running != nil
-		case sight.templates = <-running:
+		case seen.templates = <-running:
 			running, overdue = nil, nil
 		case <-overdue:
 			overdue = nil
@@ -162,9 +150,9 @@ func addTemplates(ctx context.Context, snapshots <-chan netwatch.Snapshot, run f
 		if needsRun && running == nil {
 			needsRun, running, overdue = false, run(), time.After(patience)
 		}
-		if sight.At = time.Now(); isReady {
+		if seen.At = time.Now(); isReady {
 			select {
-			case sights <- sight:
+			case observations <- seen:
 			case <-ctx.Done():
 			}
 		}

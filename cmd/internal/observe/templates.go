@@ -41,7 +41,7 @@ func (n Needs) runTemplates() <-chan outcomes {
 	}
 	go func() {
 		for _, text := range n.templates {
-			output, err := evaluate(text)
+			output, err := Evaluate(text)
 			results[text] = outcome{output, err}
 		}
 		done <- results
@@ -49,8 +49,8 @@ func (n Needs) runTemplates() <-chan outcomes {
 	return done
 }
 
-// evaluate is go-sockaddr's Parse, with limits.
-func evaluate(text string) (string, error) {
+// Evaluate is go-sockaddr's Parse, with limits.
+func Evaluate(text string) (string, error) {
 	addresses, err := sockaddr.GetAllInterfaces()
 	if err != nil {
 		return "", fmt.Errorf("listing the interfaces: %w", err)

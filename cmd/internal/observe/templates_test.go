@@ -18,24 +18,24 @@ func TestATemplateThatWouldNotEndIsStopped(t *testing.T) {
 		`{{ define "a" }}{{ if . }}{{ template "a" slice . 1 }}{{ template "a" slice . 1 }}{{ end }}{{ end }}{{ template "a" "` + strings.Repeat("x", 64) + `" }}`,
 		`{{ range 1000 }}{{ printf "%9999d" 1 }}{{ end }}`,
 	} {
-		_, err := evaluate(text)
+		_, err := Evaluate(text)
 		require.ErrorIs(t, err, errEndless, text)
 	}
-	output, err := evaluate(`{{ range 2 }}eth{{ . }} {{ end }}`)
+	output, err := Evaluate(`{{ range 2 }}eth{{ . }} {{ end }}`)
 	require.NoError(t, err)
 	require.Equal(t, "eth0 eth1 ", output)
 }
 
 func TestATemplateThatHangsHoldsUpOneChangeAndKeepsItsLastResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		snapshots, results, sights := make(chan netwatch.Snapshot), make(chan outcomes), make(chan Sight)
+		snapshots, results, observations := make(chan netwatch.Snapshot), make(chan outcomes), make(chan Observation)
 		runs, start := 0, time.Now()
-		go addTemplates(t.Context(), snapshots, func() <-chan outcomes { runs++; return results }, sights)
+		go addTemplates(t.Context(), snapshots, func() <-chan outcomes { runs++; return results }, observations)
 		change := func(links int) { snapshots <- netwatch.Snapshot{Links: make([]netwatch.Link, links)} }
 		expect := func(links int, output string, waited time.Duration) {
 			t.Helper()
-			sight := <-sights
-			require.Equal(t, []any{links, output, waited}, []any{len(sight.Network.Links), sight.templates["t"].output, time.Since(start)})
+			seen := <-observations
+			require.Equal(t, []any{links, output, waited}, []any{len(seen.Network.Links), seen.templates["t"].output, time.Since(start)})
 		}
 
 		change(1)

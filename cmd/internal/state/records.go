@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/readdress/readdress/cmd/internal/atomicfile"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 )
 
 // records holds the registrar's JSON for each of its keys.
-type records map[string]json.RawMessage
+type records = map[string]json.RawMessage
 
 // A recordFile is what one file holds. Its name is a hash, since a key may be long and hold any character.
 type recordFile struct {
@@ -37,9 +38,9 @@ func fileName(key string) string {
 	return hex.EncodeToString(sum[:16]) + ".json"
 }
 
-// readRecords fails with ErrCorrupt if it finds damaged files, and names them all.
-func readRecords(dir string) (all records, damaged []string, err error) {
-	entries, err := os.ReadDir(dir)
+// readRecords leaves out the files that are corrupt, and names them within the state's folder.
+func readRecords(stateDir string) (all records, damaged []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(stateDir, recordsDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
@@ -48,20 +49,17 @@ func readRecords(dir string) (all records, damaged []string, err error) {
 		if filepath.Ext(entry.Name()) != ".json" {
 			continue
 		}
-		path := filepath.Join(dir, entry.Name())
-		switch file, err := readFile[recordFile](path); {
+		name := filepath.Join(recordsDir, entry.Name())
+		switch file, err := ReadFile[recordFile](stateDir, name, version); {
 		case errors.Is(err, ErrCorrupt), err == nil && file.Version != 0 && (file.Record == nil || fileName(file.Key) != entry.Name()):
-			damaged = append(damaged, path)
+			damaged = append(damaged, name)
 		case err != nil:
 			return nil, nil, err
 		case file.Version != 0: // or else it was removed just now
 			all[file.Key] = file.Record
 		}
 	}
-	if len(damaged) > 0 {
-		return nil, damaged, fmt.Errorf("%d of the files in %s: %w", len(damaged), dir, ErrCorrupt)
-	}
-	return all, nil, nil
+	return all, damaged, nil
 }
 
 // A recordFolder keeps the files of a folder like a set of records.
@@ -114,16 +112,18 @@ func (f *recordFolder) write() error {
 func (f *recordFolder) writeOne(key string) error {
 	path := filepath.Join(f.path, fileName(key))
 	if f.records[key] == nil {
-		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
+		return atomicfile.Remove(path)
 	}
 	data, err := json.Marshal(recordFile{version, key, f.records[key]})
 	if err != nil {
 		return err
 	}
-	return replaceFile(path, data, f.path)
+	// One failure must read the same whichever file meets it first.
+	err = replaceFile(path, data)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		failed.Path = f.path
+	}
+	return err
 }
 
 // takeStock finds the records that have no file, if anybody else has changed the folder.

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,7 +16,7 @@ import (
 
 var (
 	ip    = netip.MustParseAddr
-	pasts = map[string]binder.Past{"default": {Interface: "eth0", IPv4: ip("192.0.2.10")}}
+	pasts = binder.History{"default": {Interface: "eth0", IPv4: ip("192.0.2.10")}}
 )
 
 func open(t *testing.T, dir string) *Store {
@@ -35,29 +34,17 @@ func stat(t *testing.T, path string) os.FileInfo {
 	return info
 }
 
-// testdata/state.json was written by a daemon after a failover. A new format gets a new file beside it.
-func TestVersion1KeepsOpening(t *testing.T) {
-	stored, err := Read("testdata")
-	require.NoError(t, err)
-	assert.Equal(t, map[string]binder.Past{"default": {
-		Selectors: []string{"eth0", "eth1"}, Interface: "eth1", IPv4: ip("198.51.100.10"), IPv6: ip("2001:db8::10"), NeedsIPv4: true,
-		Floating: map[netip.Addr][]netip.Addr{ip("198.51.100.99"): {ip("198.51.100.10")}},
-	}}, stored.Bindings)
-	require.NotEmpty(t, stored.Registrar)
-	_, err = registrar.New(registrar.Options{Memory: stored.Registrar})
-	require.NoError(t, err)
-}
-
 func TestBindingsRideAlongWithASave(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new")
 	s := open(t, dir)
-	s.SetBindings(pasts)
+	s.SetHistory(pasts)
 	require.NoFileExists(t, s.path(stateFile))
-	require.NoError(t, s.Save([]byte(`{"a":1}`), nil))
+	require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{"a":1}`)}))
 
 	stored, err := Read(dir)
 	require.NoError(t, err)
-	assert.Equal(t, Contents{Bindings: pasts, Registrar: []byte(`{"a":1}`)}, stored)
+	assert.Equal(t, pasts, stored.History)
+	assert.JSONEq(t, `{"a":1}`, string(stored.Registrar.Common))
 	assert.Equal(t, os.FileMode(0o600), stat(t, s.path(stateFile)).Mode())
 	assert.Equal(t, os.FileMode(0o700), stat(t, dir).Mode().Perm())
 }
@@ -68,8 +55,8 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 		s := open(t, dir)
 		_, err := s.Load()
 		require.NoError(t, err)
-		s.SetBindings(pasts)
-		require.NoError(t, s.Save([]byte(`{}`), nil))
+		s.SetHistory(pasts)
+		require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}))
 		require.NoError(t, s.Flush())
 		require.NoError(t, s.SaveLastGood(sources))
 		return s
@@ -88,22 +75,22 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, sources, good)
 
-	s.SetBindings(nil)
+	s.SetHistory(nil)
 	require.NoError(t, s.Flush())
 	stored, err := Read(dir)
 	require.NoError(t, err)
-	assert.Equal(t, Contents{Bindings: map[string]binder.Past{}, Registrar: []byte(`{}`)}, stored)
+	assert.Empty(t, stored.History)
 }
 
 func TestAFailedSaveIsMadeUpFor(t *testing.T) {
 	s := open(t, t.TempDir())
 	require.NoError(t, os.Mkdir(s.path(stateFile), 0o700))
-	first := s.Save([]byte(`{}`), nil)
+	first := s.Save(registrar.Memory{Common: []byte(`{}`)})
 	require.Error(t, first)
-	require.EqualError(t, s.Save([]byte(`{}`), nil), first.Error(), "one failure reads the same each time")
+	require.EqualError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}), first.Error(), "one failure reads the same each time")
 
 	require.NoError(t, os.Remove(s.path(stateFile)))
-	require.NoError(t, s.Save([]byte(`{}`), nil))
+	require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}))
 	entries, err := os.ReadDir(s.Dir().Name())
 	require.NoError(t, err)
 	require.Len(t, entries, 1)
@@ -125,23 +112,13 @@ func TestOneDaemonAtATime(t *testing.T) {
 }
 
 func TestCorruptIsToldFromNewer(t *testing.T) {
-	for _, text := range []string{"", "null", "{}", "[]", `{"version":1`, `{"version":"1"}`, `{"version":1,"bindings":{"a":{"ipv4":"x"}}}`} {
-		_, err := decode[Contents]([]byte(text))
+	for _, text := range []string{"", "null", "{}", "[]", `{"version":1`, `{"version":"1"}`} {
+		_, err := decode[head]([]byte(text), version)
 		require.ErrorIs(t, err, ErrCorrupt, text)
 	}
-	_, err := decode[Contents]([]byte(`{"version":3,"bindings":"of another shape"}`))
+	_, err := decode[head]([]byte(`{"version":4,"bindings":"of another shape"}`), version)
 	require.ErrorContains(t, err, "newer readdress")
 	require.NotErrorIs(t, err, ErrCorrupt)
-}
-
-func TestSetAsideKeepsTheFile(t *testing.T) {
-	s := open(t, t.TempDir())
-	require.NoError(t, os.WriteFile(s.path(stateFile), []byte("half"), 0o600))
-	aside, err := s.SetAside(time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC))
-	require.NoError(t, err)
-	assert.Equal(t, s.path("state.json.corrupt-20300102T030405.000Z"), aside)
-	assert.EqualValues(t, len("half"), stat(t, aside).Size())
-	assert.NoFileExists(t, s.path(stateFile))
 }
 
 func TestAHugeFileIsRefusedUnread(t *testing.T) {
@@ -152,25 +129,24 @@ func TestAHugeFileIsRefusedUnread(t *testing.T) {
 	require.ErrorContains(t, err, "larger than 64 MiB")
 }
 
-func FuzzDecode(f *testing.F) {
-	golden, err := os.ReadFile("testdata/state.json")
-	require.NoError(f, err)
-	f.Add(golden)
+func FuzzRead(f *testing.F) {
+	for _, folder := range []string{"version1", "version2"} {
+		golden, err := os.ReadFile(filepath.Join("testdata", folder, stateFile))
+		require.NoError(f, err)
+		f.Add(golden)
+	}
 	f.Add([]byte(`{"version":1,"bindings":{"a":{"floating":{"":[""]}}},"registrar":null}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		stored, err := decode[Contents](data)
+		s := open(t, t.TempDir())
+		require.NoError(t, os.WriteFile(s.path(stateFile), data, 0o600))
+		stored, err := s.Load()
 		if err != nil {
-			require.Zero(t, stored)
+			require.ErrorContains(t, err, "newer readdress")
 			return
 		}
-		_, _ = registrar.New(registrar.Options{Memory: stored.Registrar}) // these may refuse, but not panic
-		if common, records, err := split(stored.Registrar); err == nil {
-			head{Contents: Contents{Registrar: common}}.with(records)
-		}
+		registrar.New(registrar.Options{Memory: stored.Registrar})
 
-		rewrite := func(c Contents) []byte { return head{Contents: c}.encode() }
-		again, err := decode[Contents](rewrite(stored))
-		require.NoError(t, err)
-		require.Equal(t, rewrite(stored), rewrite(again))
+		require.NoError(t, s.Flush())
+		require.Equal(t, encodeHead(stored.History, nil, nil), encodeHead(read(t, s.Dir().Name()).History, nil, nil))
 	})
 }

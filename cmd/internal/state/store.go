@@ -3,7 +3,6 @@ package state
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,11 +16,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/atomicfile"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar"
 )
 
 // ErrLocked says that another daemon has the folder.
@@ -32,8 +32,8 @@ type Store struct {
 	dir    *os.File
 	remade chan struct{}
 	// These are what the next write will hold. Setting them never waits for the disk.
-	bindings atomic.Pointer[map[string]binder.Past]
-	hooks    atomic.Pointer[map[string][2]netip.Addr]
+	history atomic.Pointer[binder.History]
+	hooks   atomic.Pointer[map[string][2]netip.Addr]
 
 	mu sync.Mutex // guards the files, and the fields below
 	// common is the registrar's part of state.json.
@@ -41,11 +41,7 @@ type Store struct {
 	records recordFolder
 	// savedHead is what state.json holds, or nil if that is not of our writing.
 	savedHead []byte
-	// isVersion1 says that state.json has yet to be migrated.
-	isVersion1 bool
-	// damaged names the records' files that Load found corrupt.
-	damaged  []string
-	unsynced bool // a file was replaced since the folder was last synced
+	unsynced  bool // a file was replaced since the folder was last synced
 }
 
 // Open makes the folder if need be, and locks it.
@@ -66,7 +62,7 @@ func Open(path string) (*Store, error) {
 	}
 	s := &Store{dir: dir, remade: make(chan struct{}, 1)}
 	s.records = newRecordFolder(s.path(recordsDir), nil, false)
-	s.SetBindings(nil)
+	s.SetHistory(nil)
 	s.SetHooks(nil)
 	s.removeLeftovers()
 	return s, nil
@@ -76,7 +72,7 @@ func Open(path string) (*Store, error) {
 func (s *Store) removeLeftovers() {
 	names, _ := s.dir.Readdirnames(0) // they only waste space
 	for _, name := range names {
-		if base := strings.TrimRight(name, "0123456789"); base != name && slices.Contains([]string{"." + stateFile, "." + version1File, "." + lastGoodFile}, base) {
+		if base := strings.TrimRight(name, "0123456789"); base != name && strings.HasPrefix(base, ".") && strings.HasSuffix(base, ".json") {
 			_ = os.Remove(s.path(name))
 		}
 	}
@@ -90,71 +86,79 @@ func (s *Store) Dir() *os.File { return s.dir }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir.Name(), name) }
 
-// Load reads the state, and takes it as saved. One of version 1 is migrated by the next Save or Flush.
+// Load reads the state, and keeps a copy of each damaged file. An earlier version is migrated by the next Save or Flush.
 func (s *Store) Load() (Contents, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h, records, damaged, err := read(s.dir.Name())
-	if s.damaged = damaged; err != nil {
+
+	c, err := Read(s.dir.Name())
+	if err != nil {
 		return Contents{}, err
 	}
-	s.SetBindings(h.Bindings)
-	s.SetHooks(h.Hooks)
-	s.common, s.isVersion1, s.savedHead = h.Registrar, h.Version == 1, nil
-	if s.records = newRecordFolder(s.path(recordsDir), records, h.Version == version); h.Version == version {
+	for _, name := range c.damaged {
+		if err := s.SetAside(name); err != nil {
+			return Contents{}, err
+		}
+	}
+	s.SetHistory(c.History)
+	s.SetHooks(c.Hooks)
+	s.common, s.savedHead = c.Registrar.Common, nil
+	s.records = newRecordFolder(s.path(recordsDir), c.Registrar.Records, c.version > 1)
+	if c.version < version {
+		s.records.set(c.Registrar.Records)
+	} else if !slices.Contains(c.damaged, stateFile) {
 		s.savedHead = s.head()
 	}
-	return h.with(records), nil
+	return c, nil
 }
 
-// SetAside moves corrupt state out of the way, and returns its new path. That is
-// only the records that Load could not read, if that was all that it found wrong.
-func (s *Store) SetAside(now time.Time) (string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	aside := s.path(stateFile + ".corrupt-" + now.UTC().Format("20060102T150405.000Z"))
-	if len(s.damaged) > 0 {
-		err := os.Mkdir(aside, 0o700)
-		for _, path := range s.damaged {
-			err = cmp.Or(err, os.Rename(path, filepath.Join(aside, filepath.Base(path))))
+// asidePrefix begins the name of each damaged file that is kept.
+const asidePrefix = stateFile + ".corrupt-"
+
+// SetAside keeps a damaged file of the folder for the operator. state.json also stays in place until it is
+// replaced, since without it the records would be taken for another state's.
+func (s *Store) SetAside(name string) error {
+	aside := s.path(asidePrefix + time.Now().UTC().Format("20060102T150405.000Z"))
+	if name == stateFile {
+		return os.Link(s.path(name), aside)
+	}
+	return os.Rename(s.path(name), aside+"."+filepath.Base(name))
+}
+
+// KeptAside returns the paths of the damaged files that the operator has yet to delete.
+func (s *Store) KeptAside() (paths []string) {
+	entries, _ := os.ReadDir(s.dir.Name()) // a folder that can't be read is reported by the next save
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), asidePrefix) {
+			paths = append(paths, s.path(entry.Name()))
 		}
-		return aside, err
 	}
-	if err := os.Rename(s.path(stateFile), aside); err != nil {
-		return aside, err
-	}
-	_ = os.Rename(s.path(recordsDir), aside+"."+recordsDir) // there may be none
-	return aside, nil
+	return paths
 }
 
-// SetBindings notes the bindings for the next Save or Flush, so that a move pays for one write.
-func (s *Store) SetBindings(pasts map[string]binder.Past) { s.bindings.Store(&pasts) }
+// SetHistory notes the history for the next Save or Flush, so that a move pays for one write.
+func (s *Store) SetHistory(history binder.History) { s.history.Store(&history) }
 
-// SetHooks is SetBindings for Contents.Hooks.
+// SetHooks is SetHistory for Contents.Hooks.
 func (s *Store) SetHooks(told map[string][2]netip.Addr) { s.hooks.Store(&told) }
 
 func (s *Store) head() []byte {
-	return head{Contents: Contents{*s.bindings.Load(), *s.hooks.Load(), s.common}}.encode()
+	return encodeHead(*s.history.Load(), *s.hooks.Load(), s.common)
 }
 
-// Save is registrar.Options.SaveChanges. It writes only the files that differ.
-func (s *Store) Save(common json.RawMessage, changed map[string]json.RawMessage) error {
+// Save is registrar.Options.Save. It writes only the files that differ.
+func (s *Store) Save(changes registrar.Memory) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.common = common
-	s.records.set(changed)
+	s.common = changes.Common
+	s.records.set(changes.Records)
 	return s.save()
 }
 
-// save writes state.json last. Until then, a crash leaves a state of version 1 as it was.
+// save writes state.json last. Until then, a crash leaves a state of an earlier version that can be migrated again.
 func (s *Store) save() error {
 	if err := s.noticeLoss(); err != nil {
 		return err
-	}
-	if s.isVersion1 {
-		if err := s.keepVersion1(); err != nil {
-			return err
-		}
 	}
 	if err := s.records.write(); err != nil {
 		return err
@@ -164,25 +168,9 @@ func (s *Store) save() error {
 		if err := s.replace(stateFile, head); err != nil {
 			return err
 		}
-		s.savedHead, s.isVersion1 = head, false
+		s.savedHead = head
+		_ = atomicfile.Remove(s.path(version1Copy)) // nothing reads it
 	}
-	return nil
-}
-
-// version1File is the copy of a state.json of version 1, with which its release can be gone back to.
-const version1File = "state.v1.json"
-
-func (s *Store) keepVersion1() error {
-	old, err := os.ReadFile(s.path(stateFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := s.replace(version1File, old); err != nil {
-		return err
-	}
-	_ = s.dir.Sync() // not every file system can
 	return nil
 }
 
@@ -201,21 +189,23 @@ func (s *Store) Flush() error {
 	return err
 }
 
-// SaveLastGood keeps the text of a configuration that works, unless it is there already.
+// SaveLastGood keeps the text of a configuration that works.
 func (s *Store) SaveLastGood(sources []config.Source) error {
-	data, err := json.Marshal(lastGood{lastGoodVersion, sources})
-	if err != nil {
+	return s.SaveFile(lastGoodFile, lastGood{lastGoodVersion, sources})
+}
+
+// SaveFile keeps a value as a file of its own, for ReadFile, unless that has it already.
+func (s *Store) SaveFile(name string, value any) error {
+	data, err := json.Marshal(value)
+	if old, _ := os.ReadFile(s.path(name)); err != nil || bytes.Equal(old, data) {
 		return err
-	}
-	if old, err := os.ReadFile(s.path(lastGoodFile)); err == nil && bytes.Equal(old, data) {
-		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.noticeLoss(); err != nil {
 		return err
 	}
-	return s.replace(lastGoodFile, data)
+	return s.replace(name, data)
 }
 
 // noticeLoss finds that somebody has emptied or deleted the folder, so that all is written again and moves go on.
@@ -255,21 +245,13 @@ func (s *Store) Remade() <-chan struct{} { return s.remade }
 
 func (s *Store) replace(name string, data []byte) error {
 	s.unsynced = true
-	return replaceFile(s.path(name), data, s.path(name))
+	return replaceFile(s.path(name), data)
 }
 
-// replaceFile writes a file atomically, for its owner alone: any of them can hold tokens. An error names it as shown.
-func replaceFile(path string, data []byte, shown string) error {
-	err := errTooLarge
-	if len(data) <= maxSize {
-		err = renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+// replaceFile writes a file for its owner alone: any of them can hold tokens.
+func replaceFile(path string, data []byte) error {
+	if len(data) > maxSize {
+		return &fs.PathError{Op: "writing", Path: path, Err: errTooLarge}
 	}
-	// The temporary file's name differs each time, and would make one failure look like many.
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		err = errno
-	}
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", shown, err)
-	}
-	return nil
+	return atomicfile.Write(path, data, 0o600)
 }

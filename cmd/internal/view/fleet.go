@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/readdress/readdress/cmd/internal/fleet"
+	"github.com/readdress/readdress/cmd/internal/gate/fleet"
 )
 
 // FleetProgress tells a terminal how far `readdress fleet` is, and takes that back at the end.

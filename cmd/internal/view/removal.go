@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/readdress/readdress/cmd/internal/removal"
+	"github.com/readdress/readdress/cmd/internal/gate/removal"
 )
 
 // Removal writes what `readdress can-remove` shows. Blockers come last, where the eye is.

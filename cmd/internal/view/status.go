@@ -10,6 +10,7 @@ import (
 
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // shownMoves is how many of the recent moves are shown. JSON has them all.
@@ -95,18 +96,18 @@ func (p *Printer) problems(s control.Status) {
 	p.withCures(yellow, "warning: ", s.Warnings)
 }
 
-func (p *Printer) withCures(colour style, sign string, problems []registrar.Problem) {
-	for _, problem := range problems {
+func (p *Printer) withCures(colour style, sign string, problems []problem.Problem) {
+	for _, one := range problems {
 		// Only a config's errors are ours to lay out. Another line break could come from a service's name.
-		lines := []string{problem.Message}
-		if problem.Code == control.ConfigProblem {
-			lines = strings.Split(problem.Message, "\n")
+		lines := []string{one.Message}
+		if one.HasCodeOf(problem.ConfigRefused) {
+			lines = strings.Split(one.Message, "\n")
 		}
 		p.line(span{colour, sign + lines[0]})
 		for _, more := range lines[1:] {
 			p.line(span{colour, "  " + more})
 		}
-		p.line(span{bold, "  cure: "}, span{plain, problem.Cure})
+		p.line(span{bold, "  cure: "}, span{plain, one.Cure})
 		p.line()
 	}
 }

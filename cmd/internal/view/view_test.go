@@ -16,6 +16,7 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -25,11 +26,11 @@ func example() control.Status {
 	return control.NewStatus("1.0", []binder.Binding{{Name: "default", Interface: "eth1", Selector: "eth1", IPv4: netip.MustParseAddr("192.0.2.2")}}, registrar.Report{
 		Agent: registrar.Agent{Address: "http://127.0.0.1:8500", Reachable: true, Version: "1.21.0", Node: "web-1"},
 		Services: []registrar.Service{
-			{ID: "日本", Kind: registrar.KindProxied, Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: registrar.Current},
-			{ID: "web", Kind: registrar.KindDeclared, Address: "192.0.2.1", State: registrar.Pending, Changes: append(move, registrar.Change{Field: "Port", To: "80"})},
-			{ID: "db", Kind: registrar.KindAdopted, Address: "192.0.2.1", State: registrar.Held, Reason: "make it listen", Changes: move},
+			{ID: "日本", Kind: "proxied", Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: registrar.Current},
+			{ID: "web", Kind: "declared", Address: "192.0.2.1", State: registrar.Pending, Changes: append(move, registrar.Change{Field: "Port", To: "80"})},
+			{ID: "db", Kind: "adopted", Address: "192.0.2.1", State: registrar.Held, Reason: "make it listen", Changes: move},
 		},
-		Problems:    []registrar.Problem{{Code: registrar.ACL, Message: "no node:read", Cure: "grant it"}},
+		Problems:    []problem.Problem{{Code: "acl", Message: "no node:read", Cure: "grant it"}},
 		Setup:       []registrar.Finding{{Topic: "data_dir", Detail: "/opt/consul"}},
 		RecentMoves: []registrar.Move{{Time: now.Add(-time.Minute), ID: "日本", From: "192.0.2.1", To: "192.0.2.2", Cause: "reload", TookSeconds: 0.00512}},
 	})
@@ -95,7 +96,7 @@ func TestControlCharactersAreSpelledOut(t *testing.T) {
 	s := control.NewStatus(odd, []binder.Binding{{Name: odd, Interface: odd, Reason: odd}}, registrar.Report{
 		Agent:       registrar.Agent{Address: odd},
 		Services:    []registrar.Service{{ID: odd, Reason: odd, State: registrar.Held, Changes: []registrar.Change{{Field: odd, From: odd, To: odd}}}},
-		Problems:    []registrar.Problem{{Message: odd, Cure: odd}},
+		Problems:    []problem.Problem{{Message: odd, Cure: odd}},
 		RecentMoves: []registrar.Move{{ID: odd}},
 	})
 	var log strings.Builder

@@ -50,7 +50,7 @@ func TestARequestThatCannotBeReadSafelyIsRefused(t *testing.T) {
 
 func TestTheUsersOwnKeysMayDifferOnlyInCase(t *testing.T) {
 	s := parse(t, `{"Name": "w", "Meta": {"a": "1", "A": "2"}, "TaggedAddresses": {"x": {}, "X": {}}}`).Definition("")
-	require.Equal(t, []string{"1", "2"}, []string{s.Meta("a"), s.Meta("A")})
+	require.Equal(t, []string{"1", "2"}, []string{s.Meta()["a"], s.Meta()["A"]})
 }
 
 func TestASidecarWithNoAddressIsOnItsParents(t *testing.T) {

@@ -59,10 +59,13 @@ func (s Service) Address() string { return get[string](s.Body, "Address") }
 // Namespace returns the namespace that the body names, if any.
 func (s Service) Namespace() string { return get[string](s.Body, "Namespace") }
 
-// Meta returns one value of the service's metadata.
-func (s Service) Meta(key string) string {
-	value, _ := get[object](s.Body, "Meta")[key].(string)
-	return value
+// Meta returns the service's metadata.
+func (s Service) Meta() map[string]string {
+	meta := map[string]string{}
+	for key, value := range get[object](s.Body, "Meta") {
+		meta[key], _ = value.(string)
+	}
+	return meta
 }
 
 // IsProxy reports a Connect proxy or a gateway.
@@ -136,6 +139,18 @@ func (s Service) Without(drop func(Check) bool) Service {
 	s.Checks = slices.DeleteFunc(slices.Clone(s.Checks), drop)
 	if s.Sidecar != nil {
 		s.Sidecar = new(s.Sidecar.Without(drop))
+	}
+	return s
+}
+
+// WithChecks returns s with each check, its sidecar's too, replaced by what change returns.
+func (s Service) WithChecks(change func(Check) Check) Service {
+	s.Checks = slices.Clone(s.Checks)
+	for i, c := range s.Checks {
+		s.Checks[i] = change(c)
+	}
+	if s.Sidecar != nil {
+		s.Sidecar = new(s.Sidecar.WithChecks(change))
 	}
 	return s
 }

@@ -2,6 +2,7 @@ package follow
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
@@ -21,12 +22,14 @@ func (o PortUsers) Add(id string, tracked TrackedFields) {
 	}
 }
 
-// MarkConflicts sets Conflict on each field whose goal is the place of a service that does not move with it.
-func (o PortUsers) MarkConflicts(id string, tracked TrackedFields) {
+// WithConflicts returns the fields with Conflict set on each whose goal is the place of a service that does not move with it.
+func (o PortUsers) WithConflicts(id string, tracked TrackedFields) TrackedFields {
+	tracked = slices.Clone(tracked)
 	for i, field := range tracked {
 		other, taken := o[netip.AddrPortFrom(field.Goal, field.Port)]
 		if taken && field.Path == definition.AddressPath && other.id != id && other.binding != field.Binding {
 			tracked[i].Conflict = other.id
 		}
 	}
+	return tracked
 }

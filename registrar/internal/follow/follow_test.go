@@ -19,13 +19,14 @@ var addr = netip.MustParseAddr
 // A world is a host whose links each have one address, and its workloads.
 type world struct {
 	Host
-	now time.Time
+	specs []binder.Spec
+	now   time.Time
 	// listening holds "ADDRESS:PORT" for each TCP listener, with * for any address.
 	listening []string
 }
 
 func newWorld(links ...string) *world {
-	w := &world{Host: Host{History: History{}}, now: time.Unix(0, 0)}
+	w := &world{now: time.Unix(0, 0)}
 	for i, address := range links {
 		w.renumber(fmt.Sprint("eth", i), address)
 	}
@@ -41,25 +42,23 @@ func (w *world) renumber(name, address string) {
 		link.Addresses = []netwatch.Address{{Prefix: netip.PrefixFrom(addr(address), 24), Global: true}}
 	}
 	w.Network.Links = append(slices.DeleteFunc(slices.Clone(before.Links), func(l netwatch.Link) bool { return l.Name == name }), link)
-	w.resolve(before)
+	slices.SortFunc(w.Network.Links, func(a, b netwatch.Link) int { return a.Index - b.Index })
+	w.resolve()
 }
 
 func (w *world) bind(name, link string) {
-	w.Bindings = slices.DeleteFunc(w.Bindings, func(b binder.Binding) bool { return b.Name == name })
-	w.Bindings = append(w.Bindings, binder.Binding{Name: name, Interface: link, Selector: link})
-	w.resolve(w.Network)
+	selector, _ := binder.ParseSelector(link)
+	w.specs = slices.DeleteFunc(w.specs, func(s binder.Spec) bool { return s.Name == name })
+	w.specs = append(w.specs, binder.Spec{Name: name, Selectors: []binder.Selector{selector}})
+	w.resolve()
 }
 
-func (w *world) resolve(before netwatch.Snapshot) {
-	for i, b := range w.Bindings {
-		w.Bindings[i].IPv4 = netip.Addr{}
-		for _, a := range w.Network.LinkNamed(b.Interface).Addresses {
-			w.Bindings[i].IPv4 = a.Prefix.Addr()
-		}
-	}
+func (w *world) resolve() {
 	w.now = w.now.Add(time.Second)
-	w.History.Note(w.Bindings, before, w.now)
+	w.Host.Host = w.History.Hurried().Bind(w.Network, w.specs, w.now)
 }
+
+func (w *world) ServedElsewhere(netip.AddrPort) Answer { return No }
 
 func (w *world) Usable(a netip.Addr) bool {
 	return w.Network.Works(a)
@@ -98,7 +97,7 @@ func (w *world) sync(tenants ...*tenant) {
 		s.result = Guard(Question{Fields: tracked}, w)
 		s.Service, s.ties = s.Moved(s.result.Placement), tracked.Ties(s.result.Placement)
 	}
-	w.History.Settle()
+	w.Notes = w.Surveyed()
 }
 
 func (s *tenant) requireOn(t *testing.T, address string) {
@@ -226,32 +225,6 @@ func TestRequestWithNoAddressGetsTheLastOne(t *testing.T) {
 	s.requireOn(t, "10.0.0.2")
 }
 
-func TestFormerAddressIsForgottenOnlyAfterItsLastUse(t *testing.T) {
-	w := newWorld("10.0.0.1")
-	w.renumber("eth0", "10.0.0.2")
-	forget := func(minutes int, used bool) bool {
-		return w.History.Forget(func(netip.Addr, Known) bool { return used }, time.Hour, w.now.Add(time.Duration(minutes)*time.Minute))
-	}
-	require.True(t, forget(0, false))
-	require.False(t, forget(59, false), "waiting changes nothing that is stored")
-	forget(59, true)
-	forget(70, false)
-	forget(129, false)
-	require.True(t, w.History.Knows(addr("10.0.0.1")))
-	forget(130, false)
-	require.False(t, w.History.Knows(addr("10.0.0.1")))
-	require.True(t, w.History.Knows(addr("10.0.0.2")))
-}
-
-func TestStormOfAddressesKeepsTheOneInUse(t *testing.T) {
-	w := newWorld("10.0.0.1")
-	for i := range 2 * MaxKnown {
-		w.renumber("eth0", fmt.Sprintf("10.1.%d.%d", i/256, i%256))
-	}
-	require.Len(t, w.History[binder.Default].Known, MaxKnown)
-	require.True(t, w.History.Knows(addr("10.0.0.1")))
-}
-
 func TestServiceJoinsItsCheckOnTheAddressWhereItAnswers(t *testing.T) {
 	w, s := newWorld("10.0.0.1", "10.0.1.1"), register(t, "10.0.0.1")
 	w.bind(binder.Default, "eth1")
@@ -284,4 +257,18 @@ func TestPinFollowsItsBindingToAnAddressOfAnotherKind(t *testing.T) {
 		w.sync(s)
 		s.requireOn(t, address)
 	}
+}
+
+func TestAPinOnAVPNsAddressDoesNotFollowOntoAPublicOne(t *testing.T) {
+	w, s := newWorld("10.0.0.1", "100.64.0.5"), register(t, "100.64.0.5")
+	for _, link := range []string{"eth1", "eth0"} {
+		w.bind(binder.Default, link)
+		w.sync(s)
+	}
+	w.renumber("eth1", "203.0.113.1")
+	w.sync(s)
+	s.requireOn(t, "100.64.0.5")
+	w.renumber("eth1", "100.64.0.6")
+	w.sync(s)
+	s.requireOn(t, "100.64.0.6")
 }

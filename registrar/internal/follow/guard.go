@@ -33,6 +33,8 @@ type Probe interface {
 	Serves(protocol netwatch.Protocol, at netip.AddrPort) Answer
 	// IsBound asks for a socket on exactly this address, rather than on all.
 	IsBound(protocol netwatch.Protocol, at netip.AddrPort) Answer
+	// ServedElsewhere asks whether another machine takes a TCP connection on an address that has left this host.
+	ServedElsewhere(at netip.AddrPort) Answer
 }
 
 // A Question asks the guard where one service may go.
@@ -46,6 +48,8 @@ type Question struct {
 	Forwarding Forwarding
 	// AsksBound asks for GuardResult.Bound.
 	AsksBound bool
+	// Doubted is an address that has left this host, on which the service may belong to the next holder.
+	Doubted netip.Addr
 }
 
 // A GuardResult is the guard's word on a service.
@@ -54,6 +58,8 @@ type GuardResult struct {
 	Placement definition.Placement
 	// Hold is zero unless the service is held.
 	Hold Hold
+	// Doubted says that nothing shows the service to be this host's, so that it stays.
+	Doubted bool
 	// Silent is a port on which nothing answers, at the place where the service is going.
 	Silent netip.AddrPort
 	// Answered is where the service answers while it is held, and where it did once that is lost.
@@ -81,6 +87,9 @@ func (r GuardResult) Held() bool { return r.Hold != Hold{} }
 // Guard is Place, and also finds a port on which nothing answers where the service is going.
 func Guard(q Question, probe Probe) GuardResult {
 	probe = q.Forwarding.Over(probe)
+	if here, elsewhere := q.whoAnswers(probe); q.Doubted.IsValid() && (here != Yes || elsewhere != No) {
+		return GuardResult{Doubted: true, Watch: here != Yes}
+	}
 	result := Place(q.Fields, probe)
 	if result.Held() {
 		if result.Answered = (Answered{On: result.Hold.Answers}); result.Hold.Unknown {
@@ -114,6 +123,21 @@ func Guard(q Question, probe Probe) GuardResult {
 		}
 	}
 	return result
+}
+
+// whoAnswers looks for a workload on a doubted service's port: on this host, and if there is one, on the address's next holder.
+func (q Question) whoAnswers(probe Probe) (here, elsewhere Answer) {
+	for _, field := range q.Fields {
+		if field.At != q.Doubted || field.Port == 0 || !field.Goal.IsValid() {
+			continue
+		}
+		old := netip.AddrPortFrom(field.At, field.Port)
+		if servesAny(probe, field.Protocols, netip.AddrPortFrom(field.Goal, field.Port)) != Yes && probe.IsBound(netwatch.TCP, old) != Yes {
+			break
+		}
+		return Yes, probe.ServedElsewhere(old)
+	}
+	return No, Unknown
 }
 
 // Place sends fields to their goals, unless that would cut the service off. Then

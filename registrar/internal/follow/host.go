@@ -1,96 +1,68 @@
+// Package follow decides which fields of a registration follow which binding,
+// and where each of them belongs now. It does no I/O.
 package follow
 
 import (
-	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/netwatch"
 )
 
-// A Host is the host's addresses, now and earlier: all that decides where a field belongs.
+// A Host is the host's addresses, now and earlier, and the registrar's notes on them.
 type Host struct {
-	History  History
-	Bindings []binder.Binding
-	Network  netwatch.Snapshot
-	// From holds further former addresses of the default binding.
-	From []netip.Addr
+	binder.Host
+	Notes Notes
 }
 
-// Binding returns the binding of that name, or the zero value.
-func (h Host) Binding(name string) binder.Binding {
-	if at := slices.IndexFunc(h.Bindings, func(b binder.Binding) bool { return b.Name == name }); at >= 0 {
-		return h.Bindings[at]
-	}
-	return binder.Binding{}
+// Notes holds what the registrar has learned about addresses of the history. It is never changed in place.
+type Notes map[netip.Addr]Note
+
+// A Note is about one address.
+type Note struct {
+	// Surveyed says that we have seen which services were on it before a binding took it.
+	Surveyed bool `json:"surveyed,omitempty"`
+	// Callers are the owners that have sent it to the proxy.
+	Callers []string `json:"callers,omitempty"`
 }
 
-func (h Host) knows(binding string, addr netip.Addr) bool {
-	if l := h.History[binding]; l != nil {
-		if _, known := l.Known[addr]; known {
-			return true
+// maxCallers bounds how many owners are remembered to have used one address.
+const maxCallers = 8
+
+// UsedBy returns the notes once an owner is known to believe in addresses.
+func (h Host) UsedBy(caller string, addresses []netip.Addr) Notes {
+	notes := h.keptNotes()
+	for _, addr := range addresses {
+		if n := notes[addr]; h.History.Knows(addr) && !slices.Contains(n.Callers, caller) {
+			n.Callers = slices.Concat(n.Callers[max(0, len(n.Callers)+1-maxCallers):], []string{caller})
+			notes[addr] = n
 		}
 	}
-	return binding == binder.Default && slices.Contains(h.From, addr)
+	return notes
 }
 
-// Holder returns the binding that addr is a present or former address of. Among several, one that
-// has it now wins, as its main address before as a further one, and then the one that had it first.
-func (h Host) Holder(addr netip.Addr) (binding string, isCurrent bool) {
-	const former, further, main = 0, 1, 2
-	var first Known
-	best := former
-	for _, b := range h.Bindings {
-		if !h.knows(b.Name, addr) {
-			continue
-		}
-		l, claim := cmp.Or(h.History[b.Name], &BindingHistory{}), former
-		if addr == l.IPv4 || addr == l.IPv6 {
-			claim = main
-		} else if slices.Contains(l.OtherIPv6, addr) {
-			claim = further
-		}
-		if k := l.Known[addr]; binding == "" || claim > best || claim == best && k.Since.Before(first.Since) {
-			binding, best, first = b.Name, claim, k
+// Surveyed returns the notes once the services on every address have been seen.
+func (h Host) Surveyed() Notes {
+	notes := h.keptNotes()
+	for _, past := range h.History {
+		for addr, e := range past.Addresses {
+			if e.Preexisting {
+				notes[addr] = Note{Surveyed: true, Callers: notes[addr].Callers}
+			}
 		}
 	}
-	return binding, best != former
+	return notes
 }
 
-// IsFormer reports an address that some binding had, and that none has now.
-func (h Host) IsFormer(addr netip.Addr) bool {
-	holder, isCurrent := h.Holder(addr)
-	return holder != "" && !isCurrent
-}
-
-// Former returns, in order, every address for which IsFormer is true.
-func (h Host) Former() []netip.Addr {
-	known := slices.Clone(h.From)
-	for _, binding := range h.History {
-		known = slices.AppendSeq(known, maps.Keys(binding.Known))
+// keptNotes returns a copy that lacks the addresses which the history has forgotten.
+func (h Host) keptNotes() Notes {
+	notes := Notes{}
+	for addr, n := range h.Notes {
+		if h.History.Knows(addr) {
+			notes[addr] = n
+		}
 	}
-	slices.SortFunc(known, netip.Addr.Compare)
-	return slices.DeleteFunc(slices.Compact(known), func(addr netip.Addr) bool { return !h.IsFormer(addr) })
-}
-
-// Preferred returns the address that a binding gives a service that names
-// none. That stays IPv4 through the gap between two leases, when it is zero.
-func (h Host) Preferred(binding string) netip.Addr {
-	b := h.Binding(binding)
-	if l := h.History[binding]; l != nil && l.IPv4.IsValid() {
-		return b.IPv4
-	}
-	return b.IPv6
-}
-
-// last returns the latest address that t's binding had for t.
-func (h Host) last(t Tie) netip.Addr {
-	if l := h.History[t.Binding]; l != nil {
-		return binder.Binding{IPv4: l.IPv4, IPv6: l.IPv6}.Successor(t.At, t.At)
-	}
-	return netip.Addr{}
+	return notes
 }
 
 // goal returns where t belongs, or zero while there is no such address.

@@ -25,7 +25,7 @@ func (h Host) pinnedGoal(t Tie) netip.Addr {
 		return addr.Is4() == t.At.Is4() && sameScope && a.Label == t.Label && !h.cameFirst(addr, t)
 	}
 	for _, b := range h.Bindings {
-		if b.Interface == t.Pin && h.knows(b.Name, t.At) {
+		if b.Interface == t.Pin && h.History[b.Name].Knows(t.At) {
 			if a, found := h.find(t.Pin, b.Successor(t.At, t.origin())); found && mayReplace(a) {
 				return a.Prefix.Addr()
 			}
@@ -47,8 +47,8 @@ func (h Host) pinnedGoal(t Tie) netip.Addr {
 
 // cameFirst reports that a binding was on addr before it came to where t's owner put it.
 func (h Host) cameFirst(addr netip.Addr, t Tie) bool {
-	for _, l := range h.History {
-		if k, known := l.Known[addr]; known && k.Since.Before(l.Known[t.origin()].Since) {
+	for _, past := range h.History {
+		if since := past.Addresses[addr].Since; !since.IsZero() && since.Before(past.Addresses[t.origin()].Since) {
 			return true
 		}
 	}

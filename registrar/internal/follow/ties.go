@@ -123,8 +123,8 @@ func (h Host) tie(f definition.Field) (Tie, bool) {
 
 // pinIfEarly pins a field that was on its address before the binding was.
 func (h Host) pinIfEarly(t Tie) Tie {
-	if l := h.History[t.Binding]; l != nil && l.Known[t.At].ArrivedOn != "" && t.Origin != "" && !slices.Contains(h.From, t.At) {
-		return h.pinned(t, l.Known[t.At].ArrivedOn)
+	if e := h.History[t.Binding].Addresses[t.At]; e.Preexisting && !e.Listed && !h.Notes[t.At].Surveyed && t.Origin != "" && e.Link != "" {
+		return h.pinned(t, e.Link)
 	}
 	return t
 }
@@ -138,7 +138,7 @@ func (h Host) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, hold
 	case t.Pin != "":
 		_, isThere := h.find(t.Pin, f.Addr)
 		return t, !changed || undone || isThere || unsure && h.History.Knows(f.Addr)
-	case h.knows(t.Binding, f.Addr):
+	case h.History[t.Binding].Knows(f.Addr):
 		return t, true
 	}
 	// Its binding is gone or renamed. One that merely was on the address once must not carry it off.
@@ -162,7 +162,7 @@ func (h Host) Requested(fields []definition.Field, old Ties) (tracked TrackedFie
 		}
 		if !tied {
 			if t, tied = h.tie(f); tied && !h.goal(t).IsValid() {
-				t.At = cmp.Or(h.last(t), t.At)
+				t.At = cmp.Or(h.History[t.Binding].Latest(t.At), t.At)
 			}
 		}
 		if t.Origin = f.Host; tied {
@@ -223,7 +223,7 @@ func (h Host) Shown(ties Ties) func(definition.Field) string {
 	origins := map[netip.Addr]string{}
 	return func(f definition.Field) string {
 		// At trails the agent while a write of ours is under way.
-		if t, tied := ties[f.Path]; tied && f.Host != "" && (f.Addr == t.At || f.Addr == h.goal(t) || h.knows(t.Binding, f.Addr)) {
+		if t, tied := ties[f.Path]; tied && f.Host != "" && (f.Addr == t.At || f.Addr == h.goal(t) || h.History[t.Binding].Knows(f.Addr)) {
 			origins[f.Addr] = t.Origin
 			return t.Origin
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+	"github.com/readdress/readdress/registrar/kernel"
 )
 
 // A host is where workloads answer, leaving our own forwards aside. Its methods are pure.
@@ -104,7 +104,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 	}
 	// Where clients are sent now comes first, so that no move takes a port away from a service that has it.
 	for _, s := range services {
-		for _, f := range h.needed(s, old[s.ID].Forwards, func(n Need) netip.Addr { return n.At }) {
+		for _, f := range h.needed(s, forwardsOf(s.ID, old), func(n Need) netip.Addr { return n.At }) {
 			if refusal(settings, s, f, claims) == "" {
 				add(s, f)
 			}
@@ -114,7 +114,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 		var allowed []follow.Forward
 		var why string
 		stays := false
-		for _, f := range h.needed(s, old[s.ID].Forwards, func(n Need) netip.Addr { return n.Goal }) {
+		for _, f := range h.needed(s, forwardsOf(s.ID, old), func(n Need) netip.Addr { return n.Goal }) {
 			if reason := cmp.Or(refusal(settings, s, f, claims), s.Stays); reason != "" {
 				why, stays = cmp.Or(why, reason), stays || h.network.Works(f.Home.Addr())
 			} else {
@@ -126,7 +126,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 				add(s, f)
 			}
 		}
-		if m := (Memory{Forwards: outcomes[s.ID].Forwards, Published: h.published(s, old[s.ID].Forwards)}); !m.IsZero() || why != "" {
+		if m := (Memory{Forwards: outcomes[s.ID].Forwards, Published: h.published(s, forwardsOf(s.ID, old))}); !m.IsZero() || why != "" {
 			outcomes[s.ID] = Outcome{m, why}
 		}
 	}

@@ -12,9 +12,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+	"github.com/readdress/readdress/registrar/kernel"
 )
 
 const (
@@ -53,20 +53,22 @@ type Forwarder struct {
 	applied   []kernel.Rule
 	appliedAt time.Time
 	// settled is what the last look went by, if it found nothing to change.
-	settled sight
+	settled observation
 	// inKernel is for a dry run: the ports that the daemon is remembered to forward, whatever is decided here.
 	inKernel map[follow.Port]bool
+	// hasRecovered says that the kernel's forwards have been compared with those that were remembered.
+	hasRecovered bool
 	// isClean says that there is no forward block, and that nothing is left of one.
 	isClean bool
 }
 
 type input struct {
 	settings Settings
-	network  netwatch.Snapshot
+	host     binder.Host
 }
 
-// A sight is all that a look goes by, but for the services and for ports that it has yet to try.
-type sight struct {
+// An observation is all that a look goes by, but for the services and for ports that it has yet to try.
+type observation struct {
 	input     *input
 	listeners listeners
 }
@@ -101,15 +103,22 @@ func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 	return f
 }
 
-// LeadsTo reports a TCP socket that a forward leads to. It does not block.
-func (f *Forwarder) LeadsTo(socket netip.AddrPort) bool { return (*f.sockets.Load())[socket] }
+// PortsOn returns the TCP ports of an address that a forward leads to. It does not block.
+func (f *Forwarder) PortsOn(addr netip.Addr) (ports []uint16) {
+	for socket := range *f.sockets.Load() {
+		if socket.Addr() == addr {
+			ports = append(ports, socket.Port())
+		}
+	}
+	return ports
+}
 
 // State returns the result of the last look. It does not block.
 func (f *Forwarder) State() *State { return f.state.Load() }
 
-// Update tells of a change to the settings or to the host's network. It does not block.
-func (f *Forwarder) Update(settings Settings, network netwatch.Snapshot) {
-	f.input.Store(&input{settings, network})
+// Update tells of a change to the settings or to the host. It does not block.
+func (f *Forwarder) Update(settings Settings, host binder.Host) {
+	f.input.Store(&input{settings, host})
 	f.poke()
 }
 

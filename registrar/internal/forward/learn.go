@@ -14,7 +14,7 @@ import (
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+	"github.com/readdress/readdress/registrar/kernel"
 )
 
 // connectsAtOnce bounds the file descriptors in use, and the time that ports behind a firewall take.
@@ -103,7 +103,7 @@ func (f *Forwarder) ports() map[netip.AddrPort][]netwatch.Protocol {
 	}
 	for _, s := range f.services {
 		for _, n := range s.Needs {
-			for _, addr := range n.places(f.outcomes[s.ID].Forwards) {
+			for _, addr := range n.places(forwardsOf(s.ID, f.outcomes)) {
 				add(n.on(addr), n.Protocols...)
 			}
 		}
@@ -164,10 +164,15 @@ func locate(ctx context.Context, settings kernel.Settings, h host, p follow.Port
 	if t.To.Addr().IsLoopback() { // a rule for this host's own connections, which says nothing about others'
 		return Target{To: p.At}, nil
 	}
-	if t.Subnet, t.LinkIndex, err = kernel.Locate(h.network, t.To.Addr()); err != nil {
+	return containerAt(h.network, t.To)
+}
+
+func containerAt(network netwatch.Snapshot, to netip.AddrPort) (t Target, err error) {
+	t.To = to
+	if t.Subnet, t.LinkIndex, err = kernel.Locate(network, to.Addr()); err != nil {
 		return t, err
 	}
-	t.LinkName = h.network.Link(t.LinkIndex).Name
+	t.LinkName = network.Link(t.LinkIndex).Name
 	if t.LinkName == "" {
 		return t, errors.New("its link is too new")
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+	"github.com/readdress/readdress/registrar/kernel"
 )
 
 // look is one pass: learn, decide, apply, verify. It reports whether another could find more to do.
@@ -26,10 +26,10 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		f.settings.Kernel, _ = kernel.InForce() // for the forwards that drain
 	}
 	sockets, err := readListeners()
-	if err == nil && !afresh && f.isSettled(sight{in, sockets}) && f.put(f.applied, false) == nil {
+	if err == nil && !afresh && f.isSettled(observation{in, sockets}) && f.put(f.applied, false) == nil {
 		return true
 	}
-	f.settled = sight{}
+	f.settled = observation{}
 	if err := kernel.Check(); err != nil && !f.dry {
 		f.giveUp(err)
 		return false
@@ -38,7 +38,10 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		f.publish(State{Err: err})
 		return true
 	}
-	h, last := newHost(in.network, sockets), f.State()
+	h, last := newHost(in.host.Network, sockets), f.State()
+	if !f.hasRecovered && f.settings.Enabled && !f.dry {
+		f.recoverOrphans(ctx, in.host, afresh)
+	}
 	before := f.outcomes
 	if len(before)+len(f.draining) > 0 || f.settings.Enabled {
 		f.learn(ctx, h, afresh && f.settings.Enabled)
@@ -58,13 +61,13 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	f.publish(State{Err: err})
 	f.isClean = !f.settings.Enabled && err == nil && len(f.applied) == 0
 	if again = err != nil || len(f.applied)+len(f.silent) > 0; again && err == nil && f.State().equal(last) {
-		f.settled = sight{in, sockets}
+		f.settled = observation{in, sockets}
 	}
 	return again
 }
 
 // isSettled reports that deciding again would give the same result. That is dear on a host with many forwards.
-func (f *Forwarder) isSettled(now sight) bool {
+func (f *Forwarder) isSettled(now observation) bool {
 	for _, pace := range f.silent {
 		if pace.isDue(time.Now()) {
 			return false

@@ -10,7 +10,7 @@ import (
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/forward/kernel"
+	"github.com/readdress/readdress/registrar/kernel"
 )
 
 // Settings is the forward block. The zero value stands for its absence.

@@ -3,24 +3,17 @@
 package health
 
 import (
-	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/diagnose"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
-// A Monitor is safe for concurrent use.
+// A Monitor is safe for concurrent use. The zero value knows nothing.
 type Monitor struct {
-	log *zap.Logger
-	// These hold the codes of the problems and warnings that the log knows of.
-	logged, warned []string
-
 	mu    sync.Mutex // guards state
 	state State
 }
@@ -31,8 +24,10 @@ type State struct {
 	Info     consul.Info
 	Answered bool
 	DataDir  string
+	// Listed holds the services that it last listed.
+	Listed map[string]definition.Service
 	// Diagnosis is the last round's.
-	Diagnosis plan.Diagnosis
+	Diagnosis diagnose.Diagnosis
 	Totals    Totals
 
 	// readErr is why the agent could not be read last time, and writeErr why it takes no writes.
@@ -41,18 +36,14 @@ type State struct {
 	eventsErr error
 	// readAt is when the agent was last asked, or last may have changed.
 	readAt time.Time
-	// wasLocal is the node's address if we have seen it on this host. One behind NAT never is.
-	wasLocal netip.Addr
 }
 
-// Totals counts since the start. The registrar's Totals documents the fields.
+// Totals counts since the start.
 type Totals struct {
 	Moves, AgentErrors, WriteErrors int
-	LastSync                        time.Time
+	// LastSync is when the agent was last compared in full. It is zero before the first time.
+	LastSync time.Time
 }
-
-// New returns a Monitor that knows nothing.
-func New(log *zap.Logger) *Monitor { return &Monitor{log: log} }
 
 // State returns what is known now.
 func (m *Monitor) State() State {
@@ -86,23 +77,21 @@ func (m *Monitor) Restarted() { m.update(func(s *State) { s.readAt = time.Now() 
 func (m *Monitor) Replaced() { m.update(func(s *State) { s.Info = consul.Info{} }) }
 
 // Read notes how a read went.
-func (m *Monitor) Read(agent *consul.Snapshot, err error, network netwatch.Snapshot) {
+func (m *Monitor) Read(agent *consul.Snapshot, err error) {
 	m.update(func(s *State) {
 		if s.readErr = err; err != nil {
 			s.Totals.AgentErrors++
 			return
 		}
-		s.Info, s.Answered, s.DataDir = agent.Info, true, agent.DataDir
-		if network.Has(s.Info.Address) {
-			s.wasLocal = s.Info.Address
-		}
+		s.Info, s.Answered, s.DataDir, s.Listed = agent.Info, true, agent.DataDir, agent.Services
 	})
 }
 
 // Planned notes what a round has found.
-func (m *Monitor) Planned(result plan.Result) {
+func (m *Monitor) Planned(result plan.Result, diagnosis diagnose.Diagnosis) {
 	m.update(func(s *State) {
-		if s.Diagnosis, s.Totals.LastSync = result.Diagnosis, result.Overview.At; result.Settled {
+		s.Diagnosis, s.Totals.LastSync = diagnosis, result.Overview.At
+		if result.Settled {
 			s.writeErr = nil
 		}
 	})
@@ -126,28 +115,4 @@ func (m *Monitor) Wrote(moved bool, err error) {
 // WritesEnded notes why the agent takes no more writes, and why others' could not be watched. Either may be nil.
 func (m *Monitor) WritesEnded(writeErr, eventsErr error) {
 	m.update(func(s *State) { s.writeErr, s.eventsErr = writeErr, eventsErr })
-}
-
-// Log logs each problem and warning once when it begins, and each problem once when it ends. Only one goroutine may call it.
-func (m *Monitor) Log(problems, warnings []plan.Problem) {
-	if s := m.State(); s.readErr != nil { // what can't be looked at has not been solved
-		problems = slices.Concat(problems, s.Diagnosis.Problems)
-	}
-	m.logged = m.logNew("problem", problems, m.logged, func(code string) { m.log.Info("problem solved", zap.String("code", code)) })
-	m.warned = m.logNew("warning", warnings, m.warned, func(string) {})
-}
-
-func (m *Monitor) logNew(message string, list []plan.Problem, known []string, ended func(code string)) (codes []string) {
-	for _, p := range list {
-		if codes = append(codes, p.Code); !slices.Contains(known, p.Code) {
-			m.log.Warn(message, zap.String("code", p.Code), zap.String("message", p.Message), zap.String("cure", p.Cure))
-		}
-	}
-	for _, code := range known {
-		if !slices.Contains(codes, code) {
-			ended(code)
-		}
-	}
-	slices.Sort(codes)
-	return slices.Compact(codes)
 }

@@ -5,24 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
-	"slices"
 	"syscall"
 	"time"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar/internal/consul"
-	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/plan"
-)
-
-// The codes of the problems and warnings that stand between rounds too. The registrar exports them.
-const (
-	AgentAddressGone = "agent_address_gone"
-	AgentUnreachable = "agent_unreachable"
-	NoAddress        = "no_address"
-	StateUnsaved     = "state"
-	Unwatched        = "unwatched"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // Patience is how long a call may go unanswered before the agent is said to hang.
@@ -51,74 +40,38 @@ func Unreachable(client *consul.Client, err error) error {
 	return fmt.Errorf("the Consul agent at %s does not answer: %w", client.Address, err)
 }
 
-// Problems is most urgent first.
-func (s State) Problems(client *consul.Client, host follow.Host, saveErr error) (list []plan.Problem) {
-	add := func(code, cure, format string, args ...any) {
-		list = append(list, plan.Problem{Code: code, Message: fmt.Sprintf(format, args...), Cure: cure})
-	}
-	if gone := s.AgentAddressGone(host); gone.IsValid() {
-		add(AgentAddressGone, "restart Consul, with a bind_addr and advertise_addr that find the new address; with `agent {}` in its config, readdress does that for an address of a binding",
-			"the Consul agent's own address, %s, is gone from this host, so the cluster drops this node whatever is registered", gone)
-	}
+// Problems returns all that is wrong with the agent, the bindings and the services.
+func (s State) Problems(client *consul.Client, bindings []binder.Binding) (list []problem.Problem) {
 	if err := s.Outage(client); consul.IsDenied(err) {
-		add(plan.ACL, "put a valid token in consul.token_file, and reload", "Consul refuses readdress's token: %v", err)
+		list = append(list, problem.TokenRefused.With(err))
 	} else if err != nil {
-		add(AgentUnreachable, outageCure(err)+"; readdress keeps trying", "%v", Unreachable(client, err))
+		list = append(list, outageKind(err).With(Unreachable(client, err)))
 	}
-	for _, b := range host.Bindings {
+	for _, b := range bindings {
 		if len(b.Addresses()) == 0 {
-			add(NoAddress, "bring the interface up, or select another; registrations stay as they are, and `readdress resolve` shows the candidates",
-				"%s has no usable address: %s", plan.Label(b), b.Reason)
+			list = append(list, problem.NoAddress.With(plan.Label(b), b.Reason))
 		}
 	}
-	if saveErr != nil {
-		add(StateUnsaved, "make state_dir writable, with room to spare; readdress keeps trying", "the state can't be saved, so nothing is moved: %v", saveErr)
+	if s.eventsErr != nil {
+		list = append(list, problem.MoveUnwatched.With(s.eventsErr))
 	}
-	if s.readErr == nil {
-		list = append(list, s.Diagnosis.Problems...)
+	if s.readErr != nil {
+		return append(list, problem.Unchecked(s.Diagnosis.Problems)...)
 	}
-	return list
+	return append(list, s.Diagnosis.Problems...)
 }
 
-func outageCure(err error) string {
+func outageKind(err error) problem.Kind {
 	switch {
 	case errors.As(err, new(hangError)) || consul.IsHang(err):
-		return "the agent is running but hangs, as one does that has lost its address or its servers: read its log, and restart it if that lasts"
+		return problem.AgentHangs
 	case consul.Status(err) == http.StatusTooManyRequests:
-		return "raise the limits in Consul's configuration, or lower consul.max_writes_per_second"
+		return problem.AgentThrottles
 	case consul.Status(err) >= http.StatusInternalServerError:
-		return "read the agent's log, and that of any proxy at consul.address"
+		return problem.AgentFails
 	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
-		return "raise readdress's limit on open files"
+		return problem.OutOfFiles
 	default:
-		return "start Consul, or correct consul.address and its TLS settings"
+		return problem.AgentDown
 	}
-}
-
-// Warnings is harm that a change would bring.
-func (s State) Warnings() []plan.Problem {
-	if s.eventsErr == nil {
-		return s.Diagnosis.Warnings
-	}
-	return append(slices.Clip(s.Diagnosis.Warnings), plan.Problem{
-		Code:    Unwatched,
-		Message: fmt.Sprintf("Consul's data_dir could not be watched during the last move (%v), so a service that its owner removed at that moment may have been brought back", s.eventsErr),
-		Cure:    "raise the sysctls fs.inotify.max_user_instances and max_user_watches, and give readdress read access to the data_dir; this ends with the next move",
-	})
-}
-
-// AgentAddressGone returns the agent's own address if that has left the host.
-func (s State) AgentAddressGone(host follow.Host) netip.Addr {
-	own := []netip.Addr{s.Info.Bind}
-	if holder, _ := host.Holder(s.Info.Address); holder != "" || s.Info.Address == s.wasLocal {
-		own = append(own, s.Info.Address)
-	}
-	for _, addr := range own {
-		// A static: selector names an address that need not be on the host.
-		isStatic := slices.ContainsFunc(host.Bindings, func(b binder.Binding) bool { return b.IPv4 == addr || b.IPv6 == addr })
-		if !host.Network.Has(addr) && addr.IsGlobalUnicast() && !isStatic {
-			return addr
-		}
-	}
-	return netip.Addr{}
 }

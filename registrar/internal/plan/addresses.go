@@ -1,11 +1,11 @@
 package plan
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
@@ -23,77 +23,70 @@ type AddressUse struct {
 	SeenAll bool
 	// Nomads holds the addresses that Nomad believes its services to be on.
 	Nomads []netip.Addr
-	// InUse holds those that must not be forgotten. It is nil if the agent may have services that were not seen.
-	InUse map[netip.Addr]bool
-
-	now         time.Time
-	forgetAfter time.Duration
+	// Named holds those that must not be forgotten. It is nil if the agent may have services that were not seen.
+	Named map[netip.Addr]bool
 }
 
-// Apply brings a history up to date.
-func (u AddressUse) Apply(history follow.History) (changed bool) {
-	changed = u.SeenAll && history.Settle()
-	for _, addr := range u.Nomads {
-		changed = history.UsedBy(NomadCaller, addr) || changed
+// Notes returns the host's notes, brought up to date.
+func (u AddressUse) Notes(host follow.Host) follow.Notes {
+	if u.SeenAll {
+		host.Notes = host.Surveyed()
 	}
-	if u.InUse == nil {
-		return changed
-	}
-	return history.Forget(func(addr netip.Addr, _ follow.Known) bool { return u.InUse[addr] }, u.forgetAfter, u.now) || changed
+	return host.UsedBy(NomadCaller, u.Nomads)
 }
 
-func (r *Round) addressUse() AddressUse {
+func (r Round) addressUse() (use AddressUse) {
 	in := r.in
-	use := AddressUse{now: in.Now, forgetAfter: in.Settings.ForgetAfter}
-	use.SeenAll = !slices.ContainsFunc(r.busy, func(s *service) bool {
-		holder, _ := in.Host.Holder(definition.ParseAddr(s.seen.live.Address()))
-		return holder != "" && len(s.memory.Record.Ties) == 0
+	use.SeenAll = !slices.ContainsFunc(r.busy, func(o observed) bool {
+		return in.Host.History.Knows(definition.ParseAddr(o.live.Address())) && len(in.Memory[o.key].Record.Ties) == 0
 	})
-	nomads := map[netip.Addr]bool{}
 	for _, s := range r.services {
-		if IsNomads(s.key.ID()) && s.owner.usesProxy && s.owner.contests == "" {
-			for _, f := range s.fields {
-				nomads[definition.ParseAddr(f.Origin)] = true
+		for _, f := range s.fields {
+			origin := definition.ParseAddr(f.Origin)
+			if IsNomads(s.key.ID()) && !s.owner.contests && !slices.Contains(use.Nomads, origin) {
+				use.Nomads = append(use.Nomads, origin)
 			}
 		}
 	}
-	use.Nomads = slices.Collect(maps.Keys(nomads))
 	if !in.Agent.Hidden.Any() {
-		use.InUse = r.addressesInUse()
+		use.Named = r.namedAddresses()
 	}
 	return use
 }
 
-// addressesInUse returns those that are on the host, that something names, or that an owner who still calls has used.
-func (r *Round) addressesInUse() map[netip.Addr]bool {
+// namedAddresses returns those that the agent or a registration has, or that an owner who still calls has used.
+func (r Round) namedAddresses() map[netip.Addr]bool {
 	in := r.in
-	used := map[netip.Addr]bool{in.Agent.Info.Address: true, in.Agent.Info.Bind: true}
-	for _, s := range slices.Concat(r.services, r.busy) {
-		for _, f := range s.seen.fields {
-			used[f.Addr] = true
+	named := map[netip.Addr]bool{in.Agent.Info.Address: true, in.Agent.Info.AddressOf(consul.BindAddr): true}
+	note := func(fields []definition.Field, ties follow.Ties) {
+		for _, f := range fields {
+			named[f.Addr] = true
 		}
-		if s.declared != nil {
-			for _, f := range s.declared.block.Service.Fields() {
-				used[f.Addr] = true
-			}
-		}
-		if s.owner.usesProxy || s.memory.Record.Proxied || s.kind == KindFile {
-			for _, t := range s.memory.Record.Ties {
-				used[definition.ParseAddr(t.Origin)] = true
-			}
+		for _, t := range ties {
+			named[definition.ParseAddr(t.Origin)] = true
 		}
 	}
-	for _, binding := range in.Host.History {
-		for addr, known := range binding.Known {
-			if in.Host.Network.Has(addr) || slices.ContainsFunc(known.Callers, r.stillCalls) {
-				used[addr] = true
-			}
+	for _, o := range r.busy {
+		note(o.addressFields, in.Memory[o.key].Record.Ties)
+	}
+	for _, s := range r.services {
+		switch record := s.memory.Record; {
+		case record.Doubted.IsValid(): // it would keep another machine's address in the history
+		case s.declared != nil:
+			note(slices.Concat(s.addressFields, s.declared.block.Service.Fields()), nil)
+		case s.owner.usesProxy || record.Proxied || s.kind == KindFile: // its owner still has the address that it gave
+			note(s.addressFields, record.Ties)
+		default:
+			note(s.addressFields, nil)
 		}
 	}
-	return used
+	for addr, n := range in.Host.Notes {
+		named[addr] = named[addr] || slices.ContainsFunc(n.Callers, r.stillCalls)
+	}
+	return named
 }
 
-func (r *Round) stillCalls(caller string) bool {
+func (r Round) stillCalls(caller string) bool {
 	in := r.in
 	if caller == NomadCaller {
 		return in.Nomad.UsesProxy() && !r.nomadLost

@@ -43,14 +43,16 @@ type declared struct {
 	guests definition.Service
 }
 
-func (in *Input) trackDeclared(s *service, block Declaration) {
+// withDeclaredFields ties the fields of a service of our own configuration.
+func (in *Input) withDeclaredFields(s tracked) tracked {
+	block := in.Settings.Declared[s.key.ID()]
 	d := &declared{block: block, address: in.Host.Preferred(block.Binding)}
 	s.kind, s.declared = KindDeclared, d
 	if d.stalled = !d.address.IsValid() && block.needsAddress(); d.stalled {
-		return
+		return s
 	}
-	now, isSpelled := addressesOf(s.seen.fields), addressesOf(block.Service.Fields())
-	whole := block.at(d.address).WithSidecarPort(s.seen.live)
+	now, isSpelled := addressesOf(s.addressFields), addressesOf(block.Service.Fields())
+	whole := block.at(d.address).WithSidecarPort(s.live)
 	var filled, spelled []definition.Field
 	for _, f := range whole.Fields() {
 		if isSpelled[f.Path].IsValid() {
@@ -60,7 +62,7 @@ func (in *Input) trackDeclared(s *service, block Declaration) {
 		}
 	}
 	record := &s.memory.Record
-	d.guests = definition.Service{ID: whole.ID, Checks: s.seen.have.Checks}.Without(func(c definition.Check) bool {
+	d.guests = definition.Service{ID: whole.ID, Checks: s.have.Checks}.Without(func(c definition.Check) bool {
 		_, isOurs := whole.Check(c.ID)
 		file, isMade := record.Made[c.ID]
 		return isOurs || isMade && file == ""
@@ -73,6 +75,7 @@ func (in *Input) trackDeclared(s *service, block Declaration) {
 			s.fields[i].Goal = netip.Addr{}
 		}
 	}
+	return s
 }
 
 func addressesOf(fields []definition.Field) map[string]netip.Addr {
@@ -84,14 +87,14 @@ func addressesOf(fields []definition.Field) map[string]netip.Addr {
 }
 
 // isTakenOver reports that somebody else has registered a service that we had declared.
-func (s *service) isTakenOver() bool {
+func (s tracked) isTakenOver() bool {
 	record := s.memory.Record
-	_, isOurs := record.describing(s.seen.live)
-	return s.seen.source == fromFile || record.Definition != nil && !record.Unsure && !isOurs
+	_, isOurs := record.describing(s.live)
+	return s.source == fromFile || record.Definition != nil && !record.Unsure && !isOurs
 }
 
 // placed returns a declared service with its fields placed. The marks in tags and the like go with the first of them.
-func (s *service) placed(placement definition.Placement) definition.Service {
+func (s tracked) placed(placement definition.Placement) definition.Service {
 	d := s.declared
 	address, whole := d.address, definition.Placement{}
 	for _, f := range slices.Backward(s.fields) {
@@ -105,5 +108,5 @@ func (s *service) placed(placement definition.Placement) definition.Service {
 			delete(whole, f.Path) // so that a sidecar goes on inheriting its address
 		}
 	}
-	return want.Moved(whole).WithSidecarPort(s.seen.live)
+	return want.Moved(whole).WithSidecarPort(s.live)
 }

@@ -1,24 +1,21 @@
 package plan
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
 // Consul's API does not show all of a registration. This file finds the rest.
 
-func (o *observed) findService(k Key, agent *consul.Snapshot, record Record) {
+func (o observed) withService(agent *consul.Snapshot, record Record) observed {
 	o.have = o.live
-	if k.IsCheck() {
+	if o.key.IsCheck() {
 		o.source = fromDataDir // there is nothing to find but the check
-		return
+		return o
 	}
 	inFile, hasFile := agent.Files.Services[o.live.ID]
 	o.file = inFile.File.Path
@@ -28,7 +25,7 @@ func (o *observed) findService(k Key, agent *consul.Snapshot, record Record) {
 			o.stamps[ServiceKey(part.ID)] = agent.Persisted.Services[part.ID].File
 		}
 	} else if hasFile && fits(inFile.Service, o.live) {
-		o.have, o.source, o.stamps[k] = inFile.WithSidecarPort(o.live), fromFile, inFile.File
+		o.have, o.source, o.stamps[o.key] = inFile.WithSidecarPort(o.live), fromFile, inFile.File
 	} else if remembered, ok := record.describing(o.live); ok {
 		o.have, o.source = remembered, fromRecord
 	} else if agent.StoresNothing() && !o.live.IsProxy() && o.live.Sidecar == nil {
@@ -38,6 +35,7 @@ func (o *observed) findService(k Key, agent *consul.Snapshot, record Record) {
 		o.have.Sidecar = nil // it was removed, and must not come back
 	}
 	o.have = o.have.Without(func(definition.Check) bool { return true })
+	return o
 }
 
 func fits(found, live definition.Service) bool {
@@ -54,9 +52,9 @@ func inDataDir(agent *consul.Snapshot, live definition.Service) (found definitio
 	return found, ok
 }
 
-func (o *observed) findChecks(agent *consul.Snapshot, record Record) {
+func (o observed) withChecks(agent *consul.Snapshot, record Record) observed {
 	var found []definition.Check
-	for _, live := range o.checks {
+	for _, live := range o.listed {
 		persisted, isPersisted := agent.Persisted.Checks[live.CheckID]
 		inFile, hasFile := agent.Files.Checks[live.CheckID]
 		remembered, isRemembered := record.check(live.CheckID)
@@ -77,7 +75,7 @@ func (o *observed) findChecks(agent *consul.Snapshot, record Record) {
 		}
 	}
 	o.have = o.have.With(found...)
-	o.findUnloadedSidecarChecks(agent)
+	return o
 }
 
 func hasTarget(c consul.Check) bool {
@@ -90,29 +88,4 @@ func with[V any](m map[string]V, key string, value V) map[string]V {
 	maps.Copy(bigger, m)
 	bigger[key] = value
 	return bigger
-}
-
-// whyUnreadable says why a service has no definition, and what to do.
-func (in *Input) whyUnreadable(id string) string {
-	agent := in.Agent
-	_, persisted := agent.Persisted.Services[id]
-	switch file, hasFile := agent.Files.Services[id]; {
-	case agent.Persisted.Err != nil:
-		return fmt.Sprintf("its definition can't be read from Consul's data_dir (%v); %s", agent.Persisted.Err, in.dataDirCure())
-	case hasFile:
-		return fmt.Sprintf("%s differs from what the agent has loaded; run `consul reload`", file.File.Path)
-	case persisted:
-		return fmt.Sprintf("its definition in %s differs from what the agent lists; check consul.data_dir, or have its owner register it again", agent.DataDir)
-	case agent.StoresNothing():
-		return "an agent in -dev mode stores no definition, and the API does not show a proxy's own; register it through the proxy, or declare it"
-	default:
-		return fmt.Sprintf("its definition is not in %s, so it probably comes from Consul's own files; name their folder in consul.config_dirs", agent.DataDir)
-	}
-}
-
-func (in *Input) dataDirCure() string {
-	if in.Agent.DataDir == "" || errors.As(in.Agent.Persisted.Err, new(*fs.PathError)) {
-		return "give readdress read access to it, as the packaged unit does, or set consul.data_dir to where readdress sees it"
-	}
-	return "have the owner register again, which rewrites that file, or send it through the proxy; a newer Consul may need a newer readdress"
 }

@@ -2,12 +2,13 @@ package plan
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 func TestAServiceThatAMoveCutsOffIsAProblemUntilItAnswersOrGoes(t *testing.T) {
@@ -21,9 +22,9 @@ func TestAServiceThatAMoveCutsOffIsAProblemUntilItAnswersOrGoes(t *testing.T) {
 			w.round()
 			w.listening = nil
 			w.loseOldAddress()
-			w.bind("eth1", netip.Addr{})
+			w.bind("eth0")
 			w.round()
-			w.bind("eth1", ip(newIP))
+			w.bind("eth1")
 		}, true},
 		"stopped before the move": {func(w *world) { w.round(); w.listening = nil; w.write(nil) }, false},
 		"never seen to answer":    {func(w *world) { w.listening = nil }, false},
@@ -40,16 +41,16 @@ func TestAServiceThatAMoveCutsOffIsAProblemUntilItAnswersOrGoes(t *testing.T) {
 				w.listening = nil
 				w.restart()
 
-				problems := w.round().Diagnosis.Problems
+				problems := w.harm()
 				require.Equal(t, newIP, w.status("web").Address)
 				if !c.lost {
 					require.Empty(t, problems)
 					return
 				}
-				require.Equal(t, []string{NotServed}, codes(problems))
+				require.Equal(t, []string{"not_served"}, codes(problems))
 				require.Contains(t, problems[0].Message, "web (was on "+oldIP+":80)")
 				end(w)
-				require.Empty(t, w.round().Diagnosis.Problems)
+				require.Empty(t, w.harm())
 			})
 		}
 	}
@@ -71,19 +72,19 @@ func TestAMovedCheckThatTurnsCriticalIsAProblem(t *testing.T) {
 		"fails without naming an address":   {after: []run{{critical, "context deadline exceeded"}}, problem: true},
 		"failed once its address had gone":  {inGap: []run{failsOld}, after: []run{failsOld, failsNew}, problem: true},
 		"fails after the agent's restart":   {inGap: []run{notYetRun}, after: []run{notYetRun, failsNew}, problem: true},
-		"has not run since that restart":    {after: []run{notYetRun}},
-		"has not run since the move":        {inGap: []run{failsOld}, after: []run{failsOld}},
+		"has not run since that restart":    {after: []run{notYetRun}, problem: true},
+		"has not run since the move":        {inGap: []run{failsOld}, after: []run{failsOld}, problem: true},
 		"was critical all along":            {before: []run{failsOld}, after: []run{failsNew}},
-		"had only its initial status":       {before: []run{{"passing", ""}}, after: []run{failsNew}},
+		"is a script that says nothing":     {before: []run{{"passing", ""}}, after: []run{{critical, ""}}, problem: true},
 		"recovers":                          {after: []run{failsNew, passesNew}},
 		"passed there, and failed later on": {after: []run{passesNew, failsNew}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			see := func(runs []run) (last Result) {
+			see := func(runs []run) (last []problem.Problem) {
 				for _, r := range runs {
 					w.Agent.Checks["web"][0].Status, w.Agent.Checks["web"][0].Output = r.status, r.output
-					last = w.round()
+					last = w.harm()
 				}
 				return last
 			}
@@ -93,12 +94,11 @@ func TestAMovedCheckThatTurnsCriticalIsAProblem(t *testing.T) {
 			}
 			see(c.before)
 			w.loseOldAddress()
-			w.bind("eth0", netip.Addr{})
 			see(c.inGap)
-			w.bind("eth1", ip(newIP))
+			w.bind("eth1")
 			w.write(nil)
 			w.restart()
-			require.Equal(t, c.problem, slices.Contains(codes(see(c.after).Diagnosis.Problems), CheckCritical))
+			require.Equal(t, c.problem, slices.Contains(codes(see(c.after)), "check_critical"))
 		})
 	}
 }
@@ -111,12 +111,12 @@ func TestAPaceThatWouldCostServicesIsWarnedOfAndTheirLossIsTold(t *testing.T) {
 		w.register(s)
 	}
 	w.Settings.WritesPerSecond = 0.05
-	warnings := w.round().Diagnosis.Warnings
-	require.Equal(t, []string{TooSlow}, codes(warnings))
+	warnings := w.warnings()
+	require.Equal(t, []string{"too_slow"}, codes(warnings))
 	require.Contains(t, warnings[0].Message, "delete 2 of")
 	require.Contains(t, warnings[0].Cure, "0.09 or more")
 	w.Settings.WritesPerSecond = 0.09
-	require.Empty(t, w.round().Diagnosis.Warnings)
+	require.Empty(t, w.warnings())
 
 	w.swap()
 	w.loseOldAddress()

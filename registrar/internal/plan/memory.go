@@ -1,12 +1,13 @@
 package plan
 
 import (
+	"net/netip"
 	"time"
 
+	"github.com/readdress/readdress/registrar/consul/stored"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/internal/forward"
-	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
 // A Memory is all that is remembered of one key. Its maps, slices and pointers are replaced, never changed.
@@ -29,8 +30,8 @@ type Memory struct {
 	Silent bool
 	// StartsBy is until when a workload that does not answer is expected to start.
 	StartsBy time.Time
-	// HealthyChecks holds the checks that were not critical while their address worked.
-	HealthyChecks []string
+	// Outlived holds, for each check, the change after which it was seen to pass.
+	Outlived map[string]time.Time
 	// DeletedBy is from when on Consul may delete it, while it waits for a write on an address that is gone.
 	DeletedBy time.Time
 	// BehindSince says since when the output of one of its checks has named an address that the service has left.
@@ -68,8 +69,10 @@ type Record struct {
 	Rebind Rebind `json:"rebind,omitzero"`
 	// Answered is where it answers while it is held, and where it did if a move has cut it off.
 	Answered follow.Answered `json:"answered,omitzero"`
-	// MovedChecks says when each check was moved that was healthy before, until it has passed on its new address.
-	MovedChecks map[string]time.Time `json:"moved_checks,omitempty"`
+	// Checks holds those that are healthy, or were until a change.
+	Checks map[string]CheckRecord `json:"checks,omitempty"`
+	// Doubted is its address while it may be registered for that address's next holder.
+	Doubted netip.Addr `json:"doubted,omitzero"`
 	// Forwarding holds its forwards, and where its published ports lead.
 	Forwarding forward.Memory `json:"forwarding,omitzero"`
 	// GoneSince is set for a service that is gone, of which only the pins are kept.
@@ -78,7 +81,7 @@ type Record struct {
 
 // IsLive reports the record of something that the agent is thought to have.
 func (r Record) IsLive() bool {
-	return r.GoneSince.IsZero() && (len(r.Ties)+len(r.Made) > 0 || r.Definition != nil || r.Declared || r.Local.Address.IsValid())
+	return r.GoneSince.IsZero() && (len(r.Ties)+len(r.Made)+len(r.Checks) > 0 || r.Definition != nil || r.Declared || r.Local.Address.IsValid())
 }
 
 // CheckIDs returns the checks that were last registered through us.
@@ -114,4 +117,36 @@ func (m Memory) Afresh(newAddress bool) Memory {
 		m.Record.Reverts = nil
 	}
 	return m
+}
+
+// How long a service that does not answer is expected to start: after its
+// owner has registered it, as Nomad does before the task, and after a move.
+const (
+	startsAfterRegistration = 5 * time.Minute
+	startsAfterMove         = 10 * time.Second
+)
+
+// A Watch is a result of the guard's that a workload could overturn, by opening or closing a port.
+type Watch struct {
+	Question follow.Question
+	Hold     follow.Hold
+}
+
+func watchOf(q follow.Question, guard follow.GuardResult) *Watch {
+	if !guard.Watch {
+		return nil
+	}
+	q.WasSilent, q.Answered = false, guard.Answered
+	return &Watch{q, guard.Hold}
+}
+
+// IsOverturnedBy reports that the guard now says something else, which calls for a round.
+func (w *Watch) IsOverturnedBy(now follow.GuardResult) bool {
+	return now.Hold != w.Hold && !now.Hold.Unknown || !now.Watch
+}
+
+// IsWatchedClosely is false for a service that may well stay down. That is
+// looked for less often, and between syncs in the socket table only.
+func (m Memory) IsWatchedClosely(now time.Time) bool {
+	return m.Watch.Hold != follow.Hold{} || now.Before(m.StartsBy)
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/stored"
+	"github.com/readdress/readdress/registrar/consul/stored"
 )
 
 // longGrace is the grace for a service that the agent may yet load again, as at the end of a slow reload.
@@ -25,7 +25,7 @@ func (in *Input) decideMissing(k Key, m Memory) Decision {
 	default:
 		d.Memory.MissingSince = cmp.Or(m.MissingSince, in.Now)
 		if due := d.Memory.MissingSince.Add(in.graceFor(k, m)); in.Now.Before(due) {
-			d.look.by(due)
+			d.look = d.look.by(due)
 		} else {
 			var keep bool
 			d.Memory, keep = m.Gone(in.Now)
@@ -62,4 +62,16 @@ func (m Memory) Gone(now time.Time) (_ Memory, keep bool) {
 // pinsHaveExpired reports the record of a service that has been gone for follow.forget_after.
 func (in *Input) pinsHaveExpired(r Record) bool {
 	return !r.GoneSince.IsZero() && in.Now.Sub(r.GoneSince) > in.Settings.ForgetAfter
+}
+
+// deletedStatuses returns what is said of a service that is no longer listed: nothing, unless it went while it waited past its deadline.
+func (in *Input) deletedStatuses(m Memory) []Status {
+	if m.DeletedBy.IsZero() || len(m.Statuses) == 0 || cmp.Or(m.MissingSince, in.Now).Before(m.DeletedBy) {
+		return nil
+	}
+	status := m.Statuses[0].with(verdict{Failed,
+		"Consul has deleted it, since its check failed on the old address for all of deregister_critical_service_after before it could be moved",
+		"have its owner register it again"})
+	status.Changes = nil
+	return []Status{status}
 }

@@ -54,11 +54,11 @@ func (n Nomad) SeenAt(now time.Time) Nomad { return Nomad{cmp.Or(n.Since, now), 
 func (n Nomad) lapse() time.Time { return n.Last.Add(nomadSilence) }
 
 // losesNomad reports that a Nomad which used the proxy has fallen silent, or has written past it.
-func (in *Input) losesNomad(services []*service) bool {
+func (in *Input) losesNomad(services []tracked) bool {
 	if !in.Nomad.UsesProxy() {
 		return false
 	}
-	return in.Now.After(in.Nomad.lapse()) || slices.ContainsFunc(services, func(s *service) bool {
+	return in.Now.After(in.Nomad.lapse()) || slices.ContainsFunc(services, func(s tracked) bool {
 		_, isKnown := in.Memory[s.key]
 		isNew := !isKnown && in.Nomad.Since.Before(in.Overview.At)
 		return isNew && IsNomadClients(s.key.ID()) || s.reverted && IsNomads(s.key.ID())

@@ -7,9 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/consul/stored"
 	"github.com/readdress/readdress/registrar/internal/definition"
-	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
 // currentAgent has web and a proxy that is named like its sidecar, as Consul 1.21 lists and stores them.

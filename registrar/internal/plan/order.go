@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"hash/crc32"
 	"time"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
 // An urgency says how much harm it does when a write has to wait.
@@ -14,8 +16,8 @@ type urgency struct {
 	deletedAfter time.Duration
 }
 
-func (in *Input) urgency(s *service, a action) urgency {
-	u := urgency{cutOff: !s.seen.exists || a.guard.Held(), deletedAfter: shortestDeadline(a.write.SentChecks())}
+func (in *Input) urgency(s service, a action) urgency {
+	u := urgency{cutOff: !s.exists || a.guard.Held(), deletedAfter: shortestDeadline(a.write.SentChecks())}
 	for _, f := range s.fields {
 		if _, moves := a.guard.Placement[f.Path]; moves || s.declared != nil {
 			u.cutOff = u.cutOff || !in.Host.Network.Works(f.At)
@@ -46,4 +48,23 @@ func trueFirst(a, b bool) int {
 	default:
 		return 1
 	}
+}
+
+// shortestDeadline returns the least deregister_critical_service_after of checks, or 0 if none has one.
+// Consul deletes a service that stays on a dead address for that long.
+func shortestDeadline(checks []definition.Check) (shortest time.Duration) {
+	for _, c := range checks {
+		if after := c.DeregistersAfter(); after > 0 && (shortest == 0 || after < shortest) {
+			shortest = after
+		}
+	}
+	return shortest
+}
+
+// deletedBy returns from when on Consul may have deleted a service that waits for its write. It is zero if that can't happen.
+func (u urgency) deletedBy(known, now time.Time) time.Time {
+	if !u.cutOff || u.deletedAfter == 0 {
+		return time.Time{}
+	}
+	return cmp.Or(known, now.Add(u.deletedAfter))
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -15,10 +16,9 @@ func TestAnOwnerIsGivenInToOnlyWhereThatCutsNobodyOff(t *testing.T) {
 		followed, answers, oldWorks bool
 		contested                   string
 	}{
-		"the old address works":   {followed: true, answers: true, oldWorks: true, contested: "proxy"},
-		"it followed before":      {followed: true},
-		"its port answers here":   {answers: true},
-		"it may be somebody else": {contested: "follow.exclude"},
+		"the old address works": {followed: true, answers: true, oldWorks: true, contested: "proxy"},
+		"it followed before":    {followed: true},
+		"its port answers here": {answers: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -44,7 +44,7 @@ func TestAnOwnerIsGivenInToOnlyWhereThatCutsNobodyOff(t *testing.T) {
 				require.Contains(t, w.status("web").Reason, c.contested)
 				return
 			}
-			require.Equal(t, []string{Reverting}, codes(w.round().Diagnosis.Warnings))
+			require.Equal(t, []string{"reverting"}, codes(w.warnings()))
 			require.Equal(t, newIP, w.status("web").Address)
 			require.Contains(t, w.status("web").Reason, "proxy")
 		})
@@ -84,7 +84,7 @@ func TestAnAddressThatLeavesWithNoBindingIsAProblem(t *testing.T) {
 			eth1, added := &w.Host.Network.Links[1], netwatch.Address{Prefix: netip.MustParsePrefix(c.prefix), Global: true}
 			eth1.Addresses, w.Settings.Exclude = append(eth1.Addresses, added), c.exclude
 			w.register(w.web("web", other))
-			require.Empty(t, w.round().Diagnosis.Problems)
+			require.Empty(t, w.harm())
 			eth1.Addresses = []netwatch.Address{added} // alone, nothing shows that it floats
 			w.round()
 			w.restart()
@@ -94,17 +94,18 @@ func TestAnAddressThatLeavesWithNoBindingIsAProblem(t *testing.T) {
 			w.round()
 			w.register(w.web("web", other))
 
-			problems := w.round().Diagnosis.Problems
+			problems := w.harm()
 			if !c.problem {
 				require.Empty(t, problems)
 				require.Equal(t, Ignored, w.status("web").State)
 				return
 			}
-			require.Equal(t, []string{AddressGone}, codes(problems))
+			require.Equal(t, []string{"address_gone"}, codes(problems))
 			require.Equal(t, Failed, w.status("web").State)
-			w.Host.From = []netip.Addr{ip(other)}
+			w.from = []netip.Addr{ip(other)}
+			w.bind("eth0")
 			w.write(nil)
-			require.Empty(t, w.round().Diagnosis.Problems)
+			require.Empty(t, w.harm())
 			require.Equal(t, oldIP, w.status("web").Address)
 		})
 	}
@@ -116,13 +117,13 @@ func TestTheCommandThatRemovesADuplicateIsSafeToPaste(t *testing.T) {
 	w.register(w.web("twin", oldIP, `"Tags": ["admin"]`))
 	w.swap()
 	w.write(nil)
-	require.Empty(t, w.round().Diagnosis.Warnings, "two that were moved together are meant to be two")
+	require.Empty(t, w.warnings(), "two that were moved together are meant to be two")
 	w.deregister("twin")
 
 	w.register(w.web("new", newIP))
 
-	warnings := w.round().Diagnosis.Warnings
-	require.Equal(t, []string{Duplicate}, codes(warnings))
+	warnings := w.warnings()
+	require.Equal(t, []string{"duplicate"}, codes(warnings))
 	require.Equal(t, "run `consul services deregister -id='it'\\''s; old'`", warnings[0].Cure)
 }
 
@@ -135,9 +136,45 @@ func TestACheckThatStillNamesTheOldAddressIsAProblemOnceItHasHadTimeToRun(t *tes
 	w.round()
 
 	w.wait(19 * time.Second)
-	require.Empty(t, w.round().Diagnosis.Problems)
+	require.Empty(t, w.harm())
 	w.wait(time.Second)
-	require.Equal(t, []string{CheckStale}, codes(w.round().Diagnosis.Problems))
+	require.Equal(t, []string{"check_stale"}, codes(w.harm()))
 	w.Agent.Checks["web"][0].Output = "HTTP GET http://" + newIP + "/: 200 OK Output: you were " + oldIP
-	require.Empty(t, w.round().Diagnosis.Problems)
+	require.Empty(t, w.harm())
+}
+
+func TestANewServiceOnALostAddressMovesOnlyIfItIsThisHosts(t *testing.T) {
+	for name, c := range map[string]struct {
+		here, elsewhere, listed, moves bool
+	}{
+		"it answers here alone":       {here: true, moves: true},
+		"the next holder answers":     {here: true, elsewhere: true},
+		"nothing answers":             {},
+		"follow.from has the address": {elsewhere: true, listed: true, moves: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			if c.listed {
+				w.from = []netip.Addr{ip(oldIP)}
+			}
+			if !c.here {
+				w.listening = nil
+			}
+			if c.elsewhere {
+				w.elsewhere = []string{oldIP + ":80"}
+			}
+			w.swap()
+			w.loseOldAddress()
+			w.wait(time.Second)
+			w.round()
+
+			w.register(w.web("web", oldIP))
+			w.write(nil)
+			w.restart()
+			w.write(nil)
+
+			require.Equal(t, c.moves, w.Agent.Services["web"].Address() == newIP)
+			require.Equal(t, !c.moves, slices.Contains(codes(w.warnings()), "next_holder"))
+		})
+	}
 }

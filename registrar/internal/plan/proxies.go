@@ -24,8 +24,8 @@ type Rebind struct {
 }
 
 // proxyOn returns the sidecar or gateway of s that takes this port's address from its registration.
-func (s *service) proxyOn(port uint16) (_ definition.Service, found bool) {
-	for _, part := range s.seen.live.Parts() {
+func (s tracked) proxyOn(port uint16) (_ definition.Service, found bool) {
+	for _, part := range s.live.Parts() {
 		if part.BindsRegisteredAddress() && slices.Contains(part.Fields()[0].Ports(), port) {
 			return part, true
 		}
@@ -33,9 +33,10 @@ func (s *service) proxyOn(port uint16) (_ definition.Service, found bool) {
 	return definition.Service{}, false
 }
 
-// markRebinding sets Rebinds on the fields that Envoy serves.
-func (in *Input) markRebinding(s *service) {
+// withRebinding sets Rebinds on the fields that Envoy serves.
+func (in *Input) withRebinding(s tracked) tracked {
 	tried := s.memory.Record.Rebind
+	s.fields = slices.Clone(s.fields)
 	for i, f := range s.fields {
 		switch proxy, found := s.proxyOn(f.Port); {
 		case !found || tried.To == f.Goal && tried.Failed:
@@ -43,17 +44,18 @@ func (in *Input) markRebinding(s *service) {
 			s.fields[i].Rebinds = proxy.IsGateway() || in.Agent.ServesEnvoy
 		case in.Now.Before(s.rebindsBy()):
 			s.fields[i].Rebinds = true
-			s.look.by(s.rebindsBy())
+			s.look = s.look.by(s.rebindsBy())
 		}
 	}
+	return s
 }
 
-func (s *service) rebindsBy() time.Time {
+func (s tracked) rebindsBy() time.Time {
 	return later(s.memory.Record.Rebind.Since, s.memory.WrittenAt).Add(rebindWithin)
 }
 
 // rebindAfter returns what to remember once the guard has spoken.
-func (in *Input) rebindAfter(s *service, guard follow.GuardResult) Rebind {
+func (in *Input) rebindAfter(s tracked, guard follow.GuardResult) Rebind {
 	tried := s.memory.Record.Rebind
 	for _, f := range s.fields {
 		switch _, isProxys := s.proxyOn(f.Port); {
@@ -71,7 +73,7 @@ func (in *Input) rebindAfter(s *service, guard follow.GuardResult) Rebind {
 }
 
 // proxyBindCure is empty unless a sidecar or gateway on this port binds its registered address.
-func (s *service) proxyBindCure(port uint16) string {
+func (s tracked) proxyBindCure(port uint16) string {
 	switch proxy, found := s.proxyOn(port); {
 	case !found:
 		return ""

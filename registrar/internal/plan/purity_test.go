@@ -19,18 +19,18 @@ import (
 // that also has a clock or does I/O, it lists the names that may be used: types and pure functions.
 var pure = map[string]string{
 	"cmp": "*", "crc32": "*", "errors": "*", "maps": "*", "netip": "*", "path": "*", "reflect": "DeepEqual", "slices": "*", "strconv": "*", "strings": "*",
-	"go-version": "*", "binder": "*", "definition": "*", "follow": "*",
-	"fmt":      "Sprint Sprintf Errorf",
+	"go-version": "*", "binder": "*", "definition": "*", "follow": "*", "plan": "*", "problem": "*",
+	"fmt":      "Sprint Sprintf Errorf Stringer",
 	"fs":       "PathError",
 	"time":     "Time Duration Millisecond Second Minute Hour",
 	"netwatch": "Snapshot Link Address Protocol TCP UDP IsPrivate Exposes",
 	"stored":   "Stamp Definitions Service Check",
 	"forward":  "Service Need Memory Outcome State",
-	"consul":   "Snapshot Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",
+	"consul":   "BindAddr Snapshot Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",
 }
 
 func TestPlanningNeedsNoClockLockOrIO(t *testing.T) {
-	for _, folder := range []string{".", "../follow"} {
+	for _, folder := range []string{".", "../follow", "../diagnose"} {
 		paths, err := filepath.Glob(filepath.Join(folder, "*.go"))
 		require.NoError(t, err)
 		require.NotEmpty(t, paths)

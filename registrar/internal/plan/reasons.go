@@ -2,14 +2,23 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"strings"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/problem"
 )
+
+// A verdict is a service's state, with the reason for it, and what to do if it needs a look.
+type verdict struct {
+	state     State
+	why, cure string
+}
 
 // Label names a binding as the operator knows it.
 func Label(b binder.Binding) string {
@@ -20,7 +29,7 @@ func Label(b binder.Binding) string {
 }
 
 // followed says what s follows.
-func (in *Input) followed(s *service) string {
+func (in *Input) followed(s tracked) string {
 	for _, f := range s.fields {
 		switch {
 		case f.Pin != "":
@@ -33,7 +42,7 @@ func (in *Input) followed(s *service) string {
 }
 
 // awaited says which address s lacks, if it lacks one.
-func (in *Input) awaited(s *service) string {
+func (in *Input) awaited(s tracked) string {
 	for _, f := range s.fields {
 		switch {
 		case f.Goal.IsValid():
@@ -60,10 +69,9 @@ func (in *Input) waitsFor(binding string, like netip.Addr) string {
 	return fmt.Sprintf("waits for %s to have %s address", Label(b), family)
 }
 
-const inheritedCure = "restart Consul on the new address, as `readdress move-agent` does, or set follow.inherited = true"
-
-// whereAgentIs describes the agent's address, for one that a binding has left.
-func (in *Input) whereAgentIs(addr netip.Addr) string {
+// WhereAgentIs describes the agent's address, for one that a binding has left.
+func (in *Input) WhereAgentIs() string {
+	addr := in.Agent.Info.Address
 	link, _ := in.Host.Network.Find(addr)
 	if link.Index == 0 {
 		return fmt.Sprintf("the Consul agent's address, %s, which has left this host", addr)
@@ -75,24 +83,8 @@ func (in *Input) whereAgentIs(addr netip.Addr) string {
 	return fmt.Sprintf("the Consul agent's address, %s, which is no longer the one that readdress picks on %s", addr, link.Name)
 }
 
-// whyNotFollowing judges what no move can mend.
-func (in *Input) whyNotFollowing(s *service) (State, string) {
-	switch {
-	case s.inherited.isStale:
-		return Failed, fmt.Sprintf("it has no address of its own, so it uses %s; %s", in.whereAgentIs(s.inherited.address), inheritedCure)
-	case len(s.stranded) > 0:
-		return Failed, fmt.Sprintf("readdress can't read the definitions of these checks, so they stay on the old address: %s; %s", strings.Join(s.stranded, ", "), in.strandedCure())
-	case s.goneAddress.IsValid():
-		return Failed, fmt.Sprintf("%s has left this host, and is not an address that readdress was told to follow; %s", s.goneAddress, addressGoneCure)
-	case s.inherited.address.IsValid():
-		return Ignored, "it has no address of its own, so it uses the Consul agent's, and moves when the agent does"
-	default:
-		return Ignored, in.whyLeftAlone(s)
-	}
-}
-
-func (in *Input) whyLeftAlone(s *service) string {
-	address := s.seen.live.Address()
+func (in *Input) whyLeftAlone(s service) string {
+	address := s.live.Address()
 	if address == "" {
 		return "it has no address that readdress could move"
 	}
@@ -103,52 +95,126 @@ func (in *Input) whyLeftAlone(s *service) string {
 	return fmt.Sprintf("%s is not an address that readdress has used for %s, now or earlier, so it is left alone", address, strings.Join(labels, " or "))
 }
 
-// whyContested also tells what would keep the service where it is if its owner let it go. To a rehearsal, that is the news.
-func (in *Input) whyContested(s *service, guard follow.GuardResult) (State, string) {
-	switch {
-	case !guard.Held() || guard.Hold.Unknown || in.Settings.Forwards && !in.DryRun: // no forward is tried until it can be moved
-		return Contested, s.owner.contests
-	case in.DryRun && IsNomads(s.key.ID()):
-		return Held, s.whyHeld(guard.Hold) + in.forwardNote(s, guard.Hold)
-	default:
-		return Contested, fmt.Sprintf("%s; it will then be held, since it answers on %s alone", s.owner.contests, guard.Hold.Answers)
-	}
-}
-
-func (in *Input) whyMove(s *service, guard follow.GuardResult) string {
+func (in *Input) whyMove(s service, guard follow.GuardResult) string {
 	if guard.Held() {
 		return fmt.Sprintf("to go back to %s, the only place where it answers", guard.Hold.Answers)
 	}
-	return strings.TrimSuffix("to be moved; "+in.followed(s), "; ")
+	return strings.TrimSuffix("to be moved; "+in.followed(s.tracked), "; ")
 }
 
-func (s *service) whyHeld(hold follow.Hold) string {
+// whyNotFollowing judges what no move can mend.
+func (in *Input) whyNotFollowing(s service) verdict {
+	switch {
+	case s.inherited.isStale:
+		return verdict{Failed, "it has no address of its own, so it uses " + in.WhereAgentIs(), problem.Inherited.Cure}
+	case len(s.checks.stranded) > 0:
+		return verdict{Failed, "readdress can't read the definitions of these checks, so they stay on the old address: " + strings.Join(s.checks.stranded, ", "), in.strandedCure()}
+	case s.goneAddress.IsValid():
+		return verdict{Failed, s.goneAddress.String() + " has left this host, and is not an address that readdress was told to follow", problem.AddressGone.Cure}
+	case s.inherited.address.IsValid():
+		return verdict{state: Ignored, why: "it has no address of its own, so it uses the Consul agent's, and moves when the agent does"}
+	default:
+		return verdict{state: Ignored, why: in.whyLeftAlone(s)}
+	}
+}
+
+func whyDoubted(addr netip.Addr) verdict {
+	return verdict{state: Ignored, why: fmt.Sprintf("it came after %s had left this host, so it may be another machine's; it moves once its port answers here and not there", addr)}
+}
+
+const ownerReverts = "its owner keeps putting the old address back"
+
+// whyContested also tells what would keep the service where it is if its owner let it go.
+func (in *Input) whyContested(s service, guard follow.GuardResult) verdict {
+	isNomads := IsNomads(s.key.ID())
+	v := verdict{Contested, ownerReverts, in.Settings.ProxyCure(isNomads)}
+	if isNomads {
+		v.why = "Nomad talks to Consul directly, and would undo a move"
+	}
+	switch {
+	case !guard.Held() || guard.Hold.Unknown || in.Settings.Forwards && !in.DryRun: // no forward is tried until it can be moved
+	case in.DryRun && isNomads: // plan shows that reason first, since operators run it before they put the proxy in
+		return in.whyHeld(s, guard.Hold)
+	default:
+		v.cure += fmt.Sprintf("; it will then be held, since it answers on %s alone", guard.Hold.Answers)
+	}
+	return v
+}
+
+func (in *Input) whyHeld(s service, hold follow.Hold) verdict {
+	answers := fmt.Sprintf("it answers on %s/%s", hold.Answers, hold.Protocol)
 	if hold.Conflict != "" {
-		return fmt.Sprintf("it answers on %s/%s, and on %s that port belongs to the service %s; give one of them another port, or add this one to follow.exclude",
-			hold.Answers, hold.Protocol, hold.Goal, hold.Conflict)
+		return verdict{Held, fmt.Sprintf("%s, and on %s that port belongs to the service %s", answers, hold.Goal, hold.Conflict),
+			"give one of them another port, or add this one to follow.exclude"}
 	}
-	cure := cmp.Or(s.proxyBindCure(hold.Answers.Port()), "make it listen there or on all addresses") + ", and it moves by itself"
+
+	v := verdict{state: Held, why: fmt.Sprintf("%s, but not on %s", answers, hold.Goal)}
+	v.cure = cmp.Or(s.proxyBindCure(hold.Answers.Port()), "make it listen there or on all addresses") + ", and it moves by itself"
 	if allocation := AllocationOf(s.key.ID()); allocation != "" { // a restarted task would get the allocation's address again
-		cure = fmt.Sprintf("once Nomad's network_interface is the new one, replace the allocation with `nomad alloc stop %s`", allocation)
+		v.cure = fmt.Sprintf("once Nomad's network_interface is the new one, replace the allocation with `nomad alloc stop %s`", allocation)
 	}
-	return fmt.Sprintf("it answers on %s/%s, but not on %s; %s", hold.Answers, hold.Protocol, hold.Goal, cure)
+	if !in.Settings.Forwards {
+		v.cure += "; " + problem.CureAddForward
+	} else if s.notForwarded != "" {
+		v.why += "; it is not forwarded: " + s.notForwarded
+	}
+	return v
 }
 
-func whyUnknown(hold follow.Hold, err error) string {
-	return fmt.Sprintf("readdress can't tell whether a move would cut off %s/%s (%v); it keeps trying, and may need a higher limit on open files", hold.Answers, hold.Protocol, err)
+func whyUnknown(hold follow.Hold, err error) verdict {
+	return verdict{Held, fmt.Sprintf("readdress can't tell whether a move would cut off %s/%s (%v)", hold.Answers, hold.Protocol, err),
+		"it keeps trying, and may need a higher limit on open files"}
+}
+
+// whyUnreadable says why a service has no definition, and what to do.
+func (in *Input) whyUnreadable(id string) verdict {
+	agent := in.Agent
+	_, persisted := agent.Persisted.Services[id]
+	switch file, hasFile := agent.Files.Services[id]; {
+	case agent.Persisted.Err != nil:
+		return verdict{Failed, fmt.Sprintf("its definition can't be read from Consul's data_dir (%v)", agent.Persisted.Err), in.DataDirFault().Cure}
+	case hasFile:
+		return verdict{Failed, file.File.Path + " differs from what the agent has loaded", "run `consul reload`"}
+	case persisted:
+		return verdict{Failed, "its definition in " + agent.DataDir + " differs from what the agent lists", "check consul.data_dir, or have its owner register it again"}
+	case agent.StoresNothing():
+		return verdict{Failed, "an agent in -dev mode stores no definition, and the API does not show a proxy's own", "register it through the proxy, or declare it"}
+	default:
+		return verdict{Failed, "its definition is not in " + agent.DataDir + ", so it probably comes from Consul's own files", "name their folder in consul.config_dirs"}
+	}
+}
+
+// DataDirFault says in which way a data_dir that has an error can't be read.
+func (in *Input) DataDirFault() problem.Kind {
+	if in.Agent.DataDir == "" || errors.As(in.Agent.Persisted.Err, new(*fs.PathError)) {
+		return problem.DataDirClosed
+	}
+	return problem.DataDirUnknown
+}
+
+func (in *Input) strandedCure() string {
+	switch err := in.Agent.Persisted.Err; {
+	case in.Agent.StoresNothing():
+		return "an agent in -dev mode stores none, so have the owner register them again, or through the proxy"
+	case err != nil:
+		return fmt.Sprintf("Consul's data_dir can't all be read (%v); %s", err, in.DataDirFault().Cure)
+	default:
+		return "if they come from Consul's own files, name that folder in consul.config_dirs, or else have the owner register them again"
+	}
 }
 
 // atRest judges a service that follows, and that is not to be written.
-func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
-	followed, awaited := in.followed(s), in.awaited(s)
+func (in *Input) atRest(s service, guard follow.GuardResult) verdict {
+	followed, awaited := in.followed(s.tracked), in.awaited(s.tracked)
 	switch {
 	case guard.Held():
-		return Held, s.whyHeld(guard.Hold) + in.forwardNote(s, guard.Hold)
+		return in.whyHeld(s, guard.Hold)
 	case awaited != "":
-		return Pending, awaited
-	case len(s.stranded) > 0 || s.inherited.isStale || s.goneAddress.IsValid() || followed == "":
+		return verdict{state: Pending, why: awaited}
+	case len(s.checks.stranded) > 0 || s.inherited.isStale || s.goneAddress.IsValid() || followed == "":
 		return in.whyNotFollowing(s)
 	}
+
 	notes := []string{followed}
 	if guard.Silent.IsValid() {
 		notes = append(notes, fmt.Sprintf("nothing answers on %s", guard.Silent))
@@ -156,14 +222,17 @@ func (in *Input) atRest(s *service, guard follow.GuardResult) (State, string) {
 			notes = append(notes, "it is not forwarded: "+s.notForwarded)
 		}
 	}
-	if s.owner.reverts != "" {
-		notes = append(notes, s.owner.reverts)
+	if s.owner.reverts {
+		notes = append(notes, ownerReverts, in.Settings.ProxyCure(false))
 	}
 	if s.staleFile != "" {
 		notes = append(notes, s.staleFile)
 	}
-	if s.seen.source == nowhere && s.declared == nil {
-		notes = append(notes, "if the address changes, its move will fail, because "+in.whyUnreadable(s.key.ID()))
+	v := verdict{state: Current}
+	if s.source == nowhere && s.declared == nil {
+		unreadable := in.whyUnreadable(s.key.ID())
+		notes, v.cure = append(notes, "if the address changes, its move will fail, because "+unreadable.why), unreadable.cure
 	}
-	return Current, strings.Join(notes, "; ")
+	v.why = strings.Join(notes, "; ")
+	return v
 }

@@ -2,11 +2,12 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"reflect"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
@@ -54,8 +55,7 @@ func PrepareRequest(now time.Time, settings Settings, past Past, sent Registrati
 	if r.in.pinsHaveExpired(m.Record) {
 		m.Record = Record{}
 	}
-	r.fields = past.Host.Requested(sent.Fields(), m.Record.Ties)
-	past.Overview.Ports.MarkConflicts(sent.Key().ID(), r.fields)
+	r.fields = past.Overview.Ports.WithConflicts(sent.Key().ID(), past.Host.Requested(sent.Fields(), m.Record.Ties))
 	isCheckOfUnmovedService := sent.Body == nil && !past.Host.Arrived(m.Record.Ties)
 	r.stays = isCheckOfUnmovedService || !canMove
 	return r
@@ -105,15 +105,16 @@ func (r *Request) AfterWrite(m Memory, guard follow.GuardResult, host follow.Hos
 		m.View = m.View.registered(len(placed.Checks) == 0, in.Now)
 	}
 
+	m.Record.Doubted, m.Record.Checks = netip.Addr{}, afterEarlyRuns(m.Record.Checks, placed.AllChecks())
 	m.Record.Answered = cmp.Or(guard.Answered, m.Record.Answered)
 
 	s := r.asService(m)
 	if isWhole {
-		state, reason := Ignored, r.excluded
+		shown := verdict{state: Ignored, why: r.excluded}
 		if r.excluded == "" {
-			state, reason = in.atRest(s, guard)
+			shown = in.atRest(s, guard)
 		}
-		m.Statuses, m.Silent = s.statuses(state, reason, nil), guard.Silent.IsValid()
+		m.Statuses, m.Silent = s.statuses(shown, nil), guard.Silent.IsValid()
 	}
 	if guard.Watch {
 		m.Watch = watchOf(s.question(), guard)
@@ -134,18 +135,18 @@ func (m Memory) wasStuck() bool {
 }
 
 // asService returns the service as a round would see it, if the agent had just what m remembers.
-func (r *Request) asService(m Memory) *service {
+func (r *Request) asService(m Memory) service {
 	have := *m.Record.Definition
-	s := &service{key: r.Key, kind: KindProxied, memory: m, owner: owner{usesProxy: true}, takenPorts: r.in.Overview.Forwarded}
-	s.seen = observed{exists: true, live: have, have: have, source: fromRecord, fields: have.Fields()}
-	s.seen.live.Sidecar = nil // the agent fills a sidecar in, so the next round lists it
+	t := tracked{kind: KindProxied, memory: m}
+	t.observed = observed{key: r.Key, exists: true, live: have, have: have, source: fromRecord, addressFields: have.Fields()}
+	t.live.Sidecar = nil // the agent fills a sidecar in, so the next round lists it
 	if have.InheritsAddress() {
-		s.inherited.address = r.in.Overview.NodeAddress
+		t.inherited.address = r.in.Overview.NodeAddress
 	}
 	if !m.Excluded {
-		s.fields, _ = r.in.Host.Observed(s.seen.fields, m.Record.Ties, false)
+		t.fields, _ = r.in.Host.Observed(t.addressFields, m.Record.Ties, false)
 	}
-	return s
+	return service{tracked: t, owner: owner{usesProxy: true}, takenPorts: r.in.Overview.Forwarded}
 }
 
 // WithoutCheck returns m after its owner has removed one of its checks through the proxy.
@@ -154,4 +155,40 @@ func (m Memory) WithoutCheck(id string) Memory {
 		m.Record.Definition = new(m.Record.Definition.Without(func(c definition.Check) bool { return c.ID == id }))
 	}
 	return m
+}
+
+// merged returns what the agent has after a registration: checks and a sidecar that it leaves out stay.
+func merged(old *definition.Service, sent definition.Service, k Key, replacesChecks bool) definition.Service {
+	switch {
+	case k.IsCheck():
+		return sent
+	case old == nil:
+		old = &definition.Service{ID: k.ID()}
+	}
+	if sent.Body == nil {
+		return old.Without(func(c definition.Check) bool { return c.ID == sent.Checks[0].ID }).With(sent.Checks...)
+	}
+	if sent.Sidecar == nil {
+		sent.Sidecar = old.Sidecar
+	}
+	if replacesChecks {
+		return sent
+	}
+	return sent.With(old.AllChecks()...)
+}
+
+// mergedTies keeps the ties of the fields that a registration leaves out.
+func mergedTies(old, fresh follow.Ties, sent definition.Service) follow.Ties {
+	ties := follow.Ties{}
+	maps.Copy(ties, old)
+	if sent.Body != nil {
+		maps.DeleteFunc(ties, func(path string, _ follow.Tie) bool {
+			return !definition.OutlivesRegistration(path, sent.Sidecar != nil)
+		})
+	}
+	for _, f := range sent.Fields() {
+		delete(ties, f.Path)
+	}
+	maps.Copy(ties, fresh)
+	return ties
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 )
 
 // The pause between two writes of one service doubles from the first of these to the second.
@@ -20,7 +20,7 @@ type Retry struct {
 	At    time.Time
 	Delay time.Duration
 	// Failure is why the last write failed, and Denied whether that was for its token.
-	Failure string
+	Failure verdict
 	Denied  bool
 }
 
@@ -31,35 +31,38 @@ func (r Retry) attempted(now time.Time, random float64) Retry {
 	return r
 }
 
-func (r Retry) schedule(look *nextLook, now time.Time) {
-	if r.Failure == "" && r.At.Sub(now) < time.Second {
-		look.finishBy(r.At)
-	} else {
-		look.by(r.At.Add(r.Delay / 2)) // waiting a little longer lets the retries of many services share a round
+func (r Retry) scheduled(look nextLook, now time.Time) nextLook {
+	if r.Failure.why == "" && r.At.Sub(now) < time.Second {
+		return look.finishBy(r.At)
 	}
+	return look.by(r.At.Add(r.Delay / 2)) // waiting a little longer lets the retries of many services share a round
 }
 
 // whyRefused says what the agent answered to a write, and what to do.
-func (s *service) whyRefused(w consul.Write, err error) string {
+func (s service) whyRefused(w consul.Write, err error) verdict {
+	if !consul.IsDenied(err) {
+		return verdict{Failed, fmt.Sprintf("Consul refused the write (%v)", err), "see the agent's log, and correct the definition"}
+	}
 	needs := fmt.Sprintf("service:write on %q", s.name())
 	if s.key.IsCheck() {
 		needs = "node:write"
 	} else if w.WithSidecar && w.Service.Sidecar != nil {
 		needs += " and on its sidecar"
 	}
+
+	v := verdict{state: Failed, why: fmt.Sprintf("Consul denied the write (%v)", err)}
 	switch {
-	case !consul.IsDenied(err):
-		return fmt.Sprintf("Consul refused the write (%v); see the agent's log, and correct the definition", err)
 	case s.kind == KindDeclared:
-		return fmt.Sprintf("Consul denied the write (%v); grant its token, or else readdress's, %s", err, needs)
+		v.cure = "grant its token, or else readdress's, " + needs
 	case s.kind == KindFile:
-		return fmt.Sprintf("Consul denied the write (%v); in its file, give it a token that has %s, since one that was set through the API can be read only with acl.enable_token_persistence", err, needs)
+		v.cure = "in its file, give it a token that has " + needs + ", since one that was set through the API can be read only with acl.enable_token_persistence"
 	case s.owner.usesProxy && IsNomads(s.key.ID()):
-		return fmt.Sprintf("Consul denied the write (%v); its token needs %s, so the proxy is asking Nomad to register it again; "+
-			"if this lasts, the token is a workload identity's, and the allocation must be replaced", err, needs)
+		v.cure = "its token needs " + needs + ", so the proxy is asking Nomad to register it again; " +
+			"if this lasts, the token is a workload identity's, and the allocation must be replaced"
 	case s.owner.usesProxy:
-		return fmt.Sprintf("Consul denied the write (%v); the owner's token needs %s, so the proxy is asking the owner to register again", err, needs)
+		v.cure = "the owner's token needs " + needs + ", so the proxy is asking the owner to register again"
 	default:
-		return fmt.Sprintf("Consul denied the write (%v); have the owner register again, with a token that has %s", err, needs)
+		v.cure = "have the owner register again, with a token that has " + needs
 	}
+	return v
 }

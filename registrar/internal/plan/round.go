@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -9,57 +8,56 @@ import (
 	"github.com/readdress/readdress/registrar/internal/forward"
 )
 
-// A Round is an Input that has been worked through as far as is possible without the probe.
+// A Round is an Input that has been worked through as far as is possible without the kernel.
 type Round struct {
 	in       *Input
-	services []*service
+	services []service
 	// busy holds the services that are left to their owners for now.
-	busy []*service
+	busy []observed
 	// nomadLost says that Nomad was trusted to use the proxy, and no longer is.
 	nomadLost bool
 	ports     follow.PortUsers
-	// forwarding is the zero value until Forwarded.
+	// forwarding is the zero value until WithForwards.
 	forwarding forward.State
 }
 
+// A service is a tracked one whose owner and checks have been assessed.
+type service struct {
+	tracked
+	owner  owner
+	checks checkFindings
+	// takenPorts holds those of every service's forwards, and notForwarded says what is in the way of its own.
+	takenPorts   map[follow.Port]bool
+	notForwarded string
+}
+
 // Prepare finds each service's definition, and works out where its fields belong.
-func Prepare(in *Input) *Round {
-	r := &Round{in: in, ports: follow.PortUsers{}}
+func Prepare(in *Input) Round {
+	r := Round{in: in, ports: follow.PortUsers{}}
+	var all []tracked
 	for k, seen := range in.observe() {
-		s := in.newService(k, seen)
 		if in.Busy[k.Family()] {
-			r.busy = append(r.busy, s)
-		} else {
-			in.track(s)
-			r.services = append(r.services, s)
+			r.busy = append(r.busy, seen)
+			continue
 		}
+		t := in.track(seen)
+		all = append(all, t)
+		r.ports.Add(k.ID(), t.fields)
 	}
-	r.nomadLost = in.losesNomad(r.services)
-	for _, s := range r.services {
-		s.owner = in.judgeOwner(s, in.Nomad.UsesProxy() && !r.nomadLost)
-		r.ports.Add(s.key.ID(), s.fields)
-	}
-	for _, s := range r.services {
-		r.ports.MarkConflicts(s.key.ID(), s.fields)
-	}
-	if in.Resend {
-		r.pickToResend()
+
+	r.nomadLost = in.losesNomad(all)
+	changedAt := in.ChangedAt()
+	for _, t := range all {
+		t.fields = r.ports.WithConflicts(t.key.ID(), t.fields)
+		s := service{tracked: t, owner: in.assessOwner(t, in.Nomad.UsesProxy() && !r.nomadLost)}
+		s.checks, s.memory = in.assessChecks(t, changedAt)
+		r.services = append(r.services, s)
 	}
 	return r
 }
 
-// pickToResend takes a service that we would write in a move anyway, and whose whole definition the agent has stored.
-func (r *Round) pickToResend() {
-	fit := slices.DeleteFunc(slices.Clone(r.services), func(s *service) bool {
-		return s.key.IsCheck() || len(s.fields) == 0 || s.owner.contests != "" || s.seen.source != fromDataDir
-	})
-	if len(fit) > 0 {
-		slices.MinFunc(fit, func(a, b *service) int { return cmp.Compare(a.key, b.key) }).resend = true
-	}
-}
-
 // Questions returns what the guard must be asked.
-func (r *Round) Questions() map[Key]follow.Question {
+func (r Round) Questions() map[Key]follow.Question {
 	questions := map[Key]follow.Question{}
 	for _, s := range r.services {
 		if len(s.fields) > 0 {
@@ -69,6 +67,11 @@ func (r *Round) Questions() map[Key]follow.Question {
 		}
 	}
 	return questions
+}
+
+func (s service) question() follow.Question {
+	record := s.memory.Record
+	return follow.Question{Fields: s.fields, WasSilent: s.memory.Silent, Answered: record.Answered, Doubted: record.Doubted, Forwarding: s.forwarding()}
 }
 
 // Answers is what the guard said.
@@ -92,10 +95,12 @@ type Result struct {
 	// Settled says that nothing is left to write, now or later.
 	Settled bool
 
-	Addresses AddressUse
-	NomadLost bool
-	Overview  Overview
-	Diagnosis Diagnosis
+	Addresses  AddressUse
+	NomadLost  bool
+	Overview   Overview
+	Forwarding forward.State
+	// Outlived is the next round's Past.Outlived.
+	Outlived time.Time
 }
 
 // Due returns the decisions that are to be written now.
@@ -107,24 +112,20 @@ func (r Result) Due() []Decision {
 }
 
 // Decide completes the round.
-func (r *Round) Decide(answers Answers) Result {
+func (r Round) Decide(answers Answers) Result {
 	in := r.in
 	result := Result{
-		Incomplete: answers.CutShort || in.Agent.Hidden.Unchecked, Settled: true,
-		Addresses: r.addressUse(), NomadLost: r.nomadLost, Overview: Overview{in.Now, in.Agent.Info.Address, r.ports, r.forwarding.Taken},
+		Incomplete: answers.CutShort || in.Agent.Hidden.Unchecked, Settled: true, Outlived: in.ChangedAt(),
+		Addresses: r.addressUse(), NomadLost: r.nomadLost, Forwarding: r.forwarding,
+		Overview: Overview{in.Now, in.Agent.Info.Address, r.ports, r.forwarding.Taken},
 	}
-	var next nextLook
-	lookAgain := func(k Key, look nextLook) {
-		next.by(look.at)
-		if look.unfinished {
-			result.Unfinished = append(result.Unfinished, k)
-		}
-	}
-	present := map[Key]bool{}
+	present, resend := map[Key]bool{}, r.toResend()
 	for _, s := range r.services {
 		present[s.key] = true
-		s.owner = in.judgeReverts(s, answers.Guard[s.key])
-		result.Decisions = append(result.Decisions, in.decide(s, answers))
+		result.Decisions = append(result.Decisions, in.decide(s, answers, s.key == resend))
+		if s.checks.areAwaited {
+			result.Outlived = in.Outlived
+		}
 	}
 	for k, m := range in.Memory {
 		if !present[k] && !in.Busy[k.Family()] {
@@ -132,16 +133,36 @@ func (r *Round) Decide(answers Answers) Result {
 		}
 	}
 	slices.SortFunc(result.Decisions, byUrgency)
+
+	var next nextLook
+	lookAgain := func(k Key, look nextLook) {
+		next = next.by(look.at)
+		if look.unfinished {
+			result.Unfinished = append(result.Unfinished, k)
+		}
+	}
 	for _, d := range result.Decisions {
 		lookAgain(d.Key, d.look)
 		result.Settled = result.Settled && !d.wantsWrite
 	}
-	for _, s := range r.busy {
-		lookAgain(s.key, in.afterOwner(s))
+	for _, seen := range r.busy {
+		lookAgain(seen.key, in.afterOwner(seen.key))
+		result.Outlived = in.Outlived
 	}
 	if in.Nomad.UsesProxy() && !r.nomadLost {
-		next.by(in.Nomad.lapse())
+		next = next.by(in.Nomad.lapse())
 	}
-	result.Next, result.Diagnosis = next.at, r.diagnose(result)
+	result.Next = next.at
 	return result
+}
+
+// toResend picks the service for Input.Resend: one that we would write in a move anyway, and whose whole definition the agent has stored.
+func (r Round) toResend() (k Key) {
+	for _, s := range r.services {
+		isFit := !s.key.IsCheck() && len(s.fields) > 0 && !s.owner.contests && s.source == fromDataDir
+		if r.in.Resend && isFit && (k == "" || s.key < k) {
+			k = s.key
+		}
+	}
+	return k
 }

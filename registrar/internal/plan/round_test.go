@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/readdress/readdress/registrar/consul/stored"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
 func TestTheMostEndangeredIsWrittenFirst(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/go-version"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
@@ -29,11 +29,11 @@ func (in *Input) isSidecar(live definition.Service) bool {
 }
 
 // isDefaultSidecarCheck reports a check that the agent makes anew whenever the sidecar is registered.
-func (o *observed) isDefaultSidecarCheck(id string) bool {
+func (o observed) isDefaultSidecarCheck(id string) bool {
 	return o.source != fromDataDir && slices.Contains(o.defaultSidecarChecks(), id)
 }
 
-func (o *observed) defaultSidecarChecks() []string {
+func (o observed) defaultSidecarChecks() []string {
 	if o.live.Sidecar == nil {
 		return nil
 	}
@@ -42,41 +42,42 @@ func (o *observed) defaultSidecarChecks() []string {
 
 // isRetyped reports that a check of the sidecar has given way to one of another type. A current agent
 // puts its default checks, TCP and then alias, in place of the first two whenever it loads its data_dir.
-func (o *observed) isRetyped(was definition.Check) bool {
-	live, _ := o.listed(was.ID)
+func (o observed) isRetyped(was definition.Check) bool {
+	live, _ := o.listing(was.ID)
 	return live.Type != "" && live.Type != was.Type() && slices.Contains(o.defaultSidecarChecks(), was.ID)
 }
 
-// noteSidecarsChecker remembers that the sidecar's first check has been a TCP check.
-func (s *service) noteSidecarsChecker() {
-	if ids := s.seen.defaultSidecarChecks(); ids == nil {
-		s.memory.Record.SidecarHadTCP = false
-	} else if live, _ := s.seen.listed(ids[0]); live.Type == "tcp" {
-		s.memory.Record.SidecarHadTCP = true
+// sidecarHadTCP returns Record.SidecarHadTCP, given what it was.
+func (o observed) sidecarHadTCP(had bool) bool {
+	ids := o.defaultSidecarChecks()
+	if ids == nil {
+		return false
 	}
+	live, _ := o.listing(ids[0])
+	return had || live.Type == "tcp"
 }
 
 // strayChecker returns the sidecar's first check, if its owner has registered that over a TCP check, as Nomad
 // does with an alias. The agent then goes on running the TCP check too, at its old target, until the ID is removed.
-func (s *service) strayChecker() (_ definition.Check, has bool) {
-	ids := s.seen.defaultSidecarChecks()
+func (s tracked) strayChecker() (_ definition.Check, has bool) {
+	ids := s.defaultSidecarChecks()
 	if ids == nil {
 		return definition.Check{}, false
 	}
-	live, _ := s.seen.listed(ids[0])
-	c, isDefined := s.seen.have.Check(ids[0])
+	live, _ := s.listing(ids[0])
+	c, isDefined := s.have.Check(ids[0])
 	return c, isDefined && c.Type() != "tcp" && (s.memory.Record.SidecarHadTCP || isFromTCPCheck(live.Output))
 }
 
 // strayCheckerIsBehind reports a stray checker that was not known of when its sidecar moved.
-func (in *Input) strayCheckerIsBehind(s *service) bool {
+func (in *Input) strayCheckerIsBehind(s tracked) bool {
 	c, has := s.strayChecker()
-	live, _ := s.seen.listed(c.ID)
-	return has && s.seen.source != nowhere && isFromTCPCheck(live.Output) && in.isBehind(s, targetIn(live.Output))
+	live, _ := s.listing(c.ID)
+	return has && s.source != nowhere && isFromTCPCheck(live.Output) && in.isBehind(s, targetIn(live.Output))
 }
 
 // isRemadeSidecarCheck reports the check that a current agent adds to a stored sidecar when it loads that, and does not store.
-func (o *observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Check, remembered definition.Check) bool {
+func (o observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Check, remembered definition.Check) bool {
 	isUnstored := o.source == fromDataDir && agent.Persisted.Err == nil || o.isRetyped(remembered)
 	if !isUnstored || o.have.Sidecar == nil || o.have.Sidecar.InheritsAddress() {
 		return false
@@ -85,11 +86,11 @@ func (o *observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Chec
 	return live.CheckID == remade.ID && live.Name == remade.Body["Name"]
 }
 
-// findUnloadedSidecarChecks is for an agent that is reloading, and lists a stored sidecar before its checks.
+// withUnloadedSidecarChecks is for an agent that is reloading, and lists a stored sidecar before its checks.
 // Sent with none, the sidecar would lose them.
-func (o *observed) findUnloadedSidecarChecks(agent *consul.Snapshot) {
+func (o observed) withUnloadedSidecarChecks(agent *consul.Snapshot) observed {
 	if o.source != fromDataDir || o.have.Sidecar == nil || o.listsChecksOf(o.have.Sidecar.ID) {
-		return
+		return o
 	}
 	var found []definition.Check
 	for id, persisted := range agent.Persisted.Checks {
@@ -99,12 +100,13 @@ func (o *observed) findUnloadedSidecarChecks(agent *consul.Snapshot) {
 	}
 	slices.SortFunc(found, func(a, b definition.Check) int { return cmp.Compare(a.ID, b.ID) })
 	o.have = o.have.With(found...)
+	return o
 }
 
 // unwantedSidecarChecks returns the checks that the agent will add to a sidecar whose owner had removed all of its own.
-func (o *observed) unwantedSidecarChecks(sidecar definition.Service) (unwanted []consul.Removal) {
+func (o observed) unwantedSidecarChecks(sidecar definition.Service) (unwanted []consul.Removal) {
 	for _, id := range definition.DefaultSidecarChecks(sidecar.ID) {
-		if _, had := o.listed(id); !had && len(sidecar.Checks) == 0 {
+		if _, had := o.listing(id); !had && len(sidecar.Checks) == 0 {
 			unwanted = append(unwanted, consul.Removal{ID: id, Token: sidecar.Token})
 		}
 	}

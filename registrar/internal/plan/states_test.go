@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"io/fs"
 	"net/http"
-	"net/netip"
 	"syscall"
 	"testing"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
-	"github.com/readdress/readdress/registrar/internal/stored"
+	"github.com/readdress/readdress/registrar/consul/stored"
 )
 
 func TestEachStateAndReason(t *testing.T) {
@@ -26,7 +25,7 @@ func TestEachStateAndReason(t *testing.T) {
 	unstored := func(w *world) { delete(w.Agent.Persisted.Services, "web") }
 	again := func(w *world) { w.round() }
 	write := func(err error) func(*world) { return func(w *world) { w.write(err) } }
-	noAddress := func(w *world) { w.round(); w.bind("eth0", netip.Addr{}) }
+	noAddress := func(w *world) { w.round(); w.loseOldAddress() }
 	declared := func(w *world) { w.declare("web") }
 	inheriting := func(w *world) { w.register(w.web("web", "")); w.Agent.Info.Address = ip(oldIP) }
 	inFile := func(w *world) {
@@ -53,7 +52,7 @@ func TestEachStateAndReason(t *testing.T) {
 
 		"to be moved":  {steps: steps{swapped}, state: Pending, reason: "to be moved; follows eth1", writes: true},
 		"to go back":   {steps: steps{swapped, func(w *world) { w.listening = nil }, write(nil), again, bound}, state: Pending, reason: "to go back to " + oldIP, writes: true},
-		"no address":   {steps: steps{adopted, noAddress}, state: Pending, reason: "waits for eth0 to have an address"},
+		"no address":   {steps: steps{adopted, noAddress}, state: Pending, reason: "waits for client_interface to have an address"},
 		"read again":   {steps: steps{swapped, unstored}, state: Pending, reason: "to be read again"},
 		"file is gone": {steps: steps{adopted, inFile, (*world).swap, write(nil), func(w *world) { clear(w.Agent.Files.Services); w.round(); w.wait(grace) }}, state: Pending, reason: "to be removed", writes: true},
 
@@ -92,7 +91,7 @@ func TestEachStateAndReason(t *testing.T) {
 		"declared":             {steps: steps{declared}, state: Pending, reason: "to be registered", writes: true},
 		"declared, registered": {steps: steps{declared, write(nil)}, state: Current, reason: "follows eth0"},
 		"declared, restarted":  {steps: steps{declared, write(nil), (*world).restart}, state: Pending, reason: "as its block has it", writes: true},
-		"declared, no address": {steps: steps{noAddress, declared}, state: Pending, reason: "waits for eth0"},
+		"declared, no address": {steps: steps{noAddress, declared}, state: Pending, reason: "waits for client_interface"},
 		"declared, held":       {steps: steps{declared, write(nil), (*world).swap, bound}, state: Held, reason: "but not on " + newIP},
 		"declared, denied":     {steps: steps{declared, write(denied)}, state: Failed, reason: "or else readdress's"},
 		"declared, hidden":     {steps: steps{declared, write(nil), func(w *world) { w.deregister("web"); w.Agent.Hidden.Services = map[string]bool{"web": true} }}, state: Failed, reason: "grant service:read"},

@@ -6,21 +6,24 @@ import (
 	"strings"
 )
 
-// A Use is what needs an address. The registrar's Use documents the fields.
+// A Use is a service, or a check of the node, that needs an address or may need it.
 type Use struct {
-	ID         string
-	IsCheck    bool
-	Fields     []string
-	Ports      []uint16
-	Inherits   bool
+	ID      string
+	IsCheck bool
+	// Fields names the fields that hold the address, as Change.Field does, and Ports are theirs.
+	Fields []string
+	Ports  []uint16
+	// Inherits says that the service has no address, and that this one is the node's.
+	Inherits bool
+	// Unreadable holds the IDs of checks whose target can't be learned.
 	Unreadable []string
 }
 
-// Uses returns all that the agent has on addr, and the problems with ACLs that may hide more. A sidecar counts as part of its parent.
-func Uses(in *Input, addr netip.Addr) (uses []Use, hidden []Problem) {
+// Uses returns all that the agent has on addr. A sidecar counts as part of its parent.
+func Uses(in *Input, addr netip.Addr) (uses []Use) {
 	for k, seen := range in.observe() {
 		use := Use{ID: k.ID(), IsCheck: k.IsCheck()}
-		for _, f := range seen.fields {
+		for _, f := range seen.addressFields {
 			inherits := f.IsAddress() && f.Host == "" && in.Agent.Info.Address == addr
 			if f.Addr == addr {
 				use.Fields = append(use.Fields, f.Path)
@@ -41,7 +44,5 @@ func Uses(in *Input, addr netip.Addr) (uses []Use, hidden []Problem) {
 		}
 	}
 	slices.SortFunc(uses, func(a, b Use) int { return strings.Compare(a.ID, b.ID) })
-	var d Diagnosis
-	(&Round{in: in}).diagnoseACLs(&d)
-	return uses, d.Problems
+	return uses
 }

@@ -15,10 +15,11 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/consul/stored"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/internal/stored"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 const (
@@ -34,8 +35,14 @@ type world struct {
 	Input
 	// listening holds TCP ports, as "192.0.2.10:80" or "*:80".
 	listening []string
+	// elsewhere holds those that another machine serves.
+	elsewhere []string
+	// from is follow.from.
+	from []netip.Addr
 	// probeErr makes every answer of the probe unknown.
 	probeErr error
+	// problems is the last round's diagnosis.
+	problems []problem.Problem
 }
 
 // newWorld returns a host with two links, whose binding is on eth0.
@@ -50,7 +57,7 @@ func newWorld(t *testing.T) *world {
 			Info: consul.Info{Version: "1.21.4", Address: ip("127.0.0.1")}, DataDir: "/opt/consul",
 			Services: map[string]definition.Service{}, Checks: map[string][]consul.Check{}, Persisted: definitions(), Files: definitions(),
 		},
-		Past: Past{Host: follow.Host{History: follow.History{}}, Memory: map[Key]Memory{}},
+		Past: Past{Memory: map[Key]Memory{}},
 	}}
 	for i, address := range []string{oldIP, newIP} {
 		w.Host.Network.Links = append(w.Host.Network.Links, netwatch.Link{
@@ -58,23 +65,33 @@ func newWorld(t *testing.T) *world {
 			Addresses: []netwatch.Address{{Prefix: netip.PrefixFrom(ip(address), 24), Global: true}},
 		})
 	}
-	w.bind("eth0", ip(oldIP))
+	w.bind("eth0")
 	return w
 }
 
-func (w *world) bind(link string, addr netip.Addr) {
+// bind sets client_interface to a link.
+func (w *world) bind(link string) {
+	selector, err := binder.ParseSelector(link)
+	require.NoError(w, err)
 	w.Now = w.Now.Add(time.Second)
-	w.Host.Bindings = []binder.Binding{{Name: binder.Default, Interface: link, IPv4: addr}}
-	w.Host.History.Note(w.Host.Bindings, w.Host.Network, w.Now)
+	spec := binder.Spec{Name: binder.Default, Selectors: []binder.Selector{selector}, From: w.from}
+	w.Host.Host = w.Host.History.Hurried().Bind(w.Host.Network, []binder.Spec{spec}, w.Now)
 }
 
 // swap takes the binding to eth1, once a round has seen the services on eth0.
 func (w *world) swap() {
 	w.round()
-	w.bind("eth1", ip(newIP))
+	w.bind("eth1")
 }
 
-func (w *world) loseOldAddress() { w.Host.Network.Links[0].Addresses = nil }
+func (w *world) loseOldAddress() {
+	w.Host.Network.Links[0].Addresses = nil
+	w.bind(w.Host.History[binder.Default].Selector)
+}
+
+func (w *world) ServedElsewhere(at netip.AddrPort) follow.Answer {
+	return follow.YesIf(slices.Contains(w.elsewhere, at.String()))
+}
 
 func (w *world) Usable(addr netip.Addr) bool {
 	return w.Host.Network.Works(addr)
@@ -141,7 +158,9 @@ func (w *world) round() Result {
 	for _, d := range result.Decisions {
 		w.remember(d.Key, d.Memory, !d.Forget)
 	}
-	result.Addresses.Apply(w.Host.History)
+	w.Host.Host, _ = w.Host.Forget(result.Addresses.Named, time.Hour, w.Now)
+	w.Host.Notes = result.Addresses.Notes(w.Host)
+	w.Outlived, w.problems = result.Outlived, Diagnose(&in, result)
 	if w.Overview = result.Overview; result.NomadLost {
 		w.Nomad = Nomad{}
 	}
@@ -185,7 +204,23 @@ func (w *world) status(id string) Status {
 	return services[at]
 }
 
-func codes(problems []Problem) (list []string) {
+// Diagnose is set by diagnose_test.go, since that package imports this one.
+var Diagnose func(*Input, Result) []problem.Problem
+
+// harm and warnings each make a round, and return what it has found.
+func (w *world) harm() []problem.Problem {
+	w.round()
+	harm, _ := problem.Shown(w.problems)
+	return harm
+}
+
+func (w *world) warnings() []problem.Problem {
+	w.round()
+	_, warnings := problem.Shown(w.problems)
+	return warnings
+}
+
+func codes(problems []problem.Problem) (list []string) {
 	for _, p := range problems {
 		list = append(list, p.Code)
 	}

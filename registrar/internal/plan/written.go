@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
-	"github.com/readdress/readdress/registrar/internal/stored"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/consul/stored"
 )
 
 // An Attempt is how the write of a Decision went.
@@ -25,7 +25,7 @@ type Attempt struct {
 
 // AfterWrite returns what is remembered of the service after an attempt, given what is now.
 func (d Decision) AfterWrite(m Memory, attempt Attempt) (_ Memory, keep bool) {
-	s, a := *d.service, d.action
+	s, a := d.service, d.action
 	if !attempt.Superseded {
 		m.Retry = m.Retry.attempted(attempt.At, attempt.Random)
 	}
@@ -38,23 +38,32 @@ func (d Decision) AfterWrite(m Memory, attempt Attempt) (_ Memory, keep bool) {
 	case err != nil:
 		m.Record.Unsure = true
 		m.Retry.Failure, m.Retry.Denied = s.whyRefused(d.Write, err), consul.IsDenied(err)
-		m.Statuses = s.statuses(Failed, m.Retry.Failure, a.changes)
+		m.Statuses = s.statuses(m.Retry.Failure, a.changes)
 		return m, true
 	case d.RemovesService():
 		return Memory{}, false
 	}
 	m.Record = s.outcome(m.Record, a)
-	m.Registered, m.Retry.Failure, m.Retry.Denied = true, "", false
+	m.Registered, m.Retry.Failure, m.Retry.Denied = true, verdict{}, false
 	m.Revived, m.WrittenAt, m.DeletedBy = attempt.Revived, attempt.At, time.Time{}
 	m.StartsBy = later(m.StartsBy, attempt.At.Add(startsAfterMove))
 	if d.Write.Register { // the next round has the last word; until then, this shows a long move's progress
 		s.memory = m
-		state, reason := d.in.atRest(&s, a.guard)
-		if m.Statuses = s.statuses(state, reason, nil); len(m.Statuses) > 0 {
+		shown := a.verdict
+		if shown.state == Pending {
+			shown = d.in.atRest(s, a.guard)
+		}
+		m.Statuses = s.statuses(shown, nil)
+		if len(m.Statuses) > 0 {
 			m.Statuses[0].Address = cmp.Or(a.want.Address(), m.Statuses[0].Address)
 		}
 	}
 	return m, true
+}
+
+// OnlyTimesChecks reports a write that is sent only to run checks early, or to give them their own interval back.
+func (d Decision) OnlyTimesChecks() bool {
+	return d.action.state != Pending && len(d.Write.SentChecks()) > 0
 }
 
 // RemovesService reports a write that removes the whole service.
@@ -74,7 +83,7 @@ func (d Decision) Move() (Move, bool) {
 	s, guard := d.service, d.action.guard
 	after := s.fields.Ties(guard.Placement)
 	for _, f := range s.fields {
-		if to := after[f.Path].At; to != f.At && s.seen.exists && d.Write.Register {
+		if to := after[f.Path].At; to != f.At && s.exists && d.Write.Register {
 			return Move{f.At, to, guard.Held(), guard.Silent}, true
 		}
 	}
@@ -82,46 +91,42 @@ func (d Decision) Move() (Move, bool) {
 }
 
 // intent returns the record to store before a write.
-func (s *service) intent(a action) Record {
+func (s service) intent(a action) Record {
 	record := s.memory.Record
 	if !a.write.Register {
 		return record
 	}
 	for _, c := range a.want.AllChecks() {
 		if s.declared != nil {
-			record.Made = with(record.Made, c.ID, s.seen.checkFiles[c.ID])
+			record.Made = with(record.Made, c.ID, s.checkFiles[c.ID])
 		}
 	}
 	for _, c := range a.write.SentChecks() {
-		if file, isCopy := s.seen.checkFiles[c.ID]; isCopy {
+		if file, isCopy := s.checkFiles[c.ID]; isCopy {
 			record.Made = with(record.Made, c.ID, file)
 		}
 	}
-	if record.Declared = s.declared != nil; s.seen.source == fromFile && !record.Declared {
-		record.CopyOf, record.Definition = s.seen.file, new(s.seen.have)
+	if record.Declared = s.declared != nil; s.source == fromFile && !record.Declared {
+		record.CopyOf, record.Definition = s.file, new(s.have)
 	}
 	return record
 }
 
 // outcome returns the record to store after a write, given the intent.
-func (s *service) outcome(record Record, a action) Record {
+func (s service) outcome(record Record, a action) Record {
 	record.Made = maps.Clone(record.Made)
 	for _, dropped := range a.write.DropChecks {
 		delete(record.Made, dropped.ID)
 	}
 	if a.write.Register {
-		record.Ties, record.Unsure = s.fields.Ties(a.guard.Placement), false
+		if s.excluded == "" || s.declared != nil {
+			record.Ties = s.fields.Ties(a.guard.Placement)
+		}
+		record.Unsure, record.Checks = false, afterEarlyRuns(record.Checks, a.write.SentChecks())
 		record.SidecarHadTCP = record.SidecarHadTCP && len(a.write.Retyped) == 0
 		if record.Declared || record.Definition != nil || len(record.Made) > 0 {
 			record.Definition = new(a.want)
 		}
 	}
 	return record
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -21,6 +21,8 @@ import (
 const (
 	// connectTimeout is ample for a connection that never leaves the host.
 	connectTimeout = 250 * time.Millisecond
+	// remoteTimeout allows for one lost packet on the way to another machine.
+	remoteTimeout = 1200 * time.Millisecond
 	// atOnce bounds the connections that are open. A firewall can make each wait for its timeout.
 	atOnce = 256
 )
@@ -55,7 +57,12 @@ func New(ctx context.Context, network netwatch.Snapshot) *Probe {
 		link, address := network.Find(addr)
 		return location{link, link.Carries(address)}
 	})
-	p.connects = memoize(func(at netip.AddrPort) follow.Answer { return p.connect(ctx, at) })
+	p.connects = memoize(func(at netip.AddrPort) follow.Answer {
+		if p.Usable(at.Addr()) {
+			return p.connect(ctx, at, connectTimeout)
+		}
+		return p.connect(ctx, at, remoteTimeout)
+	})
 	return p
 }
 
@@ -112,6 +119,9 @@ func (p *Probe) IsBound(protocol netwatch.Protocol, at netip.AddrPort) follow.An
 	return p.listeners(protocol, at.Port()).has(at.Port(), func(l netwatch.Listener) bool { return l.Addr == at })
 }
 
+// ServedElsewhere implements follow.Probe.
+func (p *Probe) ServedElsewhere(at netip.AddrPort) follow.Answer { return p.connects(at) }
+
 func (t socketTable) has(port uint16, match func(netwatch.Listener) bool) follow.Answer {
 	if t == nil {
 		return follow.Unknown
@@ -131,11 +141,11 @@ func (p *Probe) table(table socketTable, err error) socketTable {
 	}
 }
 
-func (p *Probe) connect(ctx context.Context, at netip.AddrPort) follow.Answer {
+func (p *Probe) connect(ctx context.Context, at netip.AddrPort, patience time.Duration) follow.Answer {
 	if _, isDropped := p.dropped.Load(at); isDropped {
 		return follow.No
 	}
-	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", at.String())
+	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", at.String())
 	timeout, isNetError := errors.AsType[net.Error](err)
 	switch {
 	case err == nil:

@@ -17,12 +17,12 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/consul/stored"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/plan"
 	"github.com/readdress/readdress/registrar/internal/schedule"
 	"github.com/readdress/readdress/registrar/internal/store"
-	"github.com/readdress/readdress/registrar/internal/stored"
 )
 
 // Options is the rest of the registrar, as the proxy needs it.
@@ -147,8 +147,8 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 	case "GET services":
 		return x.edited(x.showServices)
 	case "GET checks":
-		if x.Store.HidesAny() {
-			return x.edited(x.hideChecks)
+		if x.Store.EditsChecks() {
+			return x.edited(x.showChecks)
 		}
 	}
 	return x.agent.Shared

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
@@ -125,14 +126,25 @@ func (x exchange) showServices(body []byte) ([]byte, bool) {
 	})
 }
 
-// hideChecks leaves out the checks that their owner is to register again.
-func (x exchange) hideChecks(body []byte) ([]byte, bool) {
-	return editList(body, func(id string, check []byte) (_ []byte, leftOut bool) {
-		var of struct{ ServiceID string }
-		if definition.IsMaintenance(id) || json.Unmarshal(check, &of) != nil {
+// showChecks leaves out the checks that their owner is to register again. It shows Nomad the status from before
+// our restart of the agent until a check has run again, or check_restart would restart a healthy task.
+func (x exchange) showChecks(body []byte) ([]byte, bool) {
+	return editList(body, func(id string, listed []byte) ([]byte, bool) {
+		var check consul.Check
+		if definition.IsMaintenance(id) || json.Unmarshal(listed, &check) != nil {
 			return nil, false
 		}
-		return nil, x.viewOf(of.ServiceID).treatment >= plan.ChecksHidden
+		if x.viewOf(check.ServiceID).treatment >= plan.ChecksHidden {
+			return nil, true
+		}
+		before := x.Store.StatusBefore(check)
+		var whole definition.Body
+		if before == "" || !plan.IsNomads(check.ServiceID) || json.Unmarshal(listed, &whole) != nil {
+			return nil, false
+		}
+		whole["Status"] = before
+		edited, err := json.Marshal(whole)
+		return edited, err == nil
 	})
 }
 

@@ -2,75 +2,114 @@ package store
 
 import (
 	"encoding/json"
-	"errors"
 	"time"
 
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
-// common is the stored form of all that belongs to no one key.
+// Saved is the stored form of a Store. It holds tokens.
+type Saved struct {
+	// Common is a JSON object with all that belongs to no one service.
+	Common json.RawMessage
+	// Records holds each service's JSON. Among changes, a nil one is gone.
+	Records map[string]json.RawMessage
+}
+
+// common is what Saved.Common holds.
 type common struct {
-	History follow.History `json:"bindings"`
+	Notes follow.Notes `json:"addresses,omitempty"`
 	// Moving makes the next start doubt every record.
 	Moving         bool   `json:"writing,omitempty"`
 	NomadUsesProxy bool   `json:"nomad_uses_proxy,omitempty"`
 	Moves          []Move `json:"moves,omitempty"`
+	times
 }
 
-// whole is the stored form of a Store.
-type whole struct {
-	common
-	Records map[plan.Key]json.RawMessage `json:"records"`
+// times says when things last happened to the host.
+type times struct {
+	// MovedAt is the history's, as far as it has been acted on.
+	MovedAt time.Time `json:"moved_at,omitzero"`
+	// These are as in plan.Past.
+	RestartedAt time.Time `json:"restarted_at,omitzero"`
+	Outlived    time.Time `json:"outlived,omitzero"`
 }
 
-// The decoder's own message could quote a token.
-var errFormat = errors.New("the stored registrations are not in a known format")
+func (s Saved) common() (c common, ok bool) {
+	if len(s.Common) > 0 && json.Unmarshal(s.Common, &c) != nil {
+		return common{Moving: true}, false
+	}
+	return c, true
+}
 
-// Options connects a Store to the program around it. Of the two ways to save, the first that is set is used.
+// records leaves out those that can't be read.
+func (s Saved) records() map[plan.Key]plan.Record {
+	records := make(map[plan.Key]plan.Record, len(s.Records))
+	for key, raw := range s.Records {
+		var record plan.Record
+		if json.Unmarshal(raw, &record) == nil && plan.Key(key).IsValid() && (record.Definition == nil || record.Definition.IsWhole()) {
+			records[plan.Key(key)] = record
+		}
+	}
+	return records
+}
+
+// Damaged says which parts can't be read. Open leaves those out, and keeps the rest.
+func (s Saved) Damaged() (common bool, keys []string) {
+	_, isWhole := s.common()
+	readable := s.records()
+	for key := range s.Records {
+		if _, ok := readable[plan.Key(key)]; !ok {
+			keys = append(keys, key)
+		}
+	}
+	return !isWhole, keys
+}
+
+// Recalled returns history with each address that a record says a binding has had.
+func (s Saved) Recalled(history binder.History, now time.Time) binder.History {
+	for _, record := range s.records() {
+		for _, tie := range record.Ties {
+			if tie.Binding != "" {
+				history = history.Recall(tie.Binding, tie.At, now).Recall(tie.Binding, definition.ParseAddr(tie.Origin), now)
+			}
+		}
+	}
+	return history
+}
+
+// Options connects a Store to the program around it.
 type Options struct {
-	// SaveChanges is given all that belongs to no one key, and each record that has changed. A nil record is gone.
-	SaveChanges func(common json.RawMessage, records map[string]json.RawMessage) error
-	// SaveWhole is given what Open takes.
-	SaveWhole func(memory []byte) error
+	// Save is given the common part, and each record that has changed. It may be nil.
+	Save func(changes Saved) error
 	// Troubled is told of each service that newly needs a look.
 	Troubled func(plan.Status)
 }
 
 // Open returns a Store that holds what was saved, which may be nothing.
-func Open(saved []byte, opts Options) (*Store, error) {
-	var w whole
-	if len(saved) > 0 && json.Unmarshal(saved, &w) != nil {
-		return nil, errFormat
-	}
-	for _, binding := range w.History {
-		if binding == nil || binding.Known == nil {
-			return nil, errFormat
-		}
-	}
+func Open(saved Saved, opts Options) *Store {
+	c, _ := saved.common()
 	now := time.Now()
 	s := &Store{
-		troubled: opts.Troubled, watching: make(chan struct{}, 1), disk: disk{opts: opts, records: map[plan.Key]json.RawMessage{}},
-		host: follow.Host{History: w.History}, memory: map[plan.Key]plan.Memory{}, moves: w.Moves, moving: w.Moving,
+		troubled: opts.Troubled, watching: make(chan struct{}, 1), disk: disk{save: opts.Save, records: map[plan.Key]json.RawMessage{}},
+		host: follow.Host{Notes: c.Notes}, memory: map[plan.Key]plan.Memory{}, moves: c.Moves, moving: c.Moving, times: c.times,
 		watched: map[plan.Key]bool{}, unsaved: unsaved{records: map[plan.Key]bool{}},
 		owners: owners{
 			writing: map[plan.Key]bool{}, busy: map[plan.Key]bool{}, serviceOf: map[string]string{},
 			callers: plan.Callers{Last: map[string]time.Time{}, Since: now},
 		},
 	}
-	if w.NomadUsesProxy {
+	if c.NomadUsesProxy {
 		s.nomad = s.nomad.SeenAt(now) // it has not had the chance to call
 	}
-	for k, raw := range w.Records {
-		var record plan.Record
-		if json.Unmarshal(raw, &record) != nil || !k.IsValid() || record.Definition != nil && !record.Definition.IsWhole() {
-			return nil, errFormat
-		}
-		s.memory[k], s.disk.records[k] = plan.Memory{Record: record}, raw
-		record.Unsure = record.Unsure || w.Moving && record.IsLive()
+	for k, record := range saved.records() {
+		s.memory[k], s.disk.records[k] = plan.Memory{Record: record}, saved.Records[string(k)]
+		record.Unsure = record.Unsure || c.Moving && record.IsLive()
 		s.put(k, plan.Memory{Record: record}, true)
 	}
-	return s, nil
+	return s
 }
 
 // encode returns nil for a record that holds nothing.

@@ -21,45 +21,46 @@ func TestDefinitionsComeBackFromMemoryWhole(t *testing.T) {
 		require.NoError(t, err)
 		want := plan.Record{Proxied: true, Definition: new(request.Definition("token"))}
 
-		var saved []byte
-		before, err := Open(nil, Options{SaveWhole: func(memory []byte) error { saved = memory; return nil }})
-		require.NoError(t, err)
+		var saved Saved
+		before := Open(Saved{}, Options{Save: func(changes Saved) error { saved = changes; return nil }})
 		before.Update(plan.ServiceKey("web"), func(plan.Memory) (plan.Memory, bool) { return plan.Memory{Record: want}, true })
 		require.NoError(t, before.Save())
 
-		after, err := Open(saved, Options{})
-		require.NoError(t, err, body)
+		after := Open(saved, Options{})
 		require.Equal(t, want, after.All()[plan.ServiceKey("web")].Record, body)
 	}
 }
 
-func TestDamagedMemoryIsRefusedWithoutBeingQuoted(t *testing.T) {
-	for _, memory := range []string{
-		`{"records": {"service:web": {"definition": {"token": secret}}}}`,
-		`{"bindings": {"default": null}}`,
-		`{"bindings": {"default": {"known": {"secret": {}}}}}`,
-		`{"records": {"secret": {"proxied": true}}}`,
-		`{"records": {"service:web": {"definition": {"id": "web", "body": {}, "sidecar": {}}}}}`,
-		`{"records": {"service:web": {"definition": {"id": "web", "checks": [{"id": "secret"}]}}}}`,
+func TestADamagedRecordIsLeftOutAlone(t *testing.T) {
+	for key, record := range map[string]string{
+		"service:a": `{"definition": {"token": secret}}`,
+		"unknown":   `{"proxied": true}`,
+		"service:b": `{"definition": {"id": "b", "body": {}, "sidecar": {}}}`,
+		"service:c": `{"definition": {"id": "c", "checks": [{"id": "x"}]}}`,
+		"service:d": `{"ties": {"Address": {"at": "10.0.0.x"}}}`,
 	} {
-		_, err := Open([]byte(memory), Options{})
-		require.Error(t, err, memory)
-		require.NotContains(t, err.Error(), "secret")
+		saved := Saved{Records: map[string]json.RawMessage{key: []byte(record), "service:whole": []byte(`{"proxied": true}`)}}
+
+		isCommonDamaged, keys := saved.Damaged()
+
+		require.False(t, isCommonDamaged)
+		require.Equal(t, []string{key}, keys)
+		require.Len(t, Open(saved, Options{}).All(), 1)
 	}
 }
 
 // The file was stored by the last release of version 1, with a service of every kind.
-func TestNothingThatVersion1StoredIsLost(t *testing.T) {
+func TestNothingThatVersion1StoredOfAServiceIsLost(t *testing.T) {
 	stored, err := os.ReadFile("testdata/version1.json")
 	require.NoError(t, err)
-	s, err := Open(stored, Options{})
-	require.NoError(t, err)
+	var old struct{ Records map[string]json.RawMessage }
+	require.NoError(t, json.Unmarshal(stored, &old))
 
-	again := whole{common{History: s.Host().History, NomadUsesProxy: s.TrustsNomad()}, map[plan.Key]json.RawMessage{}}
+	s := Open(Saved{stored, old.Records}, Options{})
+
+	require.True(t, s.TrustsNomad())
+	require.Len(t, s.All(), len(old.Records))
 	for k, m := range s.All() {
-		again.Records[k] = encode(m.Record)
+		require.JSONEq(t, string(old.Records[string(k)]), string(encode(m.Record)))
 	}
-	encoded, err := json.Marshal(again)
-	require.NoError(t, err)
-	require.JSONEq(t, string(stored), string(encoded))
 }

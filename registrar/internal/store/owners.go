@@ -6,9 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
-	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
@@ -64,8 +63,21 @@ func (s *Store) PastOf(k plan.Key) (past plan.Past, moving bool) {
 	return past, s.moving
 }
 
-// HidesAny reports whether something may be left out of an owner's lists.
-func (s *Store) HidesAny() bool {
+// afterRestart is how long after a restart of the agent a check may be shown with its status from before.
+const afterRestart = 5 * time.Minute
+
+// StatusBefore is plan.Past.StatusBefore, for as long as a restart of the agent is recent.
+func (s *Store) StatusBefore(c consul.Check) string {
+	s.mu.Lock()
+	defer s.unlock()
+	if time.Since(s.times.RestartedAt) > afterRestart {
+		return ""
+	}
+	return plan.Past{Host: s.host, Memory: s.memory}.StatusBefore(s.keyOf(c), c)
+}
+
+// EditsChecks reports whether an owner's list of checks may have to differ from the agent's.
+func (s *Store) EditsChecks() bool {
 	s.mu.Lock()
 	defer s.unlock()
 	now := time.Now()
@@ -74,7 +86,7 @@ func (s *Store) HidesAny() bool {
 			return true
 		}
 	}
-	return false
+	return now.Sub(s.times.RestartedAt) <= afterRestart
 }
 
 // maxCallers bounds how many callers are told apart.
@@ -101,12 +113,7 @@ func (s *Store) Registered(caller string, addresses []netip.Addr, checks []defin
 			s.owners.serviceOf[c.ID] = c.ServiceID
 		}
 	}
-	s.editHistory(beforeWrite, func(h follow.History) (changed bool) {
-		for _, addr := range addresses {
-			changed = h.UsedBy(caller, addr) || changed
-		}
-		return changed
-	})
+	s.setNotes(s.host.UsedBy(caller, addresses), beforeWrite)
 }
 
 // Deregistered undoes Registered for checks.

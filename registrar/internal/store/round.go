@@ -4,7 +4,7 @@ import (
 	"context"
 	"maps"
 
-	"github.com/readdress/readdress/registrar/internal/consul"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
 
@@ -28,6 +28,7 @@ func (s *Store) Past() plan.Past {
 	defer s.unlock()
 	return plan.Past{
 		Host: s.host, Memory: maps.Clone(s.memory), Busy: maps.Clone(s.owners.busy), Nomad: s.nomad, Overview: s.overview,
+		RestartedAt: s.times.RestartedAt, Outlived: s.times.Outlived,
 		Callers: plan.Callers{Last: maps.Clone(s.owners.callers.Last), Since: s.owners.callers.Since},
 	}
 }
@@ -45,7 +46,11 @@ func (s *Store) Commit(epoch Epoch, agent *consul.Snapshot, result plan.Result) 
 			s.put(d.Key, d.Memory, !d.Forget)
 		}
 	}
-	s.editHistory(whenever, result.Addresses.Apply)
+	s.setNotes(result.Addresses.Notes(s.host), whenever)
+	if !result.Outlived.Equal(s.times.Outlived) {
+		s.times.Outlived = result.Outlived
+		s.unsaved.note(whenever)
+	}
 	s.owners.index(agent)
 	s.overview = result.Overview
 	if result.NomadLost {

@@ -35,9 +35,10 @@ func (u *unsaved) note(when need) {
 
 // disk is what has been saved.
 type disk struct {
-	mu      sync.Mutex // held across a save, and guards the rest
-	opts    Options
-	common  json.RawMessage
+	mu   sync.Mutex // held across a save, and guards the rest
+	save func(Saved) error
+	// failed says that the last save did, so that the disk may not have what records does.
+	failed  bool
 	records map[plan.Key]json.RawMessage
 }
 
@@ -96,7 +97,7 @@ func (s *Store) takeChanges(wanted uint64) (version uint64, shared common, recor
 		records[k] = s.memory[k].Record
 	}
 	s.unsaved.records = map[plan.Key]bool{}
-	return s.unsaved.version, common{s.host.History, s.moving, s.nomad.UsesProxy(), s.moves}, records, false
+	return s.unsaved.version, common{s.host.Notes, s.moving, s.nomad.UsesProxy(), s.moves, s.times}, records, false
 }
 
 // write saves what differs from last time. After a failure, that is everything that it is given.
@@ -104,7 +105,7 @@ func (d *disk) write(shared common, records map[plan.Key]plan.Record) (err error
 	changed := map[string]json.RawMessage{}
 	for k, record := range records {
 		raw := encode(record)
-		if !bytes.Equal(raw, d.records[k]) || d.common == nil {
+		if !bytes.Equal(raw, d.records[k]) || d.failed {
 			changed[string(k)] = raw
 		}
 		if d.records[k] = raw; raw == nil {
@@ -112,16 +113,9 @@ func (d *disk) write(shared common, records map[plan.Key]plan.Record) (err error
 		}
 	}
 	raw, _ := json.Marshal(shared) // it holds only text, times and addresses
-	switch {
-	case len(changed) == 0 && bytes.Equal(raw, d.common):
-	case d.opts.SaveChanges != nil:
-		err = d.opts.SaveChanges(raw, changed)
-	case d.opts.SaveWhole != nil:
-		memory, _ := json.Marshal(whole{shared, d.records}) // as above
-		err = d.opts.SaveWhole(memory)
+	if d.save != nil {
+		err = d.save(Saved{raw, changed})
 	}
-	if d.common = raw; err != nil {
-		d.common = nil
-	}
+	d.failed = err != nil
 	return err
 }

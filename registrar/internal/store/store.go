@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/internal/plan"
 )
@@ -25,13 +26,13 @@ type Store struct {
 	// watching holds a signal that a watch has been set.
 	watching chan struct{}
 
-	mu sync.Mutex // guards the rest, and is held across no I/O
-	// host's History is replaced, never changed.
+	mu       sync.Mutex // guards the rest, and is held across no I/O
 	host     follow.Host
 	memory   map[plan.Key]plan.Memory
 	overview plan.Overview
 	nomad    plan.Nomad
 	moves    []Move
+	times    times
 	// moving is set from before a move's first write until its results are in memory.
 	moving bool
 	// epoch counts the new bindings and settings, each of which outdates the running round.
@@ -43,14 +44,15 @@ type Store struct {
 	news []plan.Status
 }
 
-// A Move is one service's change of address. The registrar's Move documents the fields.
+// A Move is one service's change of address.
 type Move struct {
-	Time        time.Time `json:"time"`
-	ID          string    `json:"id"`
-	From        string    `json:"from"`
-	To          string    `json:"to"`
-	Cause       string    `json:"cause"`
-	TookSeconds float64   `json:"took_seconds"`
+	Time  time.Time `json:"time"`
+	ID    string    `json:"id"`
+	From  string    `json:"from"`
+	To    string    `json:"to"`
+	Cause string    `json:"cause"`
+	// TookSeconds runs from the cause to the agent's answer.
+	TookSeconds float64 `json:"took_seconds"`
 }
 
 // maxMoves is how many recent moves are kept.
@@ -65,16 +67,48 @@ func (s *Store) unlock() {
 	}
 }
 
-// SetHost enters the host's addresses. Changed reports that a binding is on an address or link other than its last.
-func (s *Store) SetHost(bindings []binder.Binding, network netwatch.Snapshot, from []netip.Addr) (changed bool) {
+// SetHost enters the host's addresses. Moved reports that a binding is on an address or link other than its last.
+func (s *Store) SetHost(host binder.Host) (moved bool) {
 	s.mu.Lock()
 	defer s.unlock()
-	before := s.host.Network
-	s.host.Bindings, s.host.Network, s.host.From = bindings, network, from
-	if changed = s.editHistory(beforeWrite, func(h follow.History) bool { return h.Note(bindings, before, time.Now()) }); changed {
-		s.moving, s.unsaved.addresses = true, s.unsaved.version
+
+	s.host.Host = host
+	if s.times.Outlived.IsZero() { // a first start is no change
+		s.times.Outlived = host.History.ChangedAt()
 	}
-	return changed
+	movedAt := host.History.MovedAt()
+	if movedAt.Equal(s.times.MovedAt) {
+		return false
+	}
+	s.unsaved.note(beforeWrite)
+	s.times.MovedAt, s.moving, s.unsaved.addresses = movedAt, true, s.unsaved.version
+	return true
+}
+
+// Restarting notes that the agent is about to be restarted, and which of its checks are healthy until then.
+func (s *Store) Restarting(checks map[string]consul.Check, now time.Time) {
+	s.mu.Lock()
+	defer s.unlock()
+
+	for _, c := range checks {
+		if k := s.keyOf(c); !definition.IsMaintenance(c.CheckID) {
+			s.put(k, s.memory[k].WithHealthy(c), true)
+		}
+	}
+	s.times.RestartedAt = now
+	s.unsaved.note(beforeWrite)
+}
+
+// keyOf returns the key under which a check is remembered. The caller holds s.mu.
+func (s *Store) keyOf(c consul.Check) plan.Key {
+	if c.ServiceID == "" {
+		return plan.CheckKey(c.CheckID)
+	}
+	k := plan.ServiceKey(c.ServiceID)
+	if _, isKnown := s.memory[k]; !isKnown {
+		return k.Family()
+	}
+	return k
 }
 
 // Host returns the host's addresses, now and earlier.
@@ -82,13 +116,6 @@ func (s *Store) Host() follow.Host {
 	s.mu.Lock()
 	defer s.unlock()
 	return s.host
-}
-
-// Expire forgets the former addresses whose time has run out, as it may have while readdress was down.
-func (s *Store) Expire(forgetAfter time.Duration) {
-	s.mu.Lock()
-	defer s.unlock()
-	s.editHistory(whenever, func(h follow.History) bool { return h.Expire(s.host.Network, forgetAfter, time.Now()) })
 }
 
 // StartAfresh outdates the running round, and gives every service a new chance.
@@ -217,12 +244,11 @@ func first(statuses []plan.Status) (status plan.Status) {
 	return status
 }
 
-// editHistory lets edit change a copy of the history. The caller holds s.mu.
-func (s *Store) editHistory(when need, edit func(follow.History) (changed bool)) (changed bool) {
-	history := s.host.History.Clone()
-	if changed = edit(history); changed {
+// setNotes needs s.mu.
+func (s *Store) setNotes(notes follow.Notes, when need) {
+	same := func(a, b follow.Note) bool { return a.Surveyed == b.Surveyed && slices.Equal(a.Callers, b.Callers) }
+	if !maps.EqualFunc(notes, s.host.Notes, same) {
+		s.host.Notes = notes
 		s.unsaved.note(when)
 	}
-	s.host.History = history
-	return changed
 }

@@ -1,0 +1,157 @@
+// Package fleet finds what Consul's catalog still has in some prefixes. It only
+// reads, any server may answer, and the servers leave out what does not match.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/readdress/readdress/registrar/consul"
+)
+
+// readsAtOnce is how many requests the servers get from us at a time.
+const readsAtOnce = 8
+
+// A Report is the catalog's word on a renumbering.
+type Report struct {
+	Prefixes Prefixes `json:"prefixes"`
+	// Nodes and Services are those that are still in the prefixes.
+	Nodes    []Entry `json:"nodes"`
+	Services []Entry `json:"services"`
+	// Unhealthy covers the whole catalog, because a host that has moved badly has left the prefixes.
+	Unhealthy []Failure `json:"unhealthy"`
+	// ACLFiltered says that the token may not read every node and service.
+	ACLFiltered bool `json:"acl_filtered"`
+	// Gaps holds the reasons, that one included, why the lists may lack something.
+	Gaps []string `json:"gaps"`
+}
+
+// An Entry is a node or a service that is in the prefixes.
+type Entry struct {
+	Node string `json:"node"`
+	// ID and Name are empty for a node.
+	ID      string `json:"id,omitempty"`
+	Name    string `json:"name,omitempty"`
+	Address string `json:"address"`
+	// Field says where Address is: in "Address", in "TaggedAddresses[TAG]", or for a service that has none, in "Node.Address".
+	Field string `json:"field"`
+}
+
+// A Failure is a node or a service with critical checks.
+type Failure struct {
+	Node string `json:"node"`
+	// ID and Name are empty for a node.
+	ID     string   `json:"id,omitempty"`
+	Name   string   `json:"name,omitempty"`
+	Checks []string `json:"checks"`
+}
+
+// Remains reports that something is still in the prefixes.
+func (r Report) Remains() bool { return len(r.Nodes)+len(r.Services) > 0 }
+
+// Survey reads the catalog of a datacenter, or if that is empty, of the agent's own.
+// It tells progress how many of the service names it has read.
+func Survey(ctx context.Context, client *consul.Client, datacenter string, prefixes Prefixes, progress func(done, total int)) (Report, error) {
+	c := &catalog{client: client, datacenter: datacenter, pattern: prefixes.pattern(), gaps: map[string]bool{}}
+	report := Report{Prefixes: prefixes, Nodes: []Entry{}, Services: []Entry{}}
+	nodes, err := c.nodes(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	for _, node := range nodes {
+		if field, address, found := prefixes.find("Address", node.Address, node.TaggedAddresses); found {
+			report.Nodes = append(report.Nodes, Entry{Node: node.Node, Address: address, Field: field})
+		}
+	}
+	names, err := c.serviceNames(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+
+	var mu sync.Mutex // guards report.Services, done and progress
+	var done int
+	reads, readCtx := errgroup.WithContext(ctx)
+	reads.SetLimit(readsAtOnce)
+	for _, name := range names {
+		reads.Go(func() error {
+			instances, err := c.instances(readCtx, name)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			report.Services = append(report.Services, prefixes.entries(instances)...)
+			done++
+			progress(done, len(names))
+			return nil
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return Report{}, err
+	}
+	slices.SortFunc(report.Services, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID)) })
+
+	critical, err := c.criticalChecks(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	report.Unhealthy = failures(critical)
+	c.probeACLs(ctx)
+	report.ACLFiltered = c.gaps[aclGap]
+	report.Gaps = append([]string{}, slices.Sorted(maps.Keys(c.gaps))...)
+	return report, nil
+}
+
+// entries returns those of the instances that are in the prefixes.
+func (ps Prefixes) entries(instances []*api.CatalogService) (list []Entry) {
+	for _, s := range instances {
+		tagged := map[string]string{}
+		for tag, at := range s.ServiceTaggedAddresses {
+			tagged[tag] = at.Address
+		}
+		field, address := "Address", s.ServiceAddress
+		if address == "" {
+			field, address = "Node.Address", s.Address
+		}
+		if field, address, found := ps.find(field, address, tagged); found {
+			list = append(list, Entry{Node: s.Node, ID: s.ServiceID, Name: s.ServiceName, Address: address, Field: field})
+		}
+	}
+	return list
+}
+
+// find returns the main address if that is in the prefixes, and else the first tagged one that is.
+func (ps Prefixes) find(mainField, main string, tagged map[string]string) (field, address string, found bool) {
+	if ps.contain(main) {
+		return mainField, main, true
+	}
+	for _, tag := range slices.Sorted(maps.Keys(tagged)) {
+		if ps.contain(tagged[tag]) {
+			return "TaggedAddresses[" + tag + "]", tagged[tag], true
+		}
+	}
+	return "", "", false
+}
+
+// failures groups checks by their node or service.
+func failures(critical api.HealthChecks) []Failure {
+	slices.SortFunc(critical, func(a, b *api.HealthCheck) int {
+		return cmp.Or(strings.Compare(a.Node, b.Node), strings.Compare(a.ServiceID, b.ServiceID), strings.Compare(a.CheckID, b.CheckID))
+	})
+	list := []Failure{}
+	for i, check := range critical {
+		if i == 0 || check.Node != critical[i-1].Node || check.ServiceID != critical[i-1].ServiceID {
+			list = append(list, Failure{Node: check.Node, ID: check.ServiceID, Name: check.ServiceName})
+		}
+		last := &list[len(list)-1]
+		last.Checks = append(last.Checks, cmp.Or(check.Name, check.CheckID))
+	}
+	return list
+}

@@ -1,0 +1,72 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/readdress/readdress/cmd/internal/node/launch"
+)
+
+const poll = 25 * time.Millisecond
+
+// restart leaves alone the units that depend on the agent's, and one that the operator has stopped.
+func (a *agent) restart(ctx context.Context, grace time.Duration) error {
+	unit := a.Launch.Unit
+	if unit == "" {
+		return fmt.Errorf("%s is not the main process of a system unit", a.program.Title())
+	}
+	if !a.isRunning && time.Since(a.IntendedAt) > intentLasts {
+		return errors.New(unit + " is stopped, and stays so")
+	}
+	_, _ = launch.Systemctl(ctx, "reset-failed", "--", unit) // lifts the limit on starts; if it fails, so does the next
+	return a.runJob(ctx, "restart", grace)
+}
+
+// stop ends the agent at once, and keeps systemd from starting it again by itself.
+func (a *agent) stop(ctx context.Context) error {
+	if a.Launch.Unit == "" || os.Geteuid() != 0 {
+		return a.kill()
+	}
+	if a.IntendedAt.IsZero() {
+		return errNotIntended
+	}
+	err := a.runJob(ctx, "stop", 0)
+	_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit) // it was killed, but has not failed
+	return err
+}
+
+// runJob returns once the unit has another main process, or the job has ended. An agent that has lost
+// its address would take 30 s to shut down, so it is killed after grace.
+func (a *agent) runJob(ctx context.Context, job string, grace time.Duration) error {
+	old, isRunning := a.Launch.Process(a.program)
+	if _, err := launch.Systemctl(ctx, job, "--no-block", "--job-mode=ignore-dependencies", "--", a.Launch.Unit); err != nil {
+		return err
+	}
+	if isRunning {
+		defer time.AfterFunc(grace, func() { _ = old.Kill() }).Stop() // it may have ended by then
+	}
+	for {
+		now, err := launch.Properties(ctx, a.Launch.Unit, "MainPID", "Job")
+		isReplaced := now["MainPID"] != "0" && now["MainPID"] != strconv.Itoa(a.Launch.PID)
+		if err != nil || isReplaced || now["Job"] == "" {
+			return err // the daemon sees for itself whether the agent is back
+		}
+		time.Sleep(poll)
+	}
+}
+
+var errNotIntended = errors.New("no move of the agent has been prepared")
+
+func (a *agent) kill() error {
+	if a.IntendedAt.IsZero() {
+		return errNotIntended
+	}
+	if old, isRunning := a.Launch.Process(a.program); isRunning {
+		return old.Kill()
+	}
+	return nil
+}

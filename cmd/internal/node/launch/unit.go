@@ -1,0 +1,59 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+
+	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
+)
+
+// unitOf returns the system unit whose main process pid is. A unit that merely supervises it does not count.
+func unitOf(ctx context.Context, pid int) (unit string, killsChildren bool) {
+	cgroups, _ := os.ReadFile(procFile(pid, "cgroup"))
+	unit = serviceIn(string(cgroups))
+	if unit == "" {
+		return "", false
+	}
+	properties, err := Properties(ctx, unit, "MainPID", "KillMode")
+	if err != nil || properties["MainPID"] != strconv.Itoa(pid) {
+		return "", false
+	}
+	return unit, properties["KillMode"] != "process" && properties["KillMode"] != "none"
+}
+
+// serviceIn returns the outermost service in a process's cgroups, which for a user's own services is that user's manager.
+func serviceIn(cgroups string) string {
+	for part := range strings.FieldsFuncSeq(cgroups, func(r rune) bool { return r == '/' || r == '\n' }) {
+		if strings.HasSuffix(part, ".service") {
+			return part
+		}
+	}
+	return ""
+}
+
+// Properties asks systemd about a unit.
+func Properties(ctx context.Context, unit string, names ...string) (map[string]string, error) {
+	output, err := Systemctl(ctx, "show", "--property", strings.Join(names, ","), "--", unit)
+	properties := map[string]string{}
+	for line := range strings.SplitSeq(output, "\n") {
+		name, value, _ := strings.Cut(line, "=")
+		properties[name] = value
+	}
+	return properties, err
+}
+
+// Systemctl runs that program, and returns its output.
+func Systemctl(ctx context.Context, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, "systemctl", args...)
+	cmd.Env = systemd.Environment()
+	output, err := cmd.CombinedOutput()
+	text := strings.TrimSpace(string(output))
+	if err != nil {
+		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, text)
+	}
+	return text, nil
+}

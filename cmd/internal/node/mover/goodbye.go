@@ -1,0 +1,153 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/cmd/internal/node/admin"
+	"github.com/readdress/readdress/cmd/internal/node/cluster"
+	"github.com/readdress/readdress/cmd/internal/node/restart"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/kernel"
+)
+
+// The cluster refuses a node on a new address until it has left from the old one, or has been failed for 30 s.
+
+const (
+	// joinLimit allows for one lost packet.
+	joinLimit = 1500 * time.Millisecond
+	// leaveLimit is above the 5 s for which serf tries to spread the word. A server first leaves Raft and the WAN pool.
+	leaveLimit, serverLeaveLimit = 6 * time.Second, 25 * time.Second
+	// gossipInterval is memberlist's on a LAN. In each, those who know tell three others.
+	gossipInterval = 200 * time.Millisecond
+)
+
+func (c *consulAgent) sayGoodbye(ctx context.Context, s situation) (goodbye restart.Goodbye) {
+	known, move := c.known(), s.State.Move
+	if s.instance == 0 {
+		return restart.Goodbye{Unheard: "readdress was restarted during its goodbye"}
+	}
+	for addr := range move.Changes {
+		if d := s.departure(addr); !d.Works() {
+			c.opts.Close(ctx, d) // the agent's calls would wait on them
+		}
+	}
+	shadowErr := c.beginShadow(ctx, s, known)
+	look, cancel := context.WithTimeout(ctx, quickLook)
+	defer cancel()
+	c.registrar.Restarting(look)
+
+	bound := known.Agent.AddressOf(consul.SerfLAN)
+	isLost, leavesByItself := !move.OutSince.IsZero(), known.Agent.LeavesOnTerm && known.Agent.LeavesOnInt
+	switch {
+	case len(known.Members) == 0: // there is nobody to tell
+		return goodbye
+	case shadowErr != nil && !s.departure(bound).Works():
+		return restart.Goodbye{Unheard: fmt.Sprintf("it was bound to %s, and could not say goodbye from there: %v", bound, shadowErr)}
+	case !isLost && s.Restart != nil && leavesByItself: // a command that fails then leaves it running
+		return goodbye
+	}
+
+	var joinErr error
+	if isLost && move.From != move.To {
+		joinErr = c.joinAgain(ctx, s, known)
+		goodbye.Joined = joinErr == nil
+	}
+	switch err := c.leave(ctx, s, known); {
+	case consul.IsDenied(err):
+		goodbye.Unheard = "readdress's token may not make it say goodbye"
+	case err != nil:
+		goodbye.Unheard = "its goodbye has failed: " + err.Error()
+	case joinErr != nil:
+		goodbye.IsSaid, goodbye.Unheard = true, "it could not reach a server for its goodbye"
+	default:
+		goodbye.IsSaid = true
+	}
+	return goodbye
+}
+
+// joinAgain brings back a member that has been given up for failed, since the goodbye of such a one does not count.
+// The first exchange tells the agent that it has failed, and the second has its denial.
+func (c *consulAgent) joinAgain(ctx context.Context, s situation, known cluster.Known) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, joinLimit)
+	defer cancel()
+	member := slices.Concat(c.reached, known.Members)[0].Gossip.String()
+	return cmp.Or(s.Consul.Join(ctx, member), s.Consul.Join(ctx, member))
+}
+
+// leave returns once the word should have reached the servers. The agent itself would take seconds longer.
+func (c *consulAgent) leave(ctx context.Context, s situation, known cluster.Known) error {
+	limit := leaveLimit
+	if known.Agent.IsServer {
+		limit = serverLeaveLimit
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the agent has not left after "+limit.String()))
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- s.Consul.Leave(ctx) }()
+
+	hasLeft := func(m consul.Member) bool { return m.Name == known.Agent.Node && m.Status == consul.Left }
+	for {
+		if members, _ := s.Consul.Servers(ctx, known.Agent.Node); slices.ContainsFunc(members, hasLeft) {
+			rounds := 1 + math.Log(float64(max(known.Agent.Members, 1)))/math.Log(4)
+			time.Sleep(time.Duration(rounds * float64(gossipInterval)))
+			return nil
+		}
+		select {
+		case err := <-ended:
+			return cmp.Or(context.Cause(ctx), err)
+		case <-time.After(poll):
+		}
+	}
+}
+
+// beginShadow lets an agent that is bound to a lost address be heard from there, and lets us call it there.
+func (c *consulAgent) beginShadow(ctx context.Context, s situation, known cluster.Known) error {
+	candidates := []netip.Addr{known.Agent.AddressOf(consul.SerfLAN)}
+	if s.Host.Follows(s.Consul.Host()) {
+		candidates = slices.Concat(candidates, known.Agent.Addresses[consul.AddressesHTTP], known.Agent.Addresses[consul.AddressesHTTPS])
+	}
+	at := slices.IndexFunc(candidates, func(addr netip.Addr) bool { return !s.departure(addr).Works() && s.State.Move.Changes[addr].IsValid() })
+	if at < 0 {
+		return nil
+	}
+
+	request := admin.Request{Action: admin.BeginGoodbye, Lost: candidates[at], From: s.State.Move.Changes[candidates[at]]}
+	for _, listener := range known.Agent.Listeners {
+		request.Ports = append(request.Ports, listener.Port())
+	}
+	for _, member := range slices.Concat(c.reached, known.Members) {
+		request.Ports = append(request.Ports, member.Gossip.Port(), cmp.Or(member.RPC.Port(), member.Gossip.Port()))
+	}
+	slices.Sort(request.Ports)
+	request.Ports = slices.Compact(request.Ports)
+	_, err := c.do(ctx, s, request)
+	if err == nil {
+		s.Consul.UseShadow(request.Lost)
+	}
+	return err
+}
+
+// endShadow removes the shadow, whichever daemon has made it, unless the old agent may yet say goodbye on a signal.
+func (c *consulAgent) endShadow(ctx context.Context, s situation) {
+	mayYetLeave := s.State.Phase == restart.Starting && !s.State.Goodbye.IsSaid && s.instance == s.State.Instance
+	if mayYetLeave || !kernel.SaysGoodbye() {
+		return
+	}
+	s.Consul.UseShadow(netip.Addr{})
+	if _, err := c.do(ctx, s, admin.Request{Action: admin.EndGoodbye}); err != nil && ctx.Err() == nil {
+		c.opts.Log.Warn("the shadow for the agent's goodbye was not removed", zap.Error(err))
+	}
+}
+
+func whyUnheard(state restart.State) string {
+	return cmp.Or(state.Goodbye.Unheard, "the servers heard no goodbye from it")
+}

@@ -1,0 +1,132 @@
+package consul
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+// A Member is an agent as gossip knows it.
+type Member struct {
+	Name   string         `json:"name"`
+	Gossip netip.AddrPort `json:"gossip"`
+	// RPC is zero for a client.
+	RPC    netip.AddrPort `json:"rpc,omitzero"`
+	Status MemberStatus   `json:"-"`
+}
+
+// Members asks the agent, which costs the servers nothing. An ACL filters the answer in silence.
+func (c *Client) Members(ctx context.Context) ([]Member, error) { return c.members(ctx, "") }
+
+// Servers is Members for the servers and for one further node. An agent before 1.16 lists all.
+func (c *Client) Servers(ctx context.Context, node string) ([]Member, error) {
+	return c.members(ctx, `Tags.role == "consul" or Name == `+quote(node))
+}
+
+func (c *Client) members(ctx context.Context, filter string) ([]Member, error) {
+	var listed []api.AgentMember
+	if err := c.read(ctx, "/v1/agent/members", filter, &listed); err != nil {
+		return nil, err
+	}
+	members := make([]Member, len(listed))
+	for i, m := range listed {
+		addr := definition.ParseAddr(m.Addr)
+		members[i] = Member{Name: m.Name, Gossip: netip.AddrPortFrom(addr, m.Port), Status: MemberStatus(m.Status)}
+		if port, err := strconv.ParseUint(m.Tags["port"], 10, 16); err == nil && m.IsConsulServer() {
+			members[i].RPC = netip.AddrPortFrom(addr, uint16(port))
+		}
+	}
+	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	return members, nil
+}
+
+// Peers asks a server for the RPC addresses of the voters. It needs no token.
+func (c *Client) Peers(ctx context.Context) (peers []netip.AddrPort, err error) {
+	var listed []string
+	_, err = c.query(ctx, readTimeout, "/v1/status/peers", api.QueryOptions{AllowStale: true}, &listed)
+	for _, peer := range listed {
+		if rpc, err := netip.ParseAddrPort(peer); err == nil {
+			peers = append(peers, rpc)
+		}
+	}
+	slices.SortFunc(peers, netip.AddrPort.Compare)
+	return peers, err
+}
+
+// A Node is a node as a server has it. The zero value is one that the catalog lacks.
+type Node struct {
+	Address netip.Addr
+	// Failed says that the servers' gossip has given the node up.
+	Failed bool
+	// HealthIndex changes whenever gossip has the node join, leave or fail. It is 0 while gossip does not know it.
+	HealthIndex uint64
+	// JoinIndex changes only when it joins after it has left.
+	JoinIndex uint64
+	// Critical holds the IDs of the checks that are, but for maintenance.
+	Critical []string
+	// Services holds each service's address, by ID.
+	Services map[string]string
+}
+
+// IsAliveOn reports that gossip has the node alive, and the catalog has it on addr.
+func (n Node) IsAliveOn(addr netip.Addr) bool {
+	return n.HealthIndex != 0 && !n.Failed && n.Address == addr
+}
+
+// Node is one stale read. This is the route of Consul's own UI, and the only one that has both health and services.
+func (c *Client) Node(ctx context.Context, name string) (Node, error) {
+	var info struct {
+		Address  string
+		Services []struct{ ID, Address string }
+		Checks   []struct {
+			CheckID, Status          string
+			CreateIndex, ModifyIndex uint64
+		}
+	}
+	_, err := c.query(ctx, readTimeout, "/v1/internal/ui/node/"+name, api.QueryOptions{AllowStale: true}, &info)
+	if Status(err) == http.StatusNotFound {
+		return Node{}, nil
+	}
+	node := Node{Address: definition.ParseAddr(info.Address), Services: map[string]string{}}
+	for _, s := range info.Services {
+		node.Services[s.ID] = s.Address
+	}
+	for _, check := range info.Checks {
+		switch isCritical := check.Status == api.HealthCritical; {
+		case check.CheckID == "serfHealth":
+			node.Failed, node.HealthIndex, node.JoinIndex = isCritical, check.ModifyIndex, check.CreateIndex
+		case isCritical && !definition.IsMaintenance(check.CheckID):
+			node.Critical = append(node.Critical, check.CheckID)
+		}
+	}
+	return node, err
+}
+
+// catalogTimeout allows for a list of a whole fleet.
+const catalogTimeout = 30 * time.Second
+
+// Catalog reads a route that any server of a datacenter may answer. An empty datacenter is the agent's own.
+func (c *Client) Catalog(ctx context.Context, datacenter, route, filter string, answer any) (*api.QueryMeta, error) {
+	return c.query(ctx, catalogTimeout, route, api.QueryOptions{AllowStale: true, Datacenter: datacenter, Filter: filter}, answer)
+}
+
+// Join has the agent exchange its whole state with a member. It needs agent:write.
+func (c *Client) Join(ctx context.Context, member string) error {
+	return c.write(ctx, "/v1/agent/join/"+member, nil)
+}
+
+// Leave has the agent say goodbye to the cluster, and then stop. It returns only seconds after the goodbye. It needs agent:write.
+func (c *Client) Leave(ctx context.Context) error { return c.write(ctx, "/v1/agent/leave", nil) }
+
+// DeniesLeave reports that the token lacks agent:write. It sets a kind of token that does not exist, which the agent refuses either way.
+func (c *Client) DeniesLeave(ctx context.Context) bool {
+	return IsDenied(c.write(ctx, "/v1/agent/token/readdress-permission-probe", api.AgentToken{}))
+}

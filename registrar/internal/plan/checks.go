@@ -1,0 +1,145 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/internal/follow"
+)
+
+// A change of address, or a restart of the agent, can leave a check critical that was healthy. This file finds where it has.
+
+const critical = "critical"
+
+// A CheckRecord is what is stored of a check that is healthy, or was until a change.
+type CheckRecord struct {
+	// Status is the last that was not critical.
+	Status string `json:"status"`
+	// Harmed says that it has been critical ever since a change.
+	Harmed bool     `json:"harmed,omitempty"`
+	Early  EarlyRun `json:"early,omitzero"`
+}
+
+// A CheckAt is a check, and the address that its output names.
+type CheckAt struct {
+	ID string
+	At netip.Addr
+}
+
+// checkFindings is what a service's checks say.
+type checkFindings struct {
+	// stranded holds those that have no definition, and are on a former address.
+	stranded []string
+	// stale holds those that have had time to run since the move, and still name a former address.
+	stale []CheckAt
+	// harmed holds those that have been critical ever since a change, and notRun those of them that have had no result since.
+	harmed, notRun []string
+	// areAwaited says that some have yet to show whether they have outlived the last change.
+	areAwaited bool
+	look       nextLook
+}
+
+// assessChecks also returns the service's memory, with what is to be remembered of its checks.
+func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Memory) {
+	found, m := checkFindings{stranded: in.strandedChecks(t)}, t.memory
+	found.stale, m.BehindSince, found.look = in.staleChecks(t, found.stranded)
+
+	records, outlived := map[string]CheckRecord{}, map[string]time.Time{}
+	for id, record := range m.Record.Checks {
+		_, isListed := t.listing(id)
+		_, isStored := in.Agent.Persisted.Checks[id]
+		_, isInFile := in.Agent.Files.Checks[id]
+		if !isListed && (isStored || isInFile) { // the agent is reloading
+			records[id] = record
+		}
+	}
+	for _, live := range t.listed {
+		id := live.CheckID
+		record, wasHealthy := m.Record.Checks[id]
+		// A check that is first seen in the round after a change may be older than that.
+		isAwaited := !changedAt.Equal(in.Outlived) && !changedAt.Equal(m.Outlived[id]) && (wasHealthy || in.Overview.At.Before(changedAt))
+
+		if live.Status == critical {
+			if wasHealthy && (isAwaited || record.Harmed) {
+				records[id] = CheckRecord{record.Status, true, record.Early}
+				found.harmed = append(found.harmed, id)
+				if live.Output == "" && in.Now.Before(t.resultsDue(id, changedAt)) {
+					found.notRun = append(found.notRun, id)
+				}
+				found.look = found.look.by(in.backingOff(changedAt))
+			} else if record.Early.Own != 0 {
+				records[id] = record // so that it gets its own interval back
+			}
+			continue
+		}
+
+		records[id] = CheckRecord{Status: live.Status, Early: record.Early}
+		if due := t.resultsDue(id, changedAt); isAwaited && !record.Harmed && in.Now.Before(due) && !in.passesInPlace(t, live) {
+			found.areAwaited = true
+			found.look = found.look.by(due).by(in.backingOff(changedAt))
+		} else if !changedAt.Equal(in.Outlived) {
+			outlived[id] = changedAt
+		}
+	}
+	m.Record.Checks, m.Outlived = nilIfEmpty(records), nilIfEmpty(outlived)
+	return found, m
+}
+
+func nilIfEmpty[V any](m map[string]V) map[string]V {
+	if len(m) == 0 {
+		return nil
+	}
+	return m
+}
+
+// resultsDue returns by when a check has run since a change. It is a whole second, so that many checks share a round.
+func (t tracked) resultsDue(id string, changedAt time.Time) time.Time {
+	c, _ := t.have.Check(id)
+	return later(changedAt, t.memory.WrittenAt).Add(c.RunsWithin() + time.Second).Truncate(time.Second)
+}
+
+// backingOff returns the next of the times 1, 2, 4 and so on to 64 s after a change, or zero after those.
+func (in *Input) backingOff(changedAt time.Time) time.Time {
+	for after := time.Second; after <= 64*time.Second; after *= 2 {
+		if changedAt.Add(after).After(in.Now) {
+			return changedAt.Add(after)
+		}
+	}
+	return time.Time{}
+}
+
+// passesInPlace reports a check whose output shows that it has passed where it belongs.
+func (in *Input) passesInPlace(t tracked, live consul.Check) bool {
+	field, follows := t.checkField(live.CheckID)
+	return follows && field.At == field.Goal && targetIn(live.Output) == field.At && in.Host.Network.Works(field.At)
+}
+
+// checkField returns the tracked field that is a check's target.
+func (t tracked) checkField(id string) (follow.TrackedField, bool) {
+	at := slices.IndexFunc(t.fields, func(f follow.TrackedField) bool { return strings.Contains(f.Path, "Check["+id+"].") })
+	if at < 0 {
+		return follow.TrackedField{}, false
+	}
+	return t.fields[at], true
+}
+
+// WithHealthy returns m once a check has been seen healthy outside a round, just before a restart of the agent.
+func (m Memory) WithHealthy(live consul.Check) Memory {
+	if live.Status != critical {
+		m.Record.Checks = with(m.Record.Checks, live.CheckID, CheckRecord{Status: live.Status, Early: m.Record.Checks[live.CheckID].Early})
+	}
+	return m
+}
+
+// StatusBefore returns the status that a check had before the agent's restart, if it has not yet run where it belongs. It is otherwise "".
+func (p Past) StatusBefore(k Key, live consul.Check) string {
+	target := targetIn(live.Output)
+	hasRun := live.Output != "" && (!p.Host.IsFormer(target) || p.Host.Network.Works(target))
+	if live.Status != critical || hasRun {
+		return ""
+	}
+	return p.Memory[k].Record.Checks[live.CheckID].Status
+}

@@ -1,0 +1,100 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+// The agent first runs a check at a random point of its interval, and nothing but registering it again brings that forward.
+// So a check that a change has made critical is given the shortest interval for a moment.
+
+const (
+	earlyInterval = time.Second
+	// earlyFor is how long a check that does not pass keeps that interval.
+	earlyFor = 10 * time.Second
+)
+
+// An EarlyRun is stored before the check is sent, so that it gets its own interval back after a crash too.
+type EarlyRun struct {
+	// Own is the check's interval while it may have ours, and otherwise 0.
+	Own time.Duration `json:"own,omitempty"`
+	// Since is when it was last given ours.
+	Since time.Time `json:"since"`
+}
+
+// withOwnIntervals shows the checks that have our interval as their owners defined them. One that has any other has been changed since.
+func (o observed) withOwnIntervals(record Record) observed {
+	o.have = o.have.WithChecks(func(c definition.Check) definition.Check {
+		own := record.Checks[c.ID].Early.Own
+		_, hasFile := o.stamps[CheckKey(c.ID)]
+		if own == 0 || hasFile && c.Interval() != earlyInterval {
+			return c
+		}
+		o.hurried = with(o.hurried, c.ID, true)
+		return c.WithInterval(own)
+	})
+	return o
+}
+
+// runsEarly reports a check that is to have our interval now.
+func (in *Input) runsEarly(s service, c definition.Check) bool {
+	since := s.memory.Record.Checks[c.ID].Early.Since
+	isFirst := since.Before(in.ChangedAt())
+	return slices.Contains(s.checks.harmed, c.ID) && c.CanRunEarly() && c.Interval() > earlyInterval &&
+		(isFirst || in.Now.Before(since.Add(earlyFor)))
+}
+
+// withEarlyRuns adds to an action the checks whose interval is to change. It returns the records to store before the write.
+func (in *Input) withEarlyRuns(s service, a action) (action, map[string]CheckRecord) {
+	records := s.memory.Record.Checks
+	if !a.mayWrite {
+		return a, records
+	}
+	isPlaced := in.awaited(s.tracked) == "" && s.excluded == ""
+	w := a.write
+	if !w.Register {
+		w.Service, w.KeepTags = a.want, a.want.TagsAreExternal()
+	}
+
+	w.Service = w.Service.WithChecks(func(c definition.Check) definition.Check {
+		record, isRecorded := records[c.ID]
+		early := isPlaced && in.runsEarly(s, c)
+		if early != s.hurried[c.ID] {
+			w.Register, w.Send = true, with(w.Send, c.ID, true)
+			w.WithSidecar = w.WithSidecar || c.ServiceID != w.Service.ID && w.Service.Sidecar != nil
+		}
+		switch {
+		case early && record.Early.Since.Before(in.ChangedAt()):
+			record.Early = EarlyRun{c.Interval(), in.Now}
+		case early:
+			record.Early.Own = c.Interval()
+		case !s.hurried[c.ID]:
+			record.Early.Own = 0
+		}
+		if isRecorded {
+			records = with(records, c.ID, record)
+		}
+		if early {
+			a.runsEarly = true
+			return c.WithInterval(earlyInterval)
+		}
+		return c
+	})
+	if w.Register {
+		a.write = w
+	}
+	return a, records
+}
+
+// afterEarlyRuns returns the records once the agent has taken these checks, from us or from their owner.
+func afterEarlyRuns(records map[string]CheckRecord, sent []definition.Check) map[string]CheckRecord {
+	for _, c := range sent {
+		if record := records[c.ID]; record.Early.Own != 0 && c.Interval() != earlyInterval {
+			record.Early.Own = 0
+			records = with(records, c.ID, record)
+		}
+	}
+	return records
+}

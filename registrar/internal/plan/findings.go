@@ -1,0 +1,79 @@
+package plan
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/readdress/readdress/registrar/internal/definition"
+)
+
+// Findings is what a round has found out about one service, beside its state. Package diagnose puts it into words.
+type Findings struct {
+	ID, Name string
+	Kind     Kind
+	// Follows says that some of its fields follow a binding, and Moved that its address is not the one that its owner gave it.
+	Follows, Moved bool
+	// At is its address and port, if that address follows.
+	At netip.AddrPort
+
+	// Undefined says that its definition can't be found.
+	Undefined bool
+	// InheritsFormer says that it has no address of its own, and that the agent's is a former one.
+	InheritsFormer bool
+	// StaleFile names a file of Consul's that has an old address for it.
+	StaleFile string
+	// Gone is its address if that has left the host with no binding to follow, and Doubted if that may be its next holder's.
+	Gone, Doubted netip.Addr
+	// Unserved is where it answered before a move cut it off. Bound is where it listens, if that is one address alone.
+	Unserved, Bound netip.AddrPort
+
+	// These are about its owner.
+	UsesProxy, Reverts, Contests bool
+
+	// HarmedChecks have been critical ever since a change, and NotRunChecks have had no result since.
+	HarmedChecks, NotRunChecks []string
+	// StaleChecks still name an old address in their output.
+	StaleChecks []CheckAt
+	// Scripts holds the interval of each script check.
+	Scripts map[string]time.Duration
+	// DeletedAfter is for how long its checks may fail on a dead address before Consul deletes it, or 0 for ever.
+	DeletedAfter time.Duration
+}
+
+// Findings returns those of each service that the agent lists, or that we declare.
+func (r Result) Findings() (all []Findings) {
+	for _, d := range r.Decisions {
+		if d.in != nil {
+			all = append(all, d.findings())
+		}
+	}
+	return all
+}
+
+func (d Decision) findings() Findings {
+	s, guard, record := d.service, d.action.guard, d.Memory.Record
+	f := Findings{
+		ID: d.Key.ID(), Name: s.name(), Kind: s.kind, Follows: len(s.fields) > 0,
+		Undefined: s.source == nowhere, InheritsFormer: s.inherited.isStale, StaleFile: s.staleFile,
+		Gone: s.goneAddress, Doubted: record.Doubted, Bound: guard.Bound,
+		UsesProxy: s.owner.usesProxy, Reverts: s.owner.reverts, Contests: s.owner.contests,
+		HarmedChecks: s.checks.harmed, NotRunChecks: s.checks.notRun, StaleChecks: s.checks.stale,
+	}
+	if tie, isTied := record.Ties[definition.AddressPath]; isTied && len(s.addressFields) > 0 {
+		f.At, f.Moved = netip.AddrPortFrom(tie.At, s.addressFields[0].Port), tie.Displaced()
+	}
+	if record.Answered.Lost && guard.Silent.IsValid() && d.action.state != Pending {
+		f.Unserved = record.Answered.On
+	}
+
+	var following []definition.Check
+	for _, c := range s.have.AllChecks() {
+		if _, follows := s.checkField(c.ID); follows {
+			following = append(following, c)
+		} else if c.IsScript() {
+			f.Scripts = with(f.Scripts, c.ID, c.Interval())
+		}
+	}
+	f.DeletedAfter = shortestDeadline(following)
+	return f
+}

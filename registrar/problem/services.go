@@ -1,0 +1,80 @@
+package problem
+
+// Reading the Consul agent and its files.
+var (
+	AgentDown      = agentUnreachable.harm("{outage}", "start Consul, or correct consul.address and its TLS settings; readdress keeps trying")
+	AgentHangs     = agentUnreachable.harm("{outage}", "the agent is running but hangs: read its log, and restart it if that lasts")
+	AgentThrottles = agentUnreachable.harm("{outage}", "raise the limits in Consul's configuration, or lower consul.max_writes_per_second")
+	AgentFails     = agentUnreachable.harm("{outage}", "read the agent's log, and that of any proxy at consul.address")
+	OutOfFiles     = agentUnreachable.harm("{outage}", "raise readdress's limit on open files")
+
+	TokenRefused = acl.harm("Consul refuses readdress's token: {error}", "put a valid token in consul.token_file, and reload")
+	TokenMissing = acl.harm("Consul has ACLs on and readdress has no token, so it lacks agent:read, and may not see every service",
+		"set consul.token_file to a token with agent:write, node:read and service:read")
+	TokenLacks = acl.harm("the token lacks {resource}:read, so {consequence}", `add {resource}_prefix "" { policy = "read" } to the policy of readdress's token`)
+
+	DataDirClosed = dataDir.harm("Consul's data_dir can't be read ({error}), so these services can't be moved: {services}",
+		"give readdress read access to it, as the packaged unit does, or set consul.data_dir to where readdress sees it")
+	DataDirUnknown = dataDir.harm("Consul's data_dir can't be read ({error}), so these services can't be moved: {services}",
+		"have the owner register again, which rewrites that file, or send it through the proxy; a newer Consul may need a newer readdress")
+	DataDirUnwatched = dataDir.warning("Consul's data_dir can't be watched ({error}), so what others register is seen only at the next sync",
+		"raise the sysctls fs.inotify.max_user_instances and max_user_watches, and restart readdress")
+	MoveUnwatched = unwatched.warning("Consul's data_dir could not be watched during the last move ({error}), "+
+		"so a service that its owner removed at that moment may have been brought back",
+		"give readdress read access to the data_dir, or raise the fs.inotify sysctls; this ends with the next move")
+	ConfigDirsUnreadable = configDirs.harm("Consul's own files can't all be read: {error}", "correct the file or consul.config_dirs, or give readdress read access")
+	ConfigDirsHidden     = configDirs.warning("readdress can't read all that Consul loads ({error}), so any services that are defined there would not move",
+		"let it read {paths}: under systemd, add that to BindReadOnlyPaths= with `systemctl edit readdress`")
+)
+
+// What a change of address has cost a service, or would.
+var (
+	NotServed = notServed.harm("these services answered before they were moved, and do not answer on their new address: {services}",
+		"restart each workload, or replace its Nomad allocation, so that it listens on the new address or on all")
+	CheckCritical = checkCritical.harm("these checks were healthy before the address changed, and are critical now: {checks}",
+		"see each check's output in Consul, and correct what still leads to the old address")
+	CheckNotRun = checkCritical.harm("these checks were healthy before the Consul agent was restarted, and have yet to run again: {checks}",
+		"wait for one interval of each")
+	CheckStale = checkStale.harm("these checks have had time to run since their service moved, and their output still names the old address: {checks}",
+		"correct the script or host name that leads there; if there is none, remove the check and register it again")
+	SlowCheck = slowCheck.warning("readdress can't run a script check early, so after a restart of the Consul agent these would be critical for up to {interval}: {checks}",
+		"give them a shorter interval, if that outage is too long")
+	AddressGone = addressGone.harm("these services are on an address that has left this host, and that readdress was not told to follow: {services}",
+		"if client_interface has replaced that address, add it to follow.from; if it was on another interface, add a network block for that "+
+			"and have the owner register again; if it is now another machine's, add the service to follow.exclude")
+	Inherited = inherited.harm("services with no address of their own use {agent}: {services}",
+		"run `readdress move-agent`, or set follow.inherited = true")
+	NextHolder = nextHolder.warning("these services came after their address had left this host, so they may be another machine's, and stay there: {services}",
+		"if one is another machine's, add it to follow.exclude; if it is this host's, it moves once its port answers here and not there")
+	BoundToAddress = boundToAddress.warning("these services listen on one address alone, so clients would lose them if it changed: {services}",
+		"have them listen on all addresses (for Envoy: bind_address in proxy.config), or add a forward block")
+	TooSlow = tooSlow.warning("if the address goes without notice, Consul may delete {count} of these services before their turn comes at {pace} writes a second: {services}",
+		"raise consul.max_writes_per_second to {needed} or more, or raise deregister_critical_service_after")
+)
+
+// Owners that have not heard of a move.
+var (
+	NomadDirect = nomadDirect.harm("Nomad has not called readdress's proxy lately, and would undo a move, so its services can't be moved: {services}",
+		"{proxy}, then restart Nomad; its tasks keep running")
+	Reverting = reverting.warning("the owners of these services have put the old address back, and each time clients get it for a moment: {services}", "{proxy}")
+	StaleFile = staleFile.warning("{files}", "put the new address in each file, or leave the address out, and run `consul reload`")
+	Duplicate = duplicate.warning("these services were moved, and their owners have registered the same name, address and port under a new ID: {services}", "run {commands}")
+
+	AllocationStranded = nomadAllocation.harm("{address} has left this host, but {need}", "{replacement}")
+	AllocationFixed    = nomadAllocation.warning("{need}", "{replacement}")
+	NomadUnasked       = nomadAPI.warning("allocations that need an old address may be missing here: {error}", "start Nomad's client, or correct the nomad block or its token")
+)
+
+// Forwards.
+var (
+	ForwardsStranded = forward.harm("the kernel has forwards that readdress can neither keep right nor remove: {error}",
+		cureForward+"; or remove them with `sudo readdress unforward`")
+	ForwardsBroken = forward.harm("the forwards can't be put right: {error}",
+		"see that no other program uses the link readdress0 or forward.route_table, and that the kernel has NAT in nftables; readdress keeps trying")
+	ForwardsImpossible = forward.warning("nothing can be forwarded: {error}", cureForward)
+)
+
+// CureAddForward ends the cure for a service that is held.
+const CureAddForward = "or add a forward block, and the kernel passes the port on"
+
+const cureForward = "grant CAP_NET_ADMIN with the drop-in /usr/share/readdress/net-admin.conf and restart readdress, on Linux 5.2 or later with nftables"
