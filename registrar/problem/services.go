@@ -30,7 +30,7 @@ var (
 // What a change of address has cost a service, or would.
 var (
 	NotServed = notServed.harm("these services answered before they were moved, and do not answer on their new address: {services}",
-		"restart each workload, or replace its Nomad allocation, so that it listens on the new address or on all")
+		"restart each workload, or replace its Nomad allocation, so that it listens on the new address or on all (for Envoy: bind_address in proxy.config)")
 	CheckCritical = checkCritical.harm("these checks were healthy before the address changed, and are critical now: {checks}",
 		"see each check's output in Consul, and correct what still leads to the old address")
 	CheckNotRun = checkCritical.harm("these checks were healthy before the Consul agent was restarted, and have yet to run again: {checks}",

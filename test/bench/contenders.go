@@ -38,7 +38,7 @@ func race(rounds int, contenders ...contender) []series {
 
 // vacate takes the site's address away, and picks one that it has never had.
 func (s *site) vacate() {
-	s.link.Remove(s.prefix())
+	s.Eth0.Remove(s.prefix())
 	s.address = s.address.Next()
 	s.logged = s.raftIndex()
 	s.settle()
@@ -72,7 +72,7 @@ func (f floor) move() sample { return moveAlone(f) }
 
 func (f floor) prepare() (start func(), complete func(*sample)) {
 	f.vacate()
-	f.link.Add(f.prefix())
+	f.Eth0.Add(f.prefix())
 	bodies := f.definitions()
 	var sending sync.WaitGroup
 	return func() { sending.Go(func() { f.register(lab.ConsulHTTP, bodies, f.atOnce) }) }, func(*sample) { sending.Wait() }
@@ -121,7 +121,7 @@ func (f *follower) prepare() (start func(), complete func(*sample)) {
 	var began time.Time
 	start = func() {
 		began = time.Now()
-		f.link.Add(f.prefix())
+		f.Eth0.Add(f.prefix())
 	}
 	return start, func(result *sample) {
 		result.cpu = f.daemon.CPU() - cpu
@@ -148,16 +148,16 @@ done
 // script has all services in one file, which is the quickest to rewrite and load.
 func (b *bench) script(size int) script {
 	s := b.newSite(size)
-	s.WriteFile(filepath.Join(s.consul.ConfigDir, "services.json"), fmt.Sprintf(`{"services": [%s]}`, bytes.Join(s.definitions(), []byte(","))))
-	s.consul.Reload()
+	s.WriteFile(filepath.Join(s.Consul.ConfigDir, "services.json"), fmt.Sprintf(`{"services": [%s]}`, bytes.Join(s.definitions(), []byte(","))))
+	s.Consul.Reload()
 	s.WaitFor("the catalog to fill", func() bool {
-		names, _, err := s.consul.API.Catalog().Services(nil)
+		names, _, err := s.Consul.API.Catalog().Services(nil)
 		return err == nil && len(names) > size
 	})
-	monitor := s.Start("script", s.Command(s.WriteFile("follow.sh", scriptText), s.address.String(), s.consul.ConfigDir, s.Tool("consul")))
+	monitor := s.Start("script", s.Command(s.WriteFile("follow.sh", scriptText), s.address.String(), s.Consul.ConfigDir, s.Tool("consul")))
 	s.processes = append(s.processes, monitor)
 	s.WaitFor("the script to listen", func() bool {
-		s.link.Add(s.prefix()) // a renewal, which is an event too
+		s.Eth0.Add(s.prefix()) // a renewal, which is an event too
 		time.Sleep(time.Second)
 		return monitor.Log() != ""
 	})
@@ -167,7 +167,7 @@ func (b *bench) script(size int) script {
 func (s script) move() sample {
 	s.vacate()
 	start := time.Now()
-	s.link.Add(s.prefix())
+	s.Eth0.Add(s.prefix())
 	s.awaitCatalog()
 	shown := time.Since(start)
 	s.settle()

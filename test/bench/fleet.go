@@ -21,8 +21,8 @@ const fleetNodes, servicesPerNode, serviceNames = 10_000, 10, 1_000
 // fleet times `readdress fleet` against a client that reads the same catalog whole, and parses nothing.
 func (b *bench) fleet() {
 	h := b.NewHost("catalog")
-	s := &site{Host: h, client: h.HTTPClient(), consul: h.StartConsul(lab.WithDevMode())}
-	defer s.consul.Kill()
+	s := &site{Site: &lab.Site{Host: h, Consul: h.StartConsul(lab.WithDevMode())}, client: h.HTTPClient()}
+	defer s.Consul.Kill()
 	s.fillCatalog()
 
 	for _, c := range []struct {

@@ -65,7 +65,7 @@ func (b *bench) blockingQueries(f *follower, n int) {
 	const rounds = 15
 	before := race(rounds, f)[0]
 
-	_, meta, err := f.consul.API.KV().Get("value", nil)
+	_, meta, err := f.Consul.API.KV().Get("value", nil)
 	require.NoError(b, err)
 	var queries errgroup.Group
 	var answered atomic.Int32
@@ -77,12 +77,12 @@ func (b *bench) blockingQueries(f *follower, n int) {
 	}
 	f.WaitFor("the queries to reach the agent", func() bool {
 		const establishedAtAgent = " 0100007F:2134 0100007F:" // 127.0.0.1:8500, as the kernel spells it
-		return strings.Count(f.ReadFile(fmt.Sprintf("/proc/%d/net/tcp", f.consul.PID())), establishedAtAgent) >= n
+		return strings.Count(f.ReadFile(fmt.Sprintf("/proc/%d/net/tcp", f.Consul.PID())), establishedAtAgent) >= n
 	})
 	during := race(rounds, f)[0]
 	require.Zero(b, answered.Load(), "queries that ended early")
 
-	_, err = f.consul.API.KV().Put(&api.KVPair{Key: "value"}, nil)
+	_, err = f.Consul.API.KV().Put(&api.KVPair{Key: "value"}, nil)
 	require.NoError(b, err)
 	require.NoError(b, queries.Wait())
 	b.report.times(fmt.Sprintf("proxy: a move with %d blocking queries against none", n), during.median(shown), before.median(shown), noTarget)

@@ -22,12 +22,10 @@ const firstPort = 20000
 // A site is a host with an agent whose data_dir is on disk, and listeners for
 // its services.
 type site struct {
-	*lab.Host
+	*lab.Site
 	size    int // how many services it has
 	address netip.Addr
 	logged  int // the Raft index before the present move
-	link    *lab.Link
-	consul  *lab.Consul
 	client  *http.Client
 	// The agent stores each service and check that it is sent, so its files
 	// count writes without anything standing in their way.
@@ -38,12 +36,11 @@ type site struct {
 func (b *bench) newSite(size int) *site {
 	b.hosts++
 	h := b.NewHost(fmt.Sprintf("host-%d", b.hosts))
-	s := &site{Host: h, size: size, address: netip.MustParseAddr("10.0.0.1"), client: h.HTTPClient()}
-	s.link = h.AddLink("eth0", s.prefix())
-	s.consul = h.StartConsul(lab.WithDataDirOnDisk(), lab.WithConfig(`limits { http_max_conns_per_client = 4000 }`))
-	s.processes = append(s.processes, s.consul.Process)
+	s := &site{size: size, address: netip.MustParseAddr("10.0.0.1"), client: h.HTTPClient()}
+	s.Site = h.NewSite(s.prefix(), lab.WithDataDirOnDisk(), lab.WithConfig(`limits { http_max_conns_per_client = 4000 }`))
+	s.processes = append(s.processes, s.Consul.Process)
 	stored := func(name string) *folder {
-		return watch(h, h.DiskDir(filepath.Join(filepath.Base(s.consul.DataDir), name)))
+		return watch(h, h.DiskDir(filepath.Join(filepath.Base(s.Consul.DataDir), name)))
 	}
 	s.services, s.checks = stored("services"), stored("checks")
 	for i := range size {
@@ -111,7 +108,7 @@ func (s *site) call(method, to, path string, body []byte) error {
 func (s *site) awaitCatalog() {
 	options := &api.QueryOptions{WaitTime: time.Second, Filter: fmt.Sprintf("Address != %q and Service != consul", s.address)}
 	for start := time.Now(); ; {
-		stale, meta, err := s.consul.API.Catalog().Node(s.Name, options)
+		stale, meta, err := s.Consul.API.Catalog().Node(s.Name, options)
 		require.NoError(s, err)
 		if len(stale.Services) == 0 {
 			return
@@ -131,7 +128,7 @@ func (s *site) raftIndex() int {
 			}
 		}
 	}
-	_, err := s.consul.API.Raw().Query("/v1/agent/self", &self, nil)
+	_, err := s.Consul.API.Raw().Query("/v1/agent/self", &self, nil)
 	require.NoError(s, err)
 	return self.Stats.Raft.Index
 }

@@ -21,10 +21,10 @@ type filledProxy struct {
 
 func (b *bench) filledProxy(stored int) *filledProxy {
 	s := b.newSite(stored + batches*batchSize)
-	p := &filledProxy{front: s.consul.StartFront(), unsent: s.definitions()}
+	p := &filledProxy{front: s.Consul.StartFront(), unsent: s.definitions()}
 	p.follower = s.startDaemon(fmt.Sprintf("sync_interval = \"1h\"\nconsul { address = %q }\nproxy { listen = %q }", p.front.Address, proxyAddress))
 	s.vacate()
-	s.link.Add(s.prefix())
+	s.Eth0.Add(s.prefix())
 	p.daemon.WaitLogged("binding changed", 1)
 	p.send(stored, 8)
 	p.daemon.WaitHealthy()

@@ -1,13 +1,10 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,15 +18,8 @@ import (
 // TestCampaign takes SOAK_AGENT_STEPS steps that move the agent, or must not, from SOAK_SEED, a number or "random".
 // Each round has every kind of step once, in a random order.
 func TestCampaign(t *testing.T) {
-	if os.Getenv("SOAK_SEED") == "random" {
-		require.NoError(t, os.Setenv("SOAK_SEED", fmt.Sprint(rand.Uint32()))) // for the lab to inherit
-	}
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SOAK_SEED"), "1"), 10, 64)
-	require.NoError(t, err)
-	steps, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_AGENT_STEPS"), fmt.Sprint(len(agentSteps))))
-	require.NoError(t, err)
-
-	run(t, func(s *site) {
+	seed, steps := lab.Campaign(t, "SOAK_AGENT_STEPS", len(agentSteps))
+	run(t, func(s site) {
 		c := newCampaign(t.Context(), s, seed)
 		var round []int
 		for n := range steps {
@@ -38,24 +28,24 @@ func TestCampaign(t *testing.T) {
 			}
 			step := agentSteps[round[0]]
 			round = round[1:]
-			restarts, agentAddress, began := s.agent.Restarts(), c.agentAddress, time.Now()
+			restarts, agentAddress, began := s.Agent.Restarts(), c.agentAddress, time.Now()
 			s.Logf("seed %d, step %d: %s", seed, n+1, step.name)
 
 			step.take(c)
 
 			c.judge()
-			s.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), s.agent.Restarts()-restarts)
+			s.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), s.Agent.Restarts()-restarts)
 			if c.agentAddress == agentAddress {
-				require.Equal(s, restarts, s.agent.Restarts(), "restarts of an agent that stays where it is")
+				require.Equal(s, restarts, s.Agent.Restarts(), "restarts of an agent that stays where it is")
 			}
 		}
-		s.Logf("seed %d: %d steps, %d restarts of the agent", seed, steps, s.agent.Restarts())
+		s.Logf("seed %d: %d steps, %d restarts of the agent", seed, steps, s.Agent.Restarts())
 	})
 }
 
 // A campaign is a site, and the model of what a client on another host should see of it.
 type campaign struct {
-	*site
+	site
 	random *rand.Rand
 	daemon *lab.Daemon
 
@@ -114,10 +104,10 @@ var agentSteps = []struct {
 	}},
 }
 
-func newCampaign(ctx context.Context, s *site, seed uint64) *campaign {
+func newCampaign(ctx context.Context, s site, seed uint64) *campaign {
 	c := &campaign{site: s, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0}
-	s.agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
-	require.NoError(s, s.agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
+	s.Agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
+	require.NoError(s, s.Agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
 	c.daemon = s.start(c.config())
 	c.judge()
 	go func() {
@@ -133,9 +123,9 @@ func newCampaign(ctx context.Context, s *site, seed uint64) *campaign {
 
 func (c *campaign) config() string {
 	if c.onEth1 {
-		return useEth1 + closeDead + c.agent.Block()
+		return lab.UseEth1 + c.Agent.Block()
 	}
-	return useEth0 + closeDead + c.agent.Block()
+	return lab.UseEth0 + c.Agent.Block()
 }
 
 func (c *campaign) address() string {
@@ -183,7 +173,7 @@ func (c *campaign) judge() {
 		if len(problems) == 0 {
 			require.NotNil(c, node, "status is green, and the catalog lacks the node")
 			require.Equal(c, c.agentAddress, node.Node.Address, "status is green, and the catalog has the node elsewhere")
-			if c.agent.Restarts() > c.restarts {
+			if c.Agent.Restarts() > c.restarts {
 				_, err := c.Reach("web")
 				require.NoError(c, err, "status is green after a restart, and the client is not served")
 			}
@@ -200,6 +190,6 @@ func (c *campaign) judge() {
 		require.Equal(t, c.address(), entries[0].Service.Address)
 		require.Equal(t, api.HealthMaint, entries[0].Checks.AggregatedStatus())
 	})
-	c.restarts = c.agent.Restarts()
+	c.restarts = c.Agent.Restarts()
 	require.False(c, c.leaked.Load(), "the client was sent to a service in maintenance")
 }

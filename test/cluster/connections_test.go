@@ -34,12 +34,20 @@ func dial(h *lab.Host, from, to string) (conn net.Conn) {
 
 func requireAlive(h *lab.Host, conn net.Conn) {
 	h.Helper()
-	require.NoError(h, conn.SetDeadline(time.Now().Add(lab.Patience)))
-	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: workload\r\n\r\n")
-	require.NoError(h, err, "from %s", conn.LocalAddr())
+	require.NoError(h, ask(conn), "from %s", conn.LocalAddr())
+}
+
+// ask makes one request.
+func ask(conn net.Conn) error {
+	_ = conn.SetDeadline(time.Now().Add(lab.Patience)) // on a closed one, the write fails too
+	if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: workload\r\n\r\n"); err != nil {
+		return err
+	}
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	require.NoError(h, err, "from %s", conn.LocalAddr())
-	require.NoError(h, response.Body.Close())
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
 }
 
 func requireClosed(h *lab.Host, conn net.Conn) {
@@ -53,14 +61,12 @@ func startCloser(h *lab.Host, config string) (*lab.Cluster, *lab.Daemon) {
 	h.Helper()
 	c := h.NewCluster()
 	c.FarHost.ServeHTTP(":8080")
-	d := h.NewDaemon(config + closeDead)
-	d.NetAdmin = true
-	return c, d
+	return c, c.NewDaemon(config)
 }
 
 func TestOnlyTheConnectionsOfALostAddressAreClosed(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		c, d := startCloser(h, useEth0)
+		c, d := startCloser(h, lab.UseEth0)
 		c.Eth0.Add(lab.OnEth0IPv6 + "/64")
 		require.NoError(h, h.Netlink.RouteAdd(c.Eth0.DefaultRoute("fd00:1::1", 100)))
 		h.ServeHTTP(":8080")
@@ -113,11 +119,11 @@ func TestAfterAFailoverWhatStillWorksStaysOpen(t *testing.T) {
 
 func TestASwapClosesNothingWhileTheOldAddressWorks(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		c, d := startCloser(h, useEth0)
+		c, d := startCloser(h, lab.UseEth0)
 		d.Start()
 		conn := dial(h, lab.OnEth0, lab.FarAddress)
 
-		d.Reload(useEth1 + closeDead)
+		d.Reload(lab.UseEth1)
 		requireAlive(h, conn)
 
 		c.DHCP.Release()
@@ -129,27 +135,27 @@ func TestStatusSaysWhenConnectionsCannotBeClosed(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.AddLink("eth0", lab.OnEth0+"/24")
 		h.StartConsul().Register(web("_nomad-client-1", "127.0.0.1"))
-		d := h.StartDaemon(useEth0)
-		require.Contains(h, d.WaitWarning("dead_connections").Cure, "close_dead_connections = true")
+		d := h.StartDaemon(lab.UseEth0 + "close_dead_connections = false")
+		require.Contains(h, d.WaitWarning("dead_connections").Cure, "close_dead_connections = false")
 		require.Contains(h, d.Plan().Warning("dead_connections").Message, "allocations")
 
-		d.Reload(useEth0 + closeDead)
+		d.Reload(lab.UseEth0)
 
 		warning := d.WaitHealthy().Warning("dead_connections")
 		require.Contains(h, warning.Message, "CAP_NET_ADMIN")
-		require.Contains(h, warning.Cure, "net-admin.conf")
+		require.Contains(h, warning.Cure, "package")
 	})
 }
 
 func TestNomadKeepsItsAllocationThroughARenumbering(t *testing.T) {
 	for _, version := range []nomadlab.Version{nomadlab.V1_6, nomadlab.V1_11} {
 		t.Run(string(version), func(t *testing.T) {
-			run(t, func(s *site) {
+			run(t, func(s site) {
 				const proxy = "127.0.0.1:8550"
-				front := nomadlab.StartFront(s.agent.Consul)
-				d := s.start(useEth0 + closeDead + s.agent.Block() + `proxy { listen = "` + proxy + `" }` + "\n" + `consul { address = "` + front.Address + `" }`)
+				front := nomadlab.StartFront(s.Agent.Consul)
+				d := s.start(lab.UseEth0 + s.Agent.Block() + `proxy { listen = "` + proxy + `" }` + "\n" + `consul { address = "` + front.Address + `" }`)
 				nomad := nomadlab.Start(s.Host, nomadlab.Config{Version: version, Interface: "eth0", Consul: proxy, Cluster: s.Cluster})
-				nomad.Run(nomadlab.Job{Name: "job"})
+				nomad.Run(nomadlab.Job{Name: "job", Touchy: true})
 				s.WaitReached("job", lab.OnEth0)
 				allocation := nomad.Allocation("job")
 

@@ -20,29 +20,28 @@ func agentBlock(file string, restart ...string) string {
 
 // In each case the agent stays on eth0's address, which works, so it must go on taking the services' moves.
 func TestABadAgentBlockIsReportedWithItsCure(t *testing.T) {
-	run(t, func(s *site) {
-		a := s.agent
+	run(t, func(s site) {
+		a := s.Agent
 		closed := s.Dir("closed")
 		require.NoError(s, os.Chmod(closed, 0o500))
 		precious := s.WriteFile("precious.json", `{"acl": {"tokens": {"agent": "secret"}}}`)
-		d := s.StartDaemon(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 		d.WaitHealthy()
 
 		for i, bad := range []struct {
-			block, flags string
-			exit         int
-			cause, cure  string
+			block       string
+			exit        int
+			cause, cure string
 		}{
-			{agentBlock(filepath.Join(closed, "zz.json"), a.RestartScript), "", 1, "can't be written", "may write"},
-			{agentBlock(precious, a.RestartScript), "", 1, "more than addresses", "file of its own"},
-			{agentBlock(a.AddressFile, "/no/such/program"), "", 1, "/no/such/program", "name a program"},
-			{fmt.Sprintf("agent { address_file = %q }\n", a.AddressFile), "", 1, "readdress-agent.sock", "systemctl enable"},
-			{agentBlock(a.AddressFile, "sh", "-c", "echo no such unit; exit 5"), "", 2, "no such unit", "by hand"},
-			{agentBlock(s.Path("not-loaded.json"), a.RestartScript), "", 2, "has no effect", "-config-dir"},
-			{a.Block(), "-advertise " + lab.OnEth0, 2, "has no effect", "-advertise"},
+			{agentBlock(filepath.Join(closed, "zz.json"), a.RestartScript), 1, "can't be written", "may write"},
+			{agentBlock(precious, a.RestartScript), 1, "more than addresses", "file of its own"},
+			{agentBlock(a.AddressFile, "/no/such/program"), 1, "/no/such/program", "name a program"},
+			{"", 1, "not the main process of a system unit", "agent.restart"},
+			{agentBlock(a.AddressFile, "sh", "-c", "echo no such unit; exit 5"), 2, "no such unit", "by hand"},
+			{agentBlock(s.Path("not-loaded.json"), a.RestartScript), 1, "has no effect", "-config-dir"},
+			{agentBlock(a.AddressFile, "true"), 2, "still running", "stop the agent"},
 		} {
-			a.SetFlags(bad.flags)
-			d.Reload(useEth1 + bad.block)
+			d.Reload(lab.UseEth1 + bad.block)
 
 			result := d.CLI("move-agent")
 
@@ -63,41 +62,58 @@ func TestABadAgentBlockIsReportedWithItsCure(t *testing.T) {
 }
 
 func TestAFileThatHasNoEffectCostsOneRestart(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + agentBlock(s.Path("not-loaded.json"), s.agent.RestartScript))
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		s.Agent.SetFlags("-bind 0.0.0.0 -advertise " + lab.OnEth0) // as when its unit has been edited since its start
 
 		s.DHCP.Renumber(fresh)
 
 		d.WaitLogged("the Consul agent was not moved", 1)
 		require.Contains(s, d.Status().Problem("agent_move").Message, "has no effect")
-		s.agent.WaitAddress("web", fresh)
+		s.Agent.WaitAddress("web", fresh)
 		s.WaitFor("the node to fail", func() bool { return s.Member() == "" })
 		d.Sync(3)
-		require.Equal(s, 1, s.agent.Restarts())
+		require.Equal(s, 1, s.Agent.Restarts())
 
-		d.Reload(useEth0 + s.agent.Block())
+		s.Agent.Stop()
+		s.Agent.SetFlags("")
+		s.Agent.Start()
 		s.waitMoved(d, fresh)
 	})
 }
 
-func TestARestartThatHangsKeepsNoServiceFromMoving(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + closeDead + agentBlock(s.agent.AddressFile, "sleep", "3600"))
+func TestAStartThatFailsAfterARequestIsRolledBack(t *testing.T) {
+	run(t, func(s site) {
+		script := s.WriteFile("picky", fmt.Sprintf("#!/bin/sh\n%q 1\ngrep -q %s %q && exit 1\n%q\n", s.Agent.StopScript, lab.OnEth1, s.Agent.AddressFile, s.Agent.StartScript))
+		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
+		d.Reload(lab.UseEth1 + agentBlock(s.Agent.AddressFile, script))
+
+		require.Equal(s, 2, d.CLI("move-agent").Exit)
+
+		s.WaitMember(lab.OnEth0)
+		s.WaitReached("web", lab.OnEth1)
+		require.NotZero(s, d.WaitHealthy().Warning("agent_move"))
+	})
+}
+
+func TestARestartThatHangsIsReported(t *testing.T) {
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, "sleep", "3600"))
 
 		s.DHCP.Renumber(fresh)
 
-		s.agent.WaitAddress("web", fresh)
-		problem := d.Status().Problem("agent_move")
-		require.Contains(s, problem.Message, "hang")
-		require.Contains(s, problem.Cure, "agent.restart")
+		d.WaitStatus(func(t require.TestingT, status lab.Status) {
+			require.Contains(t, status.Problem("agent_move").Message, "hang")
+			require.Contains(t, status.Problem("agent_move").Cure, "agent.restart")
+		})
 		require.Zero(s, d.Stop())
 	})
 }
 
 func TestARestartThatFailsHalfwayIsTriedAgain(t *testing.T) {
-	run(t, func(s *site) {
-		script := s.WriteFile("flaky", fmt.Sprintf("#!/bin/sh\n%q 1\nmkdir %q && exit 1\n%q\n", s.agent.StopScript, s.Path("tried"), s.agent.StartScript))
-		d := s.start(useEth0 + agentBlock(s.agent.AddressFile, script))
+	run(t, func(s site) {
+		script := s.WriteFile("flaky", fmt.Sprintf("#!/bin/sh\n%q 1\nmkdir %q && exit 1\n%q\n", s.Agent.StopScript, s.Path("tried"), s.Agent.StartScript))
+		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
 
 		s.DHCP.Renumber(fresh)
 
@@ -107,11 +123,10 @@ func TestARestartThatFailsHalfwayIsTriedAgain(t *testing.T) {
 }
 
 func TestAHungAgentDelaysNeitherItsRestartNorAHook(t *testing.T) {
-	run(t, func(s *site) {
-		recipe := s.ReadFile(filepath.Join(lab.Repository(), "packaging/examples/restart-consul.hcl"))
-		hook := strings.ReplaceAll(recipe, "/run/readdress/restart-consul", s.Path("asked"))
-		d := s.start(useEth0 + hook + agentBlock(s.agent.AddressFile, "touch", s.Path("restarted")))
-		s.agent.Signal("STOP")
+	run(t, func(s site) {
+		hook := fmt.Sprintf("on_change { command = [\"sh\", \"-c\", \"$READDRESS_AGENT_ADDRESS_GONE && touch $0\", %q] }\n", s.Path("asked"))
+		d := s.start(lab.UseEth0 + hook + agentBlock(s.Agent.AddressFile, "touch", s.Path("restarted")))
+		s.Agent.Signal("STOP")
 
 		s.DHCP.Renumber(fresh)
 
@@ -122,7 +137,7 @@ func TestAHungAgentDelaysNeitherItsRestartNorAHook(t *testing.T) {
 		})
 		require.NotContains(s, d.Log(), "deadline exceeded", "a call to the agent was waited for")
 		require.Equal(s, "agent_address_gone", d.Status().Problems[0].Code)
-		d.Reload(useEth0 + hook)
+		d.Reload(lab.UseEth0 + hook)
 	})
 }
 
@@ -131,10 +146,10 @@ func TestAnAgentThatHasSaidGoodbyeIsNotWrittenTo(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		// Slow gossip draws the goodbye out to 13 s.
 		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0)+`gossip_lan { gossip_interval = "1m" }`, lab.OnEth0)
-		d := s.start(useEth0)
+		d := s.start(lab.UseEth0)
 		d.Stop()
-		d.WriteConfig(useEth1)
-		s.agent.Signal("TERM")
+		d.WriteConfig(lab.UseEth1)
+		s.Agent.Signal("TERM")
 		s.WaitFor("the goodbye", func() bool { return strings.Contains(s.ReadFile(s.Path("consul.log")), "starting leave") })
 
 		d.Start()
@@ -145,12 +160,12 @@ func TestAnAgentThatHasSaidGoodbyeIsNotWrittenTo(t *testing.T) {
 }
 
 func TestAnAgentThatHangsDelaysNoHookOfASwap(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		hook := fmt.Sprintf("on_change { command = [\"touch\", %q] }\n", s.Path("ran"))
-		d := s.start(useEth0 + hook)
-		s.agent.Signal("STOP")
+		d := s.start(lab.UseEth0 + hook)
+		s.Agent.Signal("STOP")
 
-		d.Reload(useEth1 + hook)
+		d.Reload(lab.UseEth1 + hook)
 
 		s.WaitFor("the hook", func() bool { _, err := os.Stat(s.Path("ran")); return err == nil })
 		require.NotContains(s, d.Log(), "deadline exceeded", "a call to the agent was waited for")
@@ -159,17 +174,17 @@ func TestAnAgentThatHangsDelaysNoHookOfASwap(t *testing.T) {
 
 // An agent whose first sync fails, or falls in a registration, keeps all changes to itself for 15 to 30 s.
 func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		failures := func() int { return strings.Count(s.ReadFile(s.Path("consul.log")), "failed to sync remote state") }
 		// The new agent waits at this gate until the servers' port is closed to it.
-		script := s.WriteFile("gated", fmt.Sprintf("#!/bin/sh\n%q 1\nuntil [ -e %q ]; do sleep 0.02; done\n%q\n", s.agent.StopScript, s.Path("gate"), s.agent.StartScript))
+		script := s.WriteFile("gated", fmt.Sprintf("#!/bin/sh\n%q 1\nuntil [ -e %q ]; do sleep 0.02; done\n%q\n", s.Agent.StopScript, s.Path("gate"), s.Agent.StartScript))
 		// This check has no result until the test lets it have one.
 		answer := make(chan struct{})
 		s.Serve(":9090", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-answer }))
 		slow := web("slow", lab.OnEth0)
-		slow.Check.HTTP, slow.Check.Timeout, slow.Check.Status = "http://127.0.0.1:9090", "5m", api.HealthPassing
-		s.agent.Register(slow)
-		d := s.start(useEth0 + agentBlock(s.agent.AddressFile, script))
+		slow.Check.HTTP, slow.Check.Timeout, slow.Check.Interval = "http://127.0.0.1:9090", "5m", "1s"
+		s.Agent.Register(slow)
+		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
 		before := failures()
 		s.DHCP.Renumber(fresh)
 		d.WaitLogged("restarting the Consul agent", 1)
@@ -177,7 +192,7 @@ func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
 		s.WriteFile("gate", "")
 		s.WaitFor("the first sync with a server to fail", func() bool { return failures() >= before+2 })
 		s.firewall("accept")
-		s.agent.Register(&api.AgentServiceRegistration{Name: "last-write"})
+		s.Agent.Register(&api.AgentServiceRegistration{Name: "last-write"})
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
 			require.Contains(t, status.Problem("agent_move").Message, "yet to pass")
 		})

@@ -1,9 +1,14 @@
 package cluster
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -12,10 +17,10 @@ import (
 )
 
 func TestAHostSurvivesARenumbering(t *testing.T) {
-	run(t, func(s *site) {
-		s.agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
-		require.NoError(s, s.agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
-		d := s.start(useEth0 + eventsOnly + s.agent.Block())
+	run(t, func(s site) {
+		s.Agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
+		require.NoError(s, s.Agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
+		d := s.start(lab.UseEth0 + lab.EventsOnly + s.Agent.Block())
 		require.Empty(s, d.Status().Warnings)
 
 		s.DHCP.Renumber(fresh)
@@ -23,18 +28,16 @@ func TestAHostSurvivesARenumbering(t *testing.T) {
 		s.WaitReached("web", fresh)
 		s.WaitReached("heir", fresh)
 		s.waitMoved(d, fresh)
-		require.Equal(s, "migration", s.agent.Checks()[api.ServiceMaintPrefix+"billing"].Notes)
-		require.JSONEq(s, `{
-			"advertise_addr": "10.1.0.77", "advertise_addr_ipv4": "10.1.0.77",
-			"advertise_addr_wan": "10.1.0.77", "advertise_addr_wan_ipv4": "10.1.0.77",
-			"bind_addr": "0.0.0.0", "serf_lan": "0.0.0.0", "retry_join": ["10.9.0.2:8301"]
-		}`, s.ReadFile(s.agent.AddressFile))
+		require.Equal(s, "migration", s.Agent.Checks()[api.ServiceMaintPrefix+"billing"].Notes)
+		require.JSONEq(s, `{"bind_addr": "10.1.0.77", "retry_join": ["10.9.0.2:8301"]}`, s.ReadFile(s.Agent.AddressFile))
 		log := d.Log()
 		require.Less(s, strings.Index(log, "restarting the Consul agent"), strings.Index(log, "service moved"))
 
 		s.DHCP.Renumber("10.1.0.78")
 		s.waitMoved(d, "10.1.0.78")
 		require.Len(s, d.Logged("Consul agent moved"), 2)
+		require.Equal(s, 2, s.Agent.Restarts())
+		s.waitNoTrace()
 	})
 }
 
@@ -43,39 +46,44 @@ func TestAHostSurvivesOnIPv6(t *testing.T) {
 		c := h.NewCluster()
 		c.IPv6 = true
 		c.Start()
-		s := newSite(c, lab.Wildcard(lab.OnEth0IPv6), lab.OnEth0IPv6)
-		d := s.start(useEth0 + closeDead + s.agent.Block())
+		s := newSite(c, lab.BoundTo(lab.OnEth0IPv6), lab.OnEth0IPv6)
+		d := s.start(lab.UseEth0 + s.Agent.Block())
 
-		s.Eth0.Renumber(lab.OnEth0IPv6+"/64", "fd00:1::77/64")
+		s.Eth0.Remove(lab.OnEth0IPv6 + "/64")
+		claims := s.askFor(lab.OnEth0IPv6)
+		s.Eth0.Add("fd00:1::77/64")
 
 		s.waitMoved(d, "fd00:1::77")
-		require.Contains(s, s.ReadFile(s.agent.AddressFile), `"bind_addr": "::"`)
+		require.Equal(s, 1, s.Agent.Restarts())
+		require.Zero(s, claims.Load(), "frames that claim the lost address")
+		s.waitNoTrace()
 	})
 }
 
 func TestAHostSurvivesWithTheLeastToken(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		token := s.Server.Token(`
-			agent "web-1" { policy = "read" }
+			agent "web-1" { policy = "write" }
 			node "web-1" { policy = "read" }
 			service_prefix "" { policy = "read" }`)
-		d := s.start(useEth0 + s.agent.Block() + fmt.Sprintf("consul { token = %q }", token))
+		d := s.start(lab.UseEth0 + s.Agent.Block() + fmt.Sprintf("consul { token = %q }", token))
 		require.Empty(s, d.Status().Warnings)
 
 		s.DHCP.Renumber(fresh)
 
 		s.waitMoved(d, fresh)
-		require.Contains(s, s.ReadFile(s.agent.AddressFile), lab.ServerAddress, "a token that can't list the servers")
+		require.Contains(s, s.ReadFile(s.Agent.AddressFile), lab.ServerAddress, "a token that can't list the servers")
+		require.Equal(s, 1, s.Agent.Restarts())
 		require.NotContains(s, d.Log()+s.ReadFile(d.StateDir+"/agent.json"), token)
 	}, lab.WithACL())
 }
 
 func TestAPlannedSwapMovesTheAgentOnRequest(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + s.agent.Block())
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
 		require.Contains(s, d.Plan("--interface", "eth1").Warning("agent_address_leaving").Cure, "move-agent")
 
-		d.Reload(useEth1 + s.agent.Block())
+		d.Reload(lab.UseEth1 + s.Agent.Block())
 
 		s.WaitReached("web", lab.OnEth1)
 		require.Contains(s, d.WaitHealthy().Warning("agent_address_leaving").Message, lab.OnEth0)
@@ -88,16 +96,16 @@ func TestAPlannedSwapMovesTheAgentOnRequest(t *testing.T) {
 		require.Zero(s, d.CLI("move-agent").Exit, "an agent that is there already")
 		s.DHCP.Release()
 		require.Zero(s, s.waitMoved(d, lab.OnEth1).Warning("agent_address_leaving"))
-		require.Equal(s, 1, s.agent.Restarts())
+		require.Equal(s, 1, s.Agent.Restarts())
 	})
 }
 
 func TestTheAgentFollowsASwapWhenTheOldAddressGoes(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		// This template finds nothing once eth0 has no address, and would keep Consul from starting.
-		s.agent.Configure(`bind_addr = "0.0.0.0"` + "\n" + `advertise_addr = "{{ GetInterfaceIP \"eth0\" }}"`)
-		d := s.start(useEth0 + s.agent.Block())
-		d.Reload(useEth1 + s.agent.Block())
+		s.Agent.Configure(`bind_addr = "0.0.0.0"` + "\n" + `advertise_addr = "{{ GetInterfaceIP \"eth0\" }}"`)
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		d.Reload(lab.UseEth1 + s.Agent.Block())
 		d.Stop()
 		d.Start()
 
@@ -108,8 +116,8 @@ func TestTheAgentFollowsASwapWhenTheOldAddressGoes(t *testing.T) {
 }
 
 func TestALostCarrierIsSurvivedOnceTheDeadRouteIsPassedOver(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useBoth + closeDead + s.agent.Block())
+	run(t, func(s site) {
+		d := s.start(useBoth + s.Agent.Block())
 
 		s.Eth0.SetCarrier(false)
 
@@ -125,10 +133,10 @@ func TestALostCarrierIsSurvivedOnceTheDeadRouteIsPassedOver(t *testing.T) {
 	})
 }
 
-func TestAnAgentThatIsBoundToTheLostAddressComesBackAndSaysWhyItWasSlow(t *testing.T) {
-	lab.Run(t, func(h *lab.Host) {
-		s := newSite(h.StartCluster(), lab.BoundTo(lab.OnEth0), lab.OnEth0)
-		d := s.start(useEth0 + s.agent.Block())
+func TestAnAgentThatCannotSayGoodbyeComesBackAndSaysWhyItWasSlow(t *testing.T) {
+	run(t, func(s site) {
+		s.NetAdmin = false
+		d := s.start(lab.UseEth0 + s.Agent.Block())
 		require.Contains(s, d.Status().Warning("agent_restart").Message, "bound to "+lab.OnEth0)
 
 		s.DHCP.Renumber(fresh)
@@ -136,18 +144,17 @@ func TestAnAgentThatIsBoundToTheLostAddressComesBackAndSaysWhyItWasSlow(t *testi
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
 			require.Equal(s, 2, status.Exit, "status before the cluster has taken the agent")
 			require.Contains(t, status.Problem("agent_move").Message, "refuse")
-			require.NotZero(t, status.Problem("node_failed"))
+			require.Zero(s, status.Problem("node_failed"), "which only follows from that")
 		})
 		status := s.waitMoved(d, fresh)
 		require.Contains(s, status.Warning("agent_move_slow").Message, "bound to "+lab.OnEth0)
-		require.Zero(s, status.Warning("agent_restart"), "the address file binds it to all addresses")
-		require.Equal(s, 2, s.agent.Restarts())
+		require.Equal(s, 2, s.Agent.Restarts())
 	})
 }
 
 func TestALeaseThatIsAwayUntilTheNodeHasFailed(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + s.agent.Block())
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
 
 		s.DHCP.Release()
 
@@ -155,27 +162,28 @@ func TestALeaseThatIsAwayUntilTheNodeHasFailed(t *testing.T) {
 		require.Equal(s, "agent_address_gone", d.Status().Problems[0].Code)
 		s.requireNoRestart(d)
 
+		claims := s.askFor(lab.OnEth0)
 		s.DHCP.Lease(fresh)
 
-		d.WaitStatus(func(t require.TestingT, status lab.Status) {
-			require.Contains(t, status.Problem("agent_move").Message, "refuse")
-		})
 		s.waitMoved(d, fresh)
+		require.Equal(s, 1, s.Agent.Restarts())
+		require.Zero(s, claims.Load(), "frames that claim the lost address")
 	})
 }
 
 func TestAHostBootsOnANewAddress(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + s.agent.Block())
+	lab.Run(t, func(h *lab.Host) {
+		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0), lab.OnEth0)
+		d := s.start(lab.UseEth0 + s.Agent.Block())
 		s.DHCP.Renumber(fresh)
 		s.waitMoved(d, fresh)
 		d.Stop()
-		s.agent.Stop()
+		s.Agent.Stop()
 		s.DHCP.Renumber("10.1.0.78")
 
 		// Consul is first, and takes the address that the file had.
-		require.Zero(s, s.Exec(s.Command(s.agent.StartScript)).Exit)
-		s.WaitFor("the agent", func() bool { return s.agent.Address() == fresh })
+		require.Zero(s, s.Exec(s.Command(s.Agent.StartScript)).Exit)
+		s.WaitFor("the agent", func() bool { return s.Agent.Address() == fresh })
 		d.Start()
 
 		s.waitMoved(d, "10.1.0.78")
@@ -183,7 +191,7 @@ func TestAHostBootsOnANewAddress(t *testing.T) {
 }
 
 func TestAMoveSurvivesAKillAtEachStep(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		// Each step of this restart can kill the daemon, once.
 		script := s.WriteFile("restart-and-kill", fmt.Sprintf(`#!/bin/sh
 			cd %q
@@ -195,8 +203,8 @@ func TestAMoveSurvivesAKillAtEachStep(t *testing.T) {
 			at going-on
 			echo "nor this"
 			%q
-			at started`, s.Path(), s.agent.StopScript, s.agent.StartScript))
-		d := s.start(useEth0 + strings.Replace(s.agent.Block(), s.agent.RestartScript, script, 1))
+			at started`, s.Path(), s.Agent.StopScript, s.Agent.StartScript))
+		d := s.start(lab.UseEth0 + strings.Replace(s.Agent.Block(), s.Agent.RestartScript, script, 1))
 
 		for i, step := range []string{"written", "stopped", "going-on", "started"} {
 			address := fmt.Sprint("10.1.0.", 20+i)
@@ -209,38 +217,177 @@ func TestAMoveSurvivesAKillAtEachStep(t *testing.T) {
 	})
 }
 
-func TestTheAgentsOtherAddressesFollow(t *testing.T) {
-	lab.Run(t, func(h *lab.Host) {
-		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0)+`
-			client_addr        = "127.0.0.1 10.1.0.10"
-			advertise_addr_wan = "203.0.113.7"
-			addresses { dns = "10.1.0.10" }`, lab.OnEth0)
-		d := s.start(useEth0 + s.agent.Block())
-
-		s.DHCP.Renumber(fresh)
-
-		s.waitMoved(d, fresh)
-		node, _, err := s.Server.API.Catalog().Node(s.Name, nil)
-		require.NoError(s, err)
-		require.Equal(s, "203.0.113.7", node.Node.TaggedAddresses["wan"])
-		for _, port := range []string{":8500", ":8600"} {
-			conn, err := s.FarHost.Dial(t.Context(), "tcp", fresh+port)
-			require.NoError(s, err)
-			require.NoError(s, conn.Close())
-		}
-	})
-}
-
 func TestAServiceThatFailsAfterAMoveIsNotBlamedOnTheRestart(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + s.agent.Block())
-		d.Reload(useEth1 + s.agent.Block())
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		d.Reload(lab.UseEth1 + s.Agent.Block())
 		require.Zero(s, d.CLI("move-agent").Exit)
 
-		s.agent.Register(&api.AgentServiceRegistration{Name: "starting", Check: &api.AgentServiceCheck{TTL: "1h"}})
+		s.Agent.Register(&api.AgentServiceRegistration{Name: "starting", Check: &api.AgentServiceCheck{TTL: "1h"}})
 
 		status := d.Status()
 		require.Empty(s, status.Problems)
 		require.Zero(s, status.Warning("agent_move"))
+	})
+}
+
+// askFor has the router keep asking who has a lost address, and counts the host's claims to it.
+func (s site) askFor(address string) *atomic.Int32 {
+	s.Helper()
+	claims := s.Eth0.CountClaims(address)
+	s.Router.Start("asker", s.Router.AsRoot("bash", "-c", `while :; do ip neigh flush to $0; echo >/dev/udp/$0/9; sleep 0.02; done`, address))
+	return claims
+}
+
+func TestClaimsToAnAddressAreCounted(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		s := site{h.NewCluster()}
+		s.Eth0.Add(lab.OnEth0IPv6 + "/64")
+		ipv4, ipv6 := s.askFor(lab.OnEth0), s.askFor(lab.OnEth0IPv6)
+		h.WaitFor("answers for addresses that the host has", func() bool { return ipv4.Load() > 0 && ipv6.Load() > 0 })
+	})
+}
+
+func TestATokenThatMayNotMakeTheAgentLeaveCostsOnlyTime(t *testing.T) {
+	lab.SoakOnly(t)
+	lab.Run(t, func(h *lab.Host) {
+		s := newSite(h.StartCluster(lab.WithACL()), lab.BoundTo(lab.OnEth0)+"leave_on_terminate = false", lab.OnEth0)
+		token := s.Server.Token(`agent "web-1" { policy = "read" }` + "\n" + `node "web-1" { policy = "read" }` + "\n" + `service_prefix "" { policy = "read" }`)
+		d := s.start(lab.UseEth0 + s.Agent.Block() + fmt.Sprintf("consul { token = %q }", token))
+		require.Contains(s, d.Status().Warning("agent_restart").Cure, `agent "web-1" { policy = "write" }`)
+
+		s.DHCP.Renumber(fresh)
+
+		require.Contains(s, s.waitMoved(d, fresh).Warning("agent_move_slow").Message, "token")
+		s.waitNoTrace()
+	})
+}
+
+// killIn renumbers until it has killed the daemon in a phase of the move, and starts it again.
+func killIn(h *lab.Host, d *lab.Daemon, phase string, renumber func() string, moved func(address string)) {
+	h.Helper()
+	for range 5 { // a phase can be over before it is seen
+		killed := make(chan bool, 1)
+		go func() {
+			for began := time.Now(); time.Since(began) < lab.Patience; time.Sleep(200 * time.Microsecond) {
+				stored, _ := os.ReadFile(d.StateDir + "/agent.json")
+				if isIn := bytes.Contains(stored, []byte(`"phase":"`+phase)); isIn || phase != "syncing" && bytes.Contains(stored, []byte(`"phase":"syncing`)) {
+					killed <- isIn && syscall.Kill(d.PID(), syscall.SIGKILL) == nil
+					return
+				}
+			}
+			killed <- false
+		}()
+		address := renumber()
+		wasKilled := <-killed
+		if wasKilled {
+			d.Wait()
+			d.Start()
+		}
+		moved(address)
+		h.WaitFor("the move to end", func() bool { return !strings.Contains(h.ReadFile(d.StateDir+"/agent.json"), `"phase"`) })
+		if wasKilled {
+			return
+		}
+	}
+	require.FailNow(h, "the daemon was never seen in the phase "+phase)
+}
+
+func TestAKillInEachPhaseLeavesNothingBehind(t *testing.T) {
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		leases := 20
+		for _, phase := range []string{"preparing", "leaving", "starting", "joining", "syncing"} {
+			killIn(s.Host, d, phase, func() string {
+				leases++
+				s.DHCP.Renumber(fmt.Sprint("10.1.0.", leases))
+				return fmt.Sprint("10.1.0.", leases)
+			}, func(address string) { s.waitMoved(d, address) })
+			s.waitNoTrace()
+		}
+	})
+}
+
+func TestSlowChecksAreRunEarlyAndKeepTheirInterval(t *testing.T) {
+	run(t, func(s site) {
+		hourly := web("hourly", lab.OnEth0)
+		hourly.Check.Interval = "1000h"
+		s.Agent.Register(hourly)
+		s.WriteFile(s.Agent.ConfigDir+"/file.hcl", `service {
+			name = "file"
+			port = 8080
+			check { http = "http://127.0.0.1:8080/", interval = "1000h", status = "passing" }
+		}`)
+		s.Agent.Reload()
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		// From the next start on, the file's check begins critical.
+		s.WriteFile(s.Agent.ConfigDir+"/file.hcl", strings.Replace(s.ReadFile(s.Agent.ConfigDir+"/file.hcl"), `, status = "passing"`, "", 1))
+
+		s.DHCP.Renumber(fresh)
+
+		s.WaitReached("hourly", fresh)
+		s.WaitReached("file", fresh)
+		s.waitNoTrace()
+
+		require.NoError(s, os.Remove(s.Agent.ConfigDir+"/file.hcl"))
+		s.Agent.Stop()
+		s.Agent.Start()
+		d.WaitStatus(func(t require.TestingT, _ lab.Status) {
+			require.NotContains(t, s.Agent.Services(), "file")
+			require.NotContains(t, s.Agent.Checks(), "service:file")
+		})
+	})
+}
+
+func TestAPlannedMoveNamesTheSessionsThatItWouldEnd(t *testing.T) {
+	run(t, func(s site) {
+		_, _, err := s.Agent.API.Session().Create(&api.SessionEntry{Name: "billing-leader"}, nil)
+		require.NoError(s, err)
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		require.Contains(s, d.CLI("plan", "--interface", "eth1").Stdout, "billing-leader")
+		d.Reload(lab.UseEth1 + s.Agent.Block())
+
+		refused := d.CLI("move-agent")
+
+		require.Equal(s, 1, refused.Exit)
+		require.Contains(s, refused.Stderr, "billing-leader")
+		s.requireNoRestart(d)
+		require.Zero(s, d.CLI("move-agent", "--force").Exit)
+		s.waitMoved(d, lab.OnEth1)
+	})
+}
+
+func TestAnAgentOnASecondIPv6AddressIsMoved(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		c := h.NewCluster()
+		c.IPv6 = true
+		c.Start()
+		c.Eth0.Add("fd00:1::20/64")
+		s := newSite(c, lab.BoundTo("fd00:1::20"), "fd00:1::20")
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		require.NotContains(s, d.Status().Binding("default").Addresses, "fd00:1::20")
+
+		s.Eth0.Renumber("fd00:1::20/64", "fd00:1::77/64")
+
+		s.waitMoved(d, "fd00:1::77")
+	})
+}
+
+func TestAnAgentLeavesADeprecatedAddressThatIsNoLongerRouted(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		c := h.NewCluster()
+		c.IPv6 = true
+		c.Start()
+		s := newSite(c, lab.BoundTo(lab.OnEth0IPv6), lab.OnEth0IPv6)
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		s.Eth0.Add("fd00:1::77/64")
+		s.Eth0.Add(lab.OnEth0IPv6+"/64", lab.Deprecated)
+		d.WaitWarning("agent_address_leaving")
+		s.requireNoRestart(d)
+
+		s.firewall("ip6 daddr " + lab.OnEth0IPv6 + " drop")
+
+		s.waitMoved(d, "fd00:1::77")
+		require.Equal(s, 1, s.Agent.Restarts())
 	})
 }

@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -15,15 +13,15 @@ import (
 const failoverGrace = 6 * time.Second
 
 // outlast keeps readdress looking until a restart that it had wrongly planned would have come.
-func (s *site) outlast(d *lab.Daemon, since time.Time) {
+func (s site) outlast(d *lab.Daemon, since time.Time) {
 	s.Helper()
 	d.WaitStatus(func(t require.TestingT, _ lab.Status) { require.Greater(t, time.Since(since), failoverGrace) })
 	s.requireNoRestart(d)
 }
 
 func TestNoRestartForTheSameLeaseOrABlip(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useBoth + closeDead + `failback_delay = "100ms"` + "\n" + s.agent.Block())
+	run(t, func(s site) {
+		d := s.start(useBoth + `failback_delay = "100ms"` + "\n" + s.Agent.Block())
 		s.FarHost.ServeHTTP(":8080")
 		conn := dial(s.Host, lab.OnEth0, lab.FarAddress)
 
@@ -37,53 +35,34 @@ func TestNoRestartForTheSameLeaseOrABlip(t *testing.T) {
 		s.outlast(d, lost)
 		s.waitMoved(d, lab.OnEth0)
 		requireAlive(s.Host, conn)
-		require.NoFileExists(s, s.agent.AddressFile)
+		require.NoFileExists(s, s.Agent.AddressFile)
 	})
 }
 
 func TestNoRestartOfAStoppedAgentButItsFileIsKeptTrue(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + s.agent.Block())
-		s.agent.Stop()
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		s.Agent.Stop()
 
 		for i, address := range []string{fresh, "10.1.0.78"} {
 			s.DHCP.Renumber(address)
 			d.WaitLogged("address file written", i+1)
-			require.Contains(s, s.ReadFile(s.agent.AddressFile), `"advertise_addr": "`+address)
+			require.Contains(s, s.ReadFile(s.Agent.AddressFile), `"bind_addr": "`+address)
 		}
 
 		require.Contains(s, d.Status().Problem("agent_address_gone").Cure, "start Consul")
 		require.Contains(s, d.CLI("move-agent").Stderr, "stopped")
 		s.requireNoRestart(d)
-		s.agent.Start()
+		s.Agent.Start()
 		s.waitMoved(d, "10.1.0.78")
 	})
 }
 
-func TestNoRestartOfAServer(t *testing.T) {
-	lab.Run(t, func(h *lab.Host) {
-		eth0 := h.AddLink("eth0", lab.OnEth0+"/24")
-		consul := h.StartConsul(lab.WithBind(lab.OnEth0))
-		file := consul.ConfigDir + "/zz.json"
-		d := h.StartDaemon(useEth0 + fmt.Sprintf("agent {\naddress_file = %q\nrestart = [\"touch\", %q]\n}", file, h.Path("restarted")))
-		require.Contains(h, d.WaitWarning("agent_not_moved").Message, "server")
-
-		eth0.Renumber(lab.OnEth0+"/24", fresh+"/24")
-
-		require.Contains(h, d.WaitProblem("agent_address_gone").Cure, "server")
-		result := d.CLI("move-agent")
-		require.Equal(h, 1, result.Exit)
-		require.Contains(h, result.Stderr, "server")
-		require.NoFileExists(h, h.Path("restarted"))
-		require.NoFileExists(h, file)
-	})
-}
-
 func TestNoRestartOnAStaticAddressOrOneThatReachesNoServer(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		s.AddLink("eth2", "10.3.0.10/24") // on a VLAN that leads nowhere
-		block := s.agent.Block()
-		d := s.start(useEth0 + block)
+		block := s.Agent.Block()
+		d := s.start(lab.UseEth0 + block)
 		require.Contains(s, d.Plan("--interface", "eth2").Warning("wrong_network").Message, "10.3.0.10")
 		require.Equal(s, 2, d.CLI("plan", "--strict", "--interface", "eth2").Exit)
 		require.Zero(s, d.CLI("plan", "--strict", "--interface", "eth1").Exit)
@@ -107,13 +86,13 @@ func TestNoRestartOnAStaticAddressOrOneThatReachesNoServer(t *testing.T) {
 }
 
 func TestNoRestartOfAnAgentThatSomebodyElseHasMoved(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + eventsOnly + s.agent.Block())
-		d.Reload(useEth1 + eventsOnly + s.agent.Block())
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + lab.EventsOnly + s.Agent.Block())
+		d.Reload(lab.UseEth1 + lab.EventsOnly + s.Agent.Block())
 		d.WaitHealthy()
-		s.agent.Stop()
-		s.agent.Configure(lab.Wildcard(lab.OnEth1))
-		s.agent.Start()
+		s.Agent.Stop()
+		s.Agent.Configure(lab.BoundTo(lab.OnEth1))
+		s.Agent.Start()
 
 		s.DHCP.Release()
 
@@ -122,22 +101,22 @@ func TestNoRestartOfAnAgentThatSomebodyElseHasMoved(t *testing.T) {
 	})
 }
 
-func TestRemovingTheBlockRemovesTheFile(t *testing.T) {
-	run(t, func(s *site) {
-		d := s.start(useEth0 + s.agent.Block())
+func TestTurningItOffRemovesTheFile(t *testing.T) {
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
 		s.DHCP.Renumber(fresh)
 		s.waitMoved(d, fresh)
-		renamed := s.agent.ConfigDir + "/zzz.json"
-		d.Reload(useEth0 + strings.Replace(s.agent.Block(), s.agent.AddressFile, renamed, 1))
-		d.WaitLogged("address file removed", 1)
+		renamed := s.Agent.ConfigDir + "/zzz.json"
+		d.Reload(lab.UseEth0 + agentBlock(renamed, s.Agent.RestartScript))
+		d.WaitLogged("address file written", 2)
 		require.Contains(s, s.ReadFile(renamed), fresh)
 
-		d.Reload(useEth0)
+		d.Reload(lab.UseEth0 + "agent { enabled = false }")
 
 		require.Contains(s, d.WaitWarning("consul_config_stale").Message, "consul.hcl is "+lab.OnEth0)
-		require.NoFileExists(s, s.agent.AddressFile)
+		require.NoFileExists(s, s.Agent.AddressFile)
 		require.NoFileExists(s, renamed)
-		s.agent.Configure(lab.Wildcard(fresh))
+		s.Agent.Configure(lab.BoundTo(fresh))
 		require.Zero(s, d.Status().Warning("consul_config_stale"))
 	})
 }

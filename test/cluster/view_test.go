@@ -17,7 +17,7 @@ import (
 
 const withTelemetry = `telemetry { listen = "127.0.0.1:9550" }` + "\n"
 
-func (s *site) fetch(path string) (status int, body string) {
+func (s site) fetch(path string) (status int, body string) {
 	s.Helper()
 	response, err := s.HTTPClient().Get("http://127.0.0.1:9550" + path)
 	require.NoError(s, err)
@@ -28,7 +28,7 @@ func (s *site) fetch(path string) (status int, body string) {
 }
 
 // waitAlarm waits until the metrics and /healthz have a problem. Unlike status, neither makes the daemon look.
-func (s *site) waitAlarm(code string) {
+func (s site) waitAlarm(code string) {
 	s.Helper()
 	s.Eventually(func(t require.TestingT) {
 		_, metrics := s.fetch("/metrics")
@@ -38,7 +38,7 @@ func (s *site) waitAlarm(code string) {
 	})
 }
 
-func (s *site) firewall(rules string) {
+func (s site) firewall(rules string) {
 	s.Helper()
 	result := s.Router.Exec(s.Router.AsRoot("nft", "flush ruleset; table inet lab { chain forward { type filter hook forward priority 0; "+rules+"; }; }"))
 	require.Zero(s, result.Exit, result.Output())
@@ -49,7 +49,7 @@ func TestANodeThatTheServersTakeForFailedIsAProblem(t *testing.T) {
 		// Without gossip, each side finds the other failed. An agent that did so first could not ask the server.
 		const slowToSuspect = "gossip_lan { suspicion_mult = 1000 }\n"
 		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0)+slowToSuspect, lab.OnEth0)
-		d := s.start(useEth0 + withTelemetry + `sync_interval = "1s"` + "\n" + s.agent.Block())
+		d := s.start(lab.UseEth0 + withTelemetry + `sync_interval = "1s"` + "\n" + s.Agent.Block())
 
 		s.firewall("th dport 8301 drop")
 
@@ -64,14 +64,14 @@ func TestANodeThatTheServersTakeForFailedIsAProblem(t *testing.T) {
 }
 
 func TestACatalogThatKeepsDisagreeingIsAProblem(t *testing.T) {
-	run(t, func(s *site) {
+	run(t, func(s site) {
 		token := s.Server.Token(`service "revoked" { policy = "write" }`)
-		require.NoError(s, s.agent.Client(token).Agent().ServiceRegister(web("revoked", "127.0.0.1")))
+		require.NoError(s, s.Agent.Client(token).Agent().ServiceRegister(web("revoked", "127.0.0.1")))
 		s.Eventually(func(t require.TestingT) {
 			instances, _, _ := s.Server.API.Catalog().Service("revoked", "", nil)
 			require.Len(t, instances, 1)
 		})
-		d := s.start(useEth0 + withTelemetry + fmt.Sprintf("consul { token = %q }", s.agent.RootToken))
+		d := s.start(lab.UseEth0 + withTelemetry + fmt.Sprintf("consul { token = %q }", s.Agent.RootToken))
 		self, _, err := s.Server.Client(token).ACL().TokenReadSelf(nil)
 		require.NoError(s, err)
 		_, err = s.Server.API.ACL().TokenDelete(self.AccessorID, nil)
@@ -87,7 +87,7 @@ func TestACatalogThatKeepsDisagreeingIsAProblem(t *testing.T) {
 
 		renewed := web("revoked", "127.0.0.1")
 		renewed.Tags = []string{"renewed"} // a current agent sends nothing for a new token alone
-		s.agent.Register(renewed)
+		s.Agent.Register(renewed)
 		d.WaitHealthy()
 	}, lab.WithACL())
 }
@@ -97,16 +97,16 @@ func TestATokenThatCannotAskIsAWarning(t *testing.T) {
 		h.AddLink("eth0", lab.OnEth0+"/24")
 		token := h.StartConsul(lab.WithACL()).Token(`agent_prefix "" { policy = "read" }` + "\n" + `service_prefix "" { policy = "read" }`)
 
-		d := h.StartDaemon(useEth0 + fmt.Sprintf("consul { token = %q }", token))
+		d := h.StartDaemon(lab.UseEth0 + fmt.Sprintf("consul { token = %q }", token))
 
 		require.Contains(h, d.WaitHealthy().Warning("cluster_unknown").Cure, "node:read")
 	})
 }
 
 func TestAnIdleHostMakesOneStaleReadForEachSyncAtMost(t *testing.T) {
-	run(t, func(s *site) {
-		front := s.agent.StartFront()
-		s.start(useEth0 + s.agent.Block() + `sync_interval = "1s"` + "\n" + fmt.Sprintf("consul { address = %q }", front.Address))
+	run(t, func(s site) {
+		front := s.Agent.StartFront()
+		s.start(lab.UseEth0 + s.Agent.Block() + `sync_interval = "1s"` + "\n" + fmt.Sprintf("consul { address = %q }", front.Address))
 		front.WaitSyncs(1)
 		front.Reset()
 
@@ -127,21 +127,21 @@ func TestAnIdleHostMakesOneStaleReadForEachSyncAtMost(t *testing.T) {
 	})
 }
 
-// This is the manual's swap on a host with no agent block, and then the old address going.
-func TestWithoutAnAgentBlockStatusWarnsAndThenGivesACureThatWorks(t *testing.T) {
+// This is the manual's swap on a host without systemd, and then the old address going.
+func TestWithoutAWayToRestartStatusWarnsAndThenGivesACureThatWorks(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newSite(h.StartCluster(), lab.Wildcard(lab.OnEth0), lab.OnEth0)
-		d := s.start(useEth0)
-		require.Contains(s, d.Status().Warning("agent_not_moved").Cure, "agent {}")
+		d := s.start(lab.UseEth0)
+		require.Contains(s, d.Status().Warning("agent_not_moved").Cure, "agent.restart")
 		require.NotZero(s, d.Plan().Warning("agent_not_moved"))
-		require.Contains(s, d.CLI("move-agent").Stderr, "no agent block")
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
+		require.Contains(s, d.CLI("move-agent").Stderr, "agent.restart")
 		d.WaitWarning("agent_address_leaving")
 
 		s.DHCP.Release()
 
-		require.Contains(s, d.WaitProblem("agent_address_gone").Cure, "agent {}")
-		d.Reload(useEth1 + s.agent.Block())
+		require.Contains(s, d.WaitProblem("agent_address_gone").Cure, "agent.restart")
+		d.Reload(lab.UseEth1 + s.Agent.Block())
 		s.waitMoved(d, lab.OnEth1)
 	})
 }
@@ -149,9 +149,9 @@ func TestWithoutAnAgentBlockStatusWarnsAndThenGivesACureThatWorks(t *testing.T) 
 func TestWhatWouldMakeARestartCostlyIsSaidBeforehand(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c := h.StartCluster(lab.WithACL())
-		agent := c.StartAgent(lab.Wildcard(lab.OnEth0) + "leave_on_terminate = false")
-		d := h.StartDaemon(useEth0 + agent.Block() + fmt.Sprintf("consul { token = %q }", agent.RootToken))
-		require.Contains(h, d.WaitWarning("agent_restart").Cure, "leave_on_terminate")
+		agent := c.StartAgent(lab.Wildcard(lab.OnEth0))
+		d := h.StartDaemon(lab.UseEth0 + agent.Block() + fmt.Sprintf("consul { token = %q }", agent.RootToken))
+		require.Empty(h, d.WaitHealthy().Warnings)
 
 		require.NoError(h, os.Remove(agent.ConfigDir+"/1.hcl")) // as if its tokens had been set through the API
 

@@ -33,7 +33,7 @@ func (s *site) tokenFile(token string) string {
 func (s *site) registerAsOwner(registration *api.AgentServiceRegistration) (token string) {
 	s.Helper()
 	token = s.writerOf(registration.Name)
-	require.NoError(s, s.consul.Client(token).Agent().ServiceRegister(registration))
+	require.NoError(s, s.Consul.Client(token).Agent().ServiceRegister(registration))
 	return token
 }
 
@@ -42,25 +42,25 @@ func (s *site) writerOf(names ...string) (token string) {
 	for _, name := range names {
 		fmt.Fprintf(&rules, "service %q { policy = \"write\" }\n", name)
 	}
-	return s.consul.Token(rules.String())
+	return s.Consul.Token(rules.String())
 }
 
 func TestOnTheLeastPolicyAServiceKeepsItsOwnersToken(t *testing.T) {
 	run(t, func(s *site) {
 		workload := s.ServeHTTP(":8080")
-		owners, sidecars, ours := s.writerOf("web"), s.writerOf("web", sidecarID), s.consul.Token(s.leastPolicy())
+		owners, sidecars, ours := s.writerOf("web"), s.writerOf("web", sidecarID), s.Consul.Token(s.leastPolicy())
 		s.put(owners, "/v1/agent/service/register", map[string]any{
 			"Name": "web", "Address": onEth0, "Port": 8080, "Check": httpCheck(onEth0),
 			"Connect": map[string]any{"SidecarService": map[string]any{"Token": sidecars}},
 		})
-		d := s.start(useEth0 + s.tokenFile(ours))
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(ours))
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		workload.WaitRequestOn(fresh)
 		s.Eventually(func(t require.TestingT) {
 			for _, name := range []string{"web", sidecarID} {
-				entries, _, err := s.consul.API.Catalog().Service(name, "", nil)
+				entries, _, err := s.Consul.API.Catalog().Service(name, "", nil)
 				require.NoError(t, err)
 				require.Len(t, entries, 1)
 				require.Equal(t, fresh, entries[0].ServiceAddress)
@@ -80,13 +80,13 @@ func TestOnTheLeastPolicyAServiceKeepsItsOwnersToken(t *testing.T) {
 func TestEachRuleOfTheLeastPolicyIsNeededAndNamed(t *testing.T) {
 	run(t, func(s *site) {
 		s.registerAsOwner(service("web", onEth0))
-		s.put(s.consul.RootToken, "/v1/agent/check/register", map[string]any{"Name": "ssh", "TCP": onEth0 + ":22", "Interval": "1h"})
+		s.put(s.Consul.RootToken, "/v1/agent/check/register", map[string]any{"Name": "ssh", "TCP": onEth0 + ":22", "Interval": "1h"})
 		rules := strings.Split(strings.TrimSpace(s.leastPolicy()), "\n")
-		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())))
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy())))
 
 		for _, rule := range rules {
 			resource := regexp.MustCompile(`^[a-z]+`).FindString(rule)
-			s.tokenFile(s.consul.Token(strings.Replace(s.leastPolicy(), rule, "", 1)))
+			s.tokenFile(s.Consul.Token(strings.Replace(s.leastPolicy(), rule, "", 1)))
 			d.CLI("reload")
 
 			d.WaitStatus(func(t require.TestingT, status lab.Status) {
@@ -95,7 +95,7 @@ func TestEachRuleOfTheLeastPolicyIsNeededAndNamed(t *testing.T) {
 				require.Equal(t, 2, status.Exit)
 			})
 
-			d.Reload(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())))
+			d.Reload(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy())))
 			d.WaitHealthy()
 		}
 	}, lab.WithACL())
@@ -105,15 +105,15 @@ func TestADeclaredServiceNeedsWriteOrATokenOfItsOwn(t *testing.T) {
 	run(t, func(s *site) {
 		own := s.writerOf("cache")
 		services := declaredWeb + fmt.Sprintf("service {\nname = \"cache\"\ntoken = %q\n}", own)
-		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())) + services)
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy())) + services)
 
-		s.consul.WaitAddress("cache", onEth0)
+		s.Consul.WaitAddress("cache", onEth0)
 		require.Equal(s, own, s.stored("services")["cache"].Token)
 		require.Regexp(s, `service.*write`, d.WaitState("web", lab.Failed).Reason)
 
-		d.Reload(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy()+s.documented("declared-policy"))) + services)
+		d.Reload(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy()+s.documented("declared-policy"))) + services)
 
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 		d.WaitHealthy()
 	}, lab.WithACL())
 }
@@ -122,33 +122,33 @@ func TestOurTokenNeverStandsInForAnOwnersRevokedOne(t *testing.T) {
 	run(t, func(s *site) {
 		revoked := s.registerAsOwner(service("orphan", onEth0))
 		s.registerAsOwner(service("web", onEth0))
-		token, _, err := s.consul.Client(revoked).ACL().TokenReadSelf(nil)
+		token, _, err := s.Consul.Client(revoked).ACL().TokenReadSelf(nil)
 		require.NoError(s, err)
-		_, err = s.consul.API.ACL().TokenDelete(token.AccessorID, nil)
+		_, err = s.Consul.API.ACL().TokenDelete(token.AccessorID, nil)
 		require.NoError(s, err)
-		d := s.start(useEth0 + s.tokenFile(s.consul.RootToken))
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.RootToken))
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		require.Contains(s, d.WaitState("orphan", lab.Failed).Reason, "token")
-		require.Equal(s, onEth0, s.consul.Service("orphan").Address)
+		require.Equal(s, onEth0, s.Consul.Service("orphan").Address)
 	}, lab.WithACL())
 }
 
 func TestAServiceRegisteredWithoutATokenIsNotGivenOurs(t *testing.T) {
 	run(t, func(s *site) {
-		_, err := s.consul.API.Agent().UpdateDefaultACLToken(s.writerOf("web"), nil)
+		_, err := s.Consul.API.Agent().UpdateDefaultACLToken(s.writerOf("web"), nil)
 		require.NoError(s, err)
-		require.NoError(s, s.consul.Client("").Agent().ServiceRegister(service("web", onEth0)))
+		require.NoError(s, s.Consul.Client("").Agent().ServiceRegister(service("web", onEth0)))
 		before := s.stored("services")["web"].Token
-		d := s.daemon(useEth0)
-		d.Env = append(d.Env, "CONSUL_HTTP_TOKEN="+s.consul.RootToken)
+		d := s.NewDaemon(lab.UseEth0)
+		d.Env = append(d.Env, "CONSUL_HTTP_TOKEN="+s.Consul.RootToken)
 		d.Start()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		d.WaitHealthy()
 		require.Equal(s, before, s.stored("services")["web"].Token)
 	}, lab.WithACL())
@@ -157,14 +157,14 @@ func TestAServiceRegisteredWithoutATokenIsNotGivenOurs(t *testing.T) {
 func TestAProxiedServiceKeepsItsCallersToken(t *testing.T) {
 	run(t, func(s *site) {
 		owners := s.writerOf("web")
-		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())) + `proxy { listen = "127.0.0.1:8550" }`)
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy())) + `proxy { listen = "127.0.0.1:8550" }`)
 		owner, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550", Token: owners})
 		require.NoError(s, err)
 		require.NoError(s, owner.Agent().ServiceRegister(service("web", onEth0)))
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		require.Equal(s, "proxied", d.WaitHealthy().Service("web").Kind)
 		require.Equal(s, owners, s.stored("services")["web"].Token)
 	}, lab.WithACL())
@@ -173,12 +173,12 @@ func TestAProxiedServiceKeepsItsCallersToken(t *testing.T) {
 func TestTheLeastPolicyCanBeNarrowedToOneNode(t *testing.T) {
 	run(t, func(s *site) {
 		sshd := s.ServeTCP(":22")
-		s.put(s.consul.RootToken, "/v1/agent/check/register", map[string]any{"Name": "ssh", "TCP": onEth0 + ":22", "Interval": "1s"})
+		s.put(s.Consul.RootToken, "/v1/agent/check/register", map[string]any{"Name": "ssh", "TCP": onEth0 + ":22", "Interval": "1s"})
 		narrow := strings.NewReplacer(`agent_prefix ""`, `agent "web-1"`, `node_prefix ""`, `node "web-1"`).Replace(s.leastPolicy())
 		require.NotEqual(s, s.leastPolicy(), narrow)
-		d := s.start(useEth0 + s.tokenFile(s.consul.Token(narrow)))
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(narrow)))
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		sshd.WaitRequestOn(fresh)
 		d.WaitHealthy()
@@ -188,9 +188,9 @@ func TestTheLeastPolicyCanBeNarrowedToOneNode(t *testing.T) {
 func TestAnEmptyListIsNotTakenForNoServicesEvenWithoutTheDataDir(t *testing.T) {
 	run(t, func(s *site) {
 		s.registerAsOwner(service("web", onEth0))
-		s.consul.HideDataDir()
+		s.Consul.HideDataDir()
 
-		d := s.start(useEth0 + s.tokenFile(s.consul.Token(`agent_prefix "" { policy = "read" }`)))
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(`agent_prefix "" { policy = "read" }`)))
 
 		require.Contains(s, d.WaitProblem("acl").Message, "service:read")
 	}, lab.WithACL())
@@ -198,6 +198,6 @@ func TestAnEmptyListIsNotTakenForNoServicesEvenWithoutTheDataDir(t *testing.T) {
 
 func TestAnAgentWithNoServicesIsNoProblemOnTheLeastPolicy(t *testing.T) {
 	run(t, func(s *site) {
-		s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy()))).WaitHealthy()
+		s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy()))).WaitHealthy()
 	}, lab.WithACL())
 }

@@ -10,21 +10,21 @@ import (
 
 func TestServicesThatInheritAFormerAddress(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("heir", ""))
-		d := s.start(useEth0)
+		s.Consul.Register(service("heir", ""))
+		d := s.StartDaemon(lab.UseEth0)
 		d.WaitHealthy()
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 
 		problem := d.WaitProblem("inherited")
 		require.Contains(s, problem.Message, "heir")
 		require.Contains(s, problem.Cure, "inherited")
 		s.requireNoWrite(d)
-		s.consul.WaitDNS("heir", onEth0)
+		s.Consul.WaitDNS("heir", onEth0)
 
-		d.Reload(useEth1 + `follow { inherited = true }`)
+		d.Reload(lab.UseEth1 + `follow { inherited = true }`)
 
-		s.consul.WaitDNS("heir", onEth1)
+		s.Consul.WaitDNS("heir", onEth1)
 		d.WaitHealthy()
 	}, lab.WithBind(onEth0))
 }
@@ -42,16 +42,16 @@ func TestAClusterSeesAMoveAndThenANewAgentAddress(t *testing.T) {
 		agent := h.StartConsul(lab.WithBind(onEth0), lab.WithServer(serverAddress))
 		h.ServeHTTP(":8080")
 		agent.Register(service("adopted", onEth0, httpCheck(onEth0)))
-		d := h.StartDaemon(useEth0 + declaredWeb)
+		d := h.StartDaemon(lab.UseEth0 + declaredWeb)
 		peerSees := func(address string) {
 			peer.WaitDNS("adopted", address)
 			peer.WaitDNS("web", address)
 		}
 		peerSees(onEth0)
 
-		d.Reload(useEth1 + declaredWeb)
+		d.Reload(lab.UseEth1 + declaredWeb)
 		peerSees(onEth1)
-		d.Reload(useEth0 + declaredWeb)
+		d.Reload(lab.UseEth0 + declaredWeb)
 		peerSees(onEth0)
 
 		eth0.Renumber(onEth0+"/24", fresh+"/24")

@@ -37,21 +37,21 @@ var consulFiles = map[string]string{
 // loadFile makes the agent load one of consulFiles, and returns its path.
 func (s *site) loadFile(name string) string {
 	s.Helper()
-	path := s.WriteFile(filepath.Join(s.consul.ConfigDir, name), consulFiles[name])
-	s.consul.Reload()
+	path := s.WriteFile(filepath.Join(s.Consul.ConfigDir, name), consulFiles[name])
+	s.Consul.Reload()
 	return path
 }
 
 func (s *site) withConfigDirs() string {
-	return useEth0 + fmt.Sprintf("consul { config_dirs = [%q] }\nsync_interval = \"200ms\"", s.consul.ConfigDir)
+	return lab.UseEth0 + fmt.Sprintf("consul { config_dirs = [%q] }\nsync_interval = \"200ms\"", s.Consul.ConfigDir)
 }
 
 // moveFromFile has readdress move the service of web.hcl, and returns that file's path.
 func (s *site) moveFromFile() (d *lab.Daemon, path string) {
 	s.Helper()
-	path, d = s.loadFile("web.hcl"), s.start(s.withConfigDirs())
-	s.renumber()
-	s.consul.WaitAddress("web", fresh)
+	path, d = s.loadFile("web.hcl"), s.StartDaemon(s.withConfigDirs())
+	s.Renumber(onEth0, fresh)
+	s.Consul.WaitAddress("web", fresh)
 	return d, path
 }
 
@@ -60,18 +60,18 @@ func TestAServiceFromConsulsFilesMovesEachTimeItComesBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
 				workload, path := s.ServeHTTP(":8080"), s.loadFile(name)
-				before := s.consul.Service("web")
-				d := s.start(s.withConfigDirs())
+				before := s.Consul.Service("web")
+				d := s.StartDaemon(s.withConfigDirs())
 
-				for _, event := range []func(){s.renumber, s.consul.Reload, s.consul.Reload, s.consul.Reload, s.consul.Restart} {
+				for _, event := range []func(){func() { s.Renumber(onEth0, fresh) }, s.Consul.Reload, s.Consul.Reload, s.Consul.Reload, s.Consul.Restart} {
 					event()
-					s.consul.WaitAddress("web", fresh)
+					s.Consul.WaitAddress("web", fresh)
 					require.Equal(s, "a", workload.WaitRequestOn(fresh).Header.Get("X-Probe"))
 				}
 
-				after := s.consul.Service("web")
+				after := s.Consul.Service("web")
 				require.Equal(s, []any{before.Meta, before.Weights}, []any{after.Meta, after.Weights})
-				require.Len(s, s.consul.Checks(), 2)
+				require.Len(s, s.Consul.Checks(), 2)
 				require.Contains(s, d.WaitState("web", lab.Current).Reason, path)
 				require.Equal(s, content, s.ReadFile(path))
 			})
@@ -85,8 +85,8 @@ func TestOurCopyGoesWhenConsulsFileIsDeleted(t *testing.T) {
 		d.Kill()
 
 		require.NoError(s, os.Remove(path))
-		s.consul.Reload()
-		s.consul.WaitAddress("web", fresh) // The agent has stored the copy.
+		s.Consul.Reload()
+		s.Consul.WaitAddress("web", fresh) // The agent has stored the copy.
 		d.Start()
 
 		s.waitEmpty()
@@ -104,12 +104,12 @@ func TestOurCopyStaysWhileConsulsFileCannotBeRead(t *testing.T) {
 	})
 }
 
-func TestWithoutConfigDirsAServiceFromAFileIsNotMadePermanent(t *testing.T) {
+func TestAServiceFromAFileThatCannotBeReadIsNotMadePermanent(t *testing.T) {
 	run(t, func(s *site) {
 		s.loadFile("web.json")
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0 + s.wrongConfigDirs())
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		require.Contains(s, d.WaitState("web", lab.Failed).Reason, "config_dirs")
 		s.requireNoWrite(d)
@@ -121,12 +121,12 @@ func TestAnEditOfConsulsFileWinsOverOurCopy(t *testing.T) {
 		d, path := s.moveFromFile()
 
 		s.WriteFile(path, `service { name = "web", address = "192.0.2.10", port = 9000 }`)
-		s.consul.Reload()
+		s.Consul.Reload()
 
 		s.Eventually(func(t require.TestingT) {
-			web := s.consul.Service("web")
+			web := s.Consul.Service("web")
 			require.Equal(t, []any{fresh, 9000}, []any{web.Address, web.Port})
-			require.Empty(t, s.consul.Checks())
+			require.Empty(t, s.Consul.Checks())
 		})
 		d.WaitHealthy()
 	})
@@ -137,13 +137,13 @@ func TestOurCopyGoesEvenIfConsulsFileWasCorrectedFirst(t *testing.T) {
 		d, path := s.moveFromFile()
 
 		s.WriteFile(path, strings.ReplaceAll(consulFiles["web.hcl"], onEth0, fresh))
-		s.consul.Reload()
+		s.Consul.Reload()
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
 			require.Equal(t, lab.Current, status.Service("web").State)
 			require.NotContains(t, status.Service("web").Reason, "stale")
 		})
 		require.NoError(s, os.Remove(path))
-		s.consul.Reload()
+		s.Consul.Reload()
 
 		s.waitEmpty()
 	})
@@ -152,26 +152,26 @@ func TestOurCopyGoesEvenIfConsulsFileWasCorrectedFirst(t *testing.T) {
 func TestASidecarAndANodeCheckInConsulsFilesMoveAndGo(t *testing.T) {
 	run(t, func(s *site) {
 		sshd := s.ServeTCP(":22")
-		path := s.WriteFile(filepath.Join(s.consul.ConfigDir, "host.hcl"), `
+		path := s.WriteFile(filepath.Join(s.Consul.ConfigDir, "host.hcl"), `
 			service {
 			  name = "web", address = "192.0.2.10", port = 8080
 			  connect { sidecar_service {} }
 			}
 			check { id = "ssh", name = "ssh", tcp = "192.0.2.10:22", interval = "1s" }`)
-		s.consul.Reload()
-		port := s.consul.Service(sidecarID).Port
-		d := s.start(s.withConfigDirs())
+		s.Consul.Reload()
+		port := s.Consul.Service(sidecarID).Port
+		d := s.StartDaemon(s.withConfigDirs())
 
-		for _, event := range []func(){s.renumber, s.consul.Reload} {
+		for _, event := range []func(){func() { s.Renumber(onEth0, fresh) }, s.Consul.Reload} {
 			event()
-			s.consul.WaitAddress(sidecarID, fresh)
+			s.Consul.WaitAddress(sidecarID, fresh)
 			sshd.WaitRequestOn(fresh)
 			d.WaitHealthy()
 		}
-		require.Equal(s, port, s.consul.Service(sidecarID).Port)
+		require.Equal(s, port, s.Consul.Service(sidecarID).Port)
 
 		require.NoError(s, os.Remove(path))
-		s.consul.Reload()
+		s.Consul.Reload()
 
 		s.waitEmpty()
 	}, withConnect)
@@ -179,15 +179,15 @@ func TestASidecarAndANodeCheckInConsulsFilesMoveAndGo(t *testing.T) {
 
 func TestOurCopyGoesThoughItsSidecarWasNeverCopied(t *testing.T) {
 	run(t, func(s *site) {
-		path := s.WriteFile(filepath.Join(s.consul.ConfigDir, "web.hcl"),
+		path := s.WriteFile(filepath.Join(s.Consul.ConfigDir, "web.hcl"),
 			webBlock(`check { tcp = "192.0.2.10:8080", interval = "1s" }, connect { sidecar_service {} }`))
-		s.consul.Reload()
-		d := s.start(s.withConfigDirs())
-		s.renumber()
+		s.Consul.Reload()
+		d := s.StartDaemon(s.withConfigDirs())
+		s.Renumber(onEth0, fresh)
 		s.requireWritten(d, "web")
 
 		require.NoError(s, os.Remove(path))
-		s.consul.Reload()
+		s.Consul.Reload()
 
 		s.waitEmpty()
 	})
@@ -195,14 +195,14 @@ func TestOurCopyGoesThoughItsSidecarWasNeverCopied(t *testing.T) {
 
 func TestAStaleCheckThatCannotBeReadIsReported(t *testing.T) {
 	run(t, func(s *site) {
-		s.WriteFile(filepath.Join(s.consul.ConfigDir, "checks.hcl"),
+		s.WriteFile(filepath.Join(s.Consul.ConfigDir, "checks.hcl"),
 			webBlock(`check { http = "http://192.0.2.10:8080/", interval = "1s" }`)+
 				`check { id = "node", name = "node", tcp = "192.0.2.10:22", interval = "1s" }`)
-		s.consul.Reload()
-		d := s.start(useEth0)
+		s.Consul.Reload()
+		d := s.StartDaemon(lab.UseEth0 + s.wrongConfigDirs())
 		d.WaitHealthy()
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1 + s.wrongConfigDirs())
 
 		require.Contains(s, d.WaitState("web", lab.Failed).Reason, "config_dirs")
 		d.WaitStatus(func(t require.TestingT, status lab.Status) { require.Equal(t, lab.Failed, status.Check("node").State) })
@@ -212,12 +212,12 @@ func TestAStaleCheckThatCannotBeReadIsReported(t *testing.T) {
 
 func TestAFilesServiceOnTheWildcardAddressIsExplained(t *testing.T) {
 	run(t, func(s *site) {
-		path := s.WriteFile(filepath.Join(s.consul.ConfigDir, "web.hcl"),
+		path := s.WriteFile(filepath.Join(s.Consul.ConfigDir, "web.hcl"),
 			`service { name = "web", address = "0.0.0.0", port = 8080, check { tcp = "192.0.2.10:8080", interval = "1s" } }`)
-		s.consul.Reload()
-		d := s.start(s.withConfigDirs())
+		s.Consul.Reload()
+		d := s.StartDaemon(s.withConfigDirs())
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		require.Regexp(s, "0.0.0.0.*"+path, d.WaitState("web", lab.Failed).Reason)
 		s.requireNoWrite(d)
@@ -227,16 +227,33 @@ func TestAFilesServiceOnTheWildcardAddressIsExplained(t *testing.T) {
 func TestAFilesServiceMovesWithTheTokenThatWasSetThroughTheAPI(t *testing.T) {
 	run(t, func(s *site) {
 		s.loadFile("web.json")
-		token, d := s.writerOf("web"), s.start(s.withConfigDirs()+"\n"+s.tokenFile(s.consul.Token(s.leastPolicy())))
+		token, d := s.writerOf("web"), s.StartDaemon(s.withConfigDirs()+"\n"+s.tokenFile(s.Consul.Token(s.leastPolicy())))
 		if strings.HasPrefix(d.Status().Agent.Version, "1.7.") { // which has no such token
-			s.WriteFile(filepath.Join(s.consul.DataDir, "acl-tokens.json"), fmt.Sprintf(`{"config_file_service_registration": %q}`, token))
+			s.WriteFile(filepath.Join(s.Consul.DataDir, "acl-tokens.json"), fmt.Sprintf(`{"config_file_service_registration": %q}`, token))
 		} else {
-			s.put(s.consul.RootToken, "/v1/agent/token/config_file_service_registration", map[string]any{"Token": token})
+			s.put(s.Consul.RootToken, "/v1/agent/token/config_file_service_registration", map[string]any{"Token": token})
 		}
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		s.Eventually(func(t require.TestingT) { require.Equal(t, token, s.stored("services")["web"].Token) })
 	}, lab.WithACL(), lab.WithConfig(`acl { enable_token_persistence = true }`))
+}
+
+// wrongConfigDirs keeps readdress from the folder that it would find.
+func (s *site) wrongConfigDirs() string {
+	return fmt.Sprintf("consul { config_dirs = [%q] }\n", s.Dir("empty"))
+}
+
+func TestConsulsFilesAreFoundWithoutBeingNamed(t *testing.T) {
+	run(t, func(s *site) {
+		s.loadFile("web.json")
+		d := s.StartDaemon(lab.UseEth0)
+
+		s.Renumber(onEth0, fresh)
+
+		s.Consul.WaitAddress("web", fresh)
+		require.Equal(s, "file", d.Status().Service("web").Kind)
+	})
 }

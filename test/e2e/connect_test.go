@@ -24,8 +24,8 @@ func withSidecar(address string, sidecar *api.AgentServiceRegistration) *api.Age
 // requireSidecarGoesWithItsParent shows that the agent still ties the two.
 func (s *site) requireSidecarGoesWithItsParent() {
 	s.Helper()
-	require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
-	require.NotContains(s, s.consul.Services(), sidecarID)
+	require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web"))
+	require.NotContains(s, s.Consul.Services(), sidecarID)
 }
 
 func TestASidecarMovesWithItsParent(t *testing.T) {
@@ -48,17 +48,17 @@ func TestASidecarMovesWithItsParent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
-				s.consul.Register(withSidecar(fresh, sidecar(fresh)))
-				wantServices, wantChecks := s.consul.Services(), s.definitions()
-				require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
-				s.consul.Register(withSidecar(onEth0, sidecar(onEth0)))
-				d := s.start(useEth0)
+				s.Consul.Register(withSidecar(fresh, sidecar(fresh)))
+				wantServices, wantChecks := s.Consul.Services(), s.definitions()
+				require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web"))
+				s.Consul.Register(withSidecar(onEth0, sidecar(onEth0)))
+				d := s.StartDaemon(lab.UseEth0)
 
-				s.renumber()
+				s.Renumber(onEth0, fresh)
 
-				s.consul.WaitAddress(sidecarID, fresh)
+				s.Consul.WaitAddress(sidecarID, fresh)
 				s.requireWritten(d, "web")
-				require.Equal(s, wantServices, s.consul.Services())
+				require.Equal(s, wantServices, s.Consul.Services())
 				require.Equal(s, wantChecks, s.definitions())
 				require.Equal(s, lab.Current, d.WaitHealthy().Service(sidecarID).State)
 				s.requireSidecarGoesWithItsParent()
@@ -69,7 +69,7 @@ func TestASidecarMovesWithItsParent(t *testing.T) {
 
 func TestADeclaredSidecarMovesAndGoesWithItsBlock(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + `service {
+		d := s.StartDaemon(lab.UseEth0 + `service {
 		  name = "web"
 		  port = 8080
 		  connect {
@@ -83,18 +83,18 @@ func TestADeclaredSidecarMovesAndGoesWithItsBlock(t *testing.T) {
 		    }
 		  }
 		}`)
-		s.consul.WaitAddress(sidecarID, onEth0)
-		before := s.consul.Service(sidecarID)
+		s.Consul.WaitAddress(sidecarID, onEth0)
+		before := s.Consul.Service(sidecarID)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress(sidecarID, fresh)
+		s.Consul.WaitAddress(sidecarID, fresh)
 		s.requireWritten(d, "web", "web")
-		require.Equal(s, before.Port, s.consul.Service(sidecarID).Port)
-		require.Equal(s, "db", s.consul.Service(sidecarID).Proxy.Upstreams[0].DestinationName)
-		require.Len(s, s.consul.Checks(), 2)
+		require.Equal(s, before.Port, s.Consul.Service(sidecarID).Port)
+		require.Equal(s, "db", s.Consul.Service(sidecarID).Proxy.Upstreams[0].DestinationName)
+		require.Len(s, s.Consul.Checks(), 2)
 
-		d.Reload(useEth0)
+		d.Reload(lab.UseEth0)
 		s.waitEmpty()
 	}, withConnect)
 }
@@ -107,16 +107,16 @@ func TestCentralDefaultsAreNotFrozenIntoASidecar(t *testing.T) {
 		}
 		waitDefaults := func(protocol, stats string) {
 			s.Eventually(func(t require.TestingT) {
-				require.Equal(t, map[string]any{"protocol": protocol, "stats": stats}, s.consul.Service(sidecarID).Proxy.Config)
+				require.Equal(t, map[string]any{"protocol": protocol, "stats": stats}, s.Consul.Service(sidecarID).Proxy.Config)
 			})
 		}
 		setDefaults("http", "on")
-		s.consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
+		s.Consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
 		waitDefaults("http", "on")
-		s.start(useEth0)
+		s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
-		s.consul.WaitAddress(sidecarID, fresh)
+		s.Renumber(onEth0, fresh)
+		s.Consul.WaitAddress(sidecarID, fresh)
 
 		setDefaults("grpc", "off")
 		waitDefaults("grpc", "off")
@@ -126,7 +126,7 @@ func TestCentralDefaultsAreNotFrozenIntoASidecar(t *testing.T) {
 func TestStandAloneProxiesAndGatewaysMove(t *testing.T) {
 	run(t, func(s *site) {
 		register := func(address string) {
-			s.consul.Register(&api.AgentServiceRegistration{
+			s.Consul.Register(&api.AgentServiceRegistration{
 				Kind: api.ServiceKindConnectProxy, Name: "db-proxy", Address: address, Port: 22000,
 				Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: "db", LocalServiceAddress: address, LocalServicePort: 5432},
 			}, &api.AgentServiceRegistration{
@@ -135,31 +135,31 @@ func TestStandAloneProxiesAndGatewaysMove(t *testing.T) {
 			})
 		}
 		register(fresh)
-		want := s.consul.Services()
+		want := s.Consul.Services()
 		register(onEth0)
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("gateway", fresh)
+		s.Consul.WaitAddress("gateway", fresh)
 		s.requireWritten(d, "db-proxy", "gateway")
-		require.Equal(s, want, s.consul.Services())
+		require.Equal(s, want, s.Consul.Services())
 	}, withConnect)
 }
 
 func TestASidecarInMaintenanceMovesAfterAnAgentRestart(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
-		require.NoError(s, s.consul.API.Agent().EnableServiceMaintenance(sidecarID, "upgrade"))
-		s.consul.Restart()
-		d := s.start(useEth0)
+		s.Consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
+		require.NoError(s, s.Consul.API.Agent().EnableServiceMaintenance(sidecarID, "upgrade"))
+		s.Consul.Restart()
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress(sidecarID, fresh)
+		s.Consul.WaitAddress(sidecarID, fresh)
 		s.requireWritten(d, "web")
-		require.Len(s, s.consul.Checks(), 3)
-		require.Equal(s, "upgrade", s.consul.Checks()[api.ServiceMaintPrefix+sidecarID].Notes)
+		require.Len(s, s.Consul.Checks(), 3)
+		require.Equal(s, "upgrade", s.Consul.Checks()[api.ServiceMaintPrefix+sidecarID].Notes)
 	}, withConnect)
 }
 
@@ -167,12 +167,12 @@ func TestASidecarThatInheritsTheNodesAddressGetsOneWithItsParent(t *testing.T) {
 	run(t, func(s *site) {
 		web := service("web", "")
 		web.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{}}
-		s.consul.Register(web)
-		d := s.start(useEth0)
+		s.Consul.Register(web)
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1 + `follow { inherited = true }`)
+		d.Reload(lab.UseEth1 + `follow { inherited = true }`)
 
 		s.requireWritten(d, "web")
-		require.Equal(s, onEth1, s.consul.Service(sidecarID).Address)
+		require.Equal(s, onEth1, s.Consul.Service(sidecarID).Address)
 	}, lab.WithBind(onEth0))
 }

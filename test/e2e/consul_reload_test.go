@@ -19,7 +19,7 @@ import (
 // The real one takes too short a time to aim at.
 func (s *site) listNoChecksUntil(ends func(*http.Request) bool) {
 	var ended atomic.Bool
-	s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+	s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 		if ends(r) {
 			ended.Store(true)
 		}
@@ -36,13 +36,13 @@ func TestASidecarKeepsItsChecksWhenAMoveMeetsAReloadOfConsul(t *testing.T) {
 	aWrite := func(r *http.Request) bool { return r.Method != http.MethodGet }
 	theLastLook := func(r *http.Request) bool { return aWrite(r) || r.URL.Query().Has("filter") }
 	stored := func(web *api.AgentServiceRegistration) func(*site) {
-		return func(s *site) { s.consul.Register(web) }
+		return func(s *site) { s.Consul.Register(web) }
 	}
 	inFile := func(checks string) func(*site) {
 		return func(s *site) {
-			s.WriteFile(filepath.Join(s.consul.ConfigDir, "web.hcl"),
+			s.WriteFile(filepath.Join(s.Consul.ConfigDir, "web.hcl"),
 				`service { name = "web", address = "192.0.2.10", port = 8080, connect { sidecar_service { port = 22000, checks = [`+checks+`] } } }`)
-			s.consul.Reload()
+			s.Consul.Reload()
 		}
 	}
 	for name, c := range map[string]struct {
@@ -57,16 +57,16 @@ func TestASidecarKeepsItsChecksWhenAMoveMeetsAReloadOfConsul(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
 				c.register(s)
-				want := slices.Sorted(maps.Keys(s.consul.Checks()))
-				d := s.start(s.withConfigDirs())
+				want := slices.Sorted(maps.Keys(s.Consul.Checks()))
+				d := s.StartDaemon(s.withConfigDirs())
 				d.WaitHealthy()
 				s.listNoChecksUntil(c.until)
 
-				s.renumber()
+				s.Renumber(onEth0, fresh)
 
-				s.consul.WaitAddress(sidecarID, fresh)
+				s.Consul.WaitAddress(sidecarID, fresh)
 				d.Sync(2)
-				require.Equal(s, want, slices.Sorted(maps.Keys(s.consul.Checks())))
+				require.Equal(s, want, slices.Sorted(maps.Keys(s.Consul.Checks())))
 			}, withConnect)
 		})
 	}
@@ -74,17 +74,17 @@ func TestASidecarKeepsItsChecksWhenAMoveMeetsAReloadOfConsul(t *testing.T) {
 
 func TestASidecarWhoseOwnerRemovedItsChecksGetsNone(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
+		s.Consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{}))
 		for _, id := range []string{firstCheck, secondCheck} {
-			require.NoError(s, s.consul.API.Agent().CheckDeregister(id))
+			require.NoError(s, s.Consul.API.Agent().CheckDeregister(id))
 		}
-		require.NoError(s, s.consul.API.Agent().EnableServiceMaintenance(sidecarID, "upgrade"))
-		d := s.start(useEth0)
+		require.NoError(s, s.Consul.API.Agent().EnableServiceMaintenance(sidecarID, "upgrade"))
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress(sidecarID, fresh)
+		s.Consul.WaitAddress(sidecarID, fresh)
 		d.Sync(2)
-		require.Equal(s, []string{"_service_maintenance:" + sidecarID}, slices.Collect(maps.Keys(s.consul.Checks())))
+		require.Equal(s, []string{"_service_maintenance:" + sidecarID}, slices.Collect(maps.Keys(s.Consul.Checks())))
 	}, lab.WithConfig("connect { enabled = true }\nenable_central_service_config = false")) // or the agent may add a check again by itself
 }

@@ -12,16 +12,16 @@ import (
 
 func TestNothingAdoptedIsWrittenWhileTheDataDirIsUnreadable(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("checked", onEth0, httpCheck(onEth0)), service("bare", onEth0))
-		reveal := s.consul.HideDataDir()
-		d := s.start(useEth0 + declaredWeb)
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.Register(service("checked", onEth0, httpCheck(onEth0)), service("bare", onEth0))
+		reveal := s.Consul.HideDataDir()
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb)
+		s.Consul.WaitAddress("web", onEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		d.WaitState("checked", lab.Failed)
-		require.Contains(s, d.WaitState("bare", lab.Failed).Reason, s.consul.DataDir)
+		require.Contains(s, d.WaitState("bare", lab.Failed).Reason, s.Consul.DataDir)
 		s.requireWritten(d, "web", "web")
 		status := d.CLI("status")
 		require.Equal(s, 2, status.Exit)
@@ -40,16 +40,16 @@ func oneLine(text string) string { return strings.Join(strings.Fields(text), " "
 
 func TestACheckWhoseFileMakesNoSenseIsLeftAloneAndReported(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("checked", onEth0, httpCheck(onEth0)))
-		files, err := filepath.Glob(filepath.Join(s.consul.DataDir, "checks", "*"))
+		s.Consul.Register(service("checked", onEth0, httpCheck(onEth0)))
+		files, err := filepath.Glob(filepath.Join(s.Consul.DataDir, "checks", "*"))
 		require.NoError(s, err)
 		intact := s.ReadFile(files[0])
 		s.WriteFile(files[0], "a format of the future")
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("checked", fresh)
+		s.Consul.WaitAddress("checked", fresh)
 		require.Contains(s, d.WaitState("checked", lab.Failed).Reason, "service:checked")
 		require.Equal(s, "a format of the future", s.ReadFile(files[0]))
 
@@ -66,10 +66,10 @@ func TestTheDataDirOfAnotherAgentIsNotBelieved(t *testing.T) {
 		namesake := service("web", onEth0)
 		namesake.Port = 9999
 		other.Register(namesake)
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0 + `consul { data_dir = "` + other.DataDir + `" }`)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0 + `consul { data_dir = "` + other.DataDir + `" }`)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		d.WaitState("web", lab.Failed)
 		s.requireNoWrite(d)
@@ -80,14 +80,14 @@ func TestOnADevAgentTheServiceMovesAndItsChecksAreReported(t *testing.T) {
 	run(t, func(s *site) {
 		web := service("web", onEth0, httpCheck(onEth0))
 		web.Tags = []string{"v2"}
-		s.consul.Register(web)
-		d := s.start(useEth0)
+		s.Consul.Register(web)
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
-		require.Equal(s, web.Tags, s.consul.Service("web").Tags)
-		require.Contains(s, s.consul.Checks(), "service:web")
+		s.Consul.WaitAddress("web", fresh)
+		require.Equal(s, web.Tags, s.Consul.Service("web").Tags)
+		require.Contains(s, s.Consul.Checks(), "service:web")
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
 			require.Contains(t, status.Service("web").Reason, "service:web")
 		})

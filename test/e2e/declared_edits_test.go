@@ -20,10 +20,10 @@ func webBlock(more string) string {
 func TestADeclaredCheckThatChangesItsTypeLeavesNoCheckerBehind(t *testing.T) {
 	run(t, func(s *site) {
 		old, next := s.ServeHTTP(":8080"), s.ServeTCP(":8081")
-		d := s.start(useEth0 + webBlock(`check { http = "http://${host}:8080", interval = "1s" }`))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(`check { http = "http://${host}:8080", interval = "1s" }`))
 		old.WaitRequestOn(onEth0)
 
-		d.Reload(useEth0 + webBlock(`check { tcp = "${host}:8081", interval = "1s" }`))
+		d.Reload(lab.UseEth0 + webBlock(`check { tcp = "${host}:8081", interval = "1s" }`))
 
 		next.WaitRequestOn(onEth0)
 		old.Reset()
@@ -36,45 +36,45 @@ func TestADeclaredCheckThatChangesItsTypeLeavesNoCheckerBehind(t *testing.T) {
 
 func TestADeclaredSidecarsOwnCheckReplacesTheDefaultOnes(t *testing.T) {
 	run(t, func(s *site) {
-		config := useEth0 + webBlock(`connect { sidecar_service {} }`)
-		d := s.start(config)
+		config := lab.UseEth0 + webBlock(`connect { sidecar_service {} }`)
+		d := s.StartDaemon(config)
 		d.WaitHealthy()
 		d.Stop()
 		d.Start()
 		d.WaitHealthy()
-		require.Len(s, s.consul.Checks(), 2)
+		require.Len(s, s.Consul.Checks(), 2)
 
-		d.Reload(useEth0 + webBlock(`connect { sidecar_service { check { id = "own", ttl = "1h" } } }`))
+		d.Reload(lab.UseEth0 + webBlock(`connect { sidecar_service { check { id = "own", ttl = "1h" } } }`))
 
-		require.Equal(s, []string{"own"}, slices.Collect(maps.Keys(s.consul.Checks())))
+		require.Equal(s, []string{"own"}, slices.Collect(maps.Keys(s.Consul.Checks())))
 	})
 }
 
 func TestACheckThatSomebodyAddsToADeclaredServiceMovesWithIt(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + webBlock(""))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(""))
 		d.WaitHealthy()
 		guest := &api.AgentCheckRegistration{ID: "guest", Name: "guest", ServiceID: "web", AgentServiceCheck: *httpCheck(onEth0)}
-		require.NoError(s, s.consul.API.Agent().CheckRegister(guest))
-		s.front.Reset()
+		require.NoError(s, s.Consul.API.Agent().CheckRegister(guest))
+		s.Front.Reset()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		s.requireWritten(d, "web")
 		require.Equal(s, healthURL(fresh), s.stored("checks")["guest"].ChkType["HTTP"])
-		d.Reload(useEth0 + webBlock(`tags = ["edited"]`))
-		require.Contains(s, s.consul.Checks(), "guest")
+		d.Reload(lab.UseEth0 + webBlock(`tags = ["edited"]`))
+		require.Contains(s, s.Consul.Checks(), "guest")
 	})
 }
 
 func TestANewDeclaredCheckKeepsTheAddressThatItSpellsOut(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add("2001:db8::10/64")
+		s.Eth0.Add("2001:db8::10/64")
 		s.ServeHTTP("0.0.0.0:8080")
-		d := s.start(useEth0 + webBlock(""))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(""))
 		d.WaitHealthy()
 
-		d.Reload(useEth0 + webBlock(`check { id = "v6", tcp = "[2001:db8::10]:8080", interval = "1s" }`))
+		d.Reload(lab.UseEth0 + webBlock(`check { id = "v6", tcp = "[2001:db8::10]:8080", interval = "1s" }`))
 
 		d.WaitHealthy()
 		require.Equal(s, "[2001:db8::10]:8080", s.stored("checks")["v6"].ChkType["TCP"])
@@ -83,53 +83,53 @@ func TestANewDeclaredCheckKeepsTheAddressThatItSpellsOut(t *testing.T) {
 
 func TestAnAddressThatABlockSpellsOutIsNotForgotten(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + `follow { forget_after = "1ms" }` + "\n" + webBlock(`address = "192.0.2.10"`))
+		d := s.StartDaemon(lab.UseEth0 + `follow { forget_after = "1ms" }` + "\n" + webBlock(`address = "192.0.2.10"`))
 		d.WaitHealthy()
-		s.front.Reset()
+		s.Front.Reset()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		s.requireWritten(d, "web")
 		d.Sync(3)
-		require.Equal(s, fresh, s.consul.Service("web").Address)
+		require.Equal(s, fresh, s.Consul.Service("web").Address)
 	})
 }
 
 func TestABlockThatSpellsOutAnotherLinksAddressStaysThere(t *testing.T) {
 	run(t, func(s *site) {
 		block := webBlock(`address = "198.51.100.10"`)
-		d := s.start(useEth0 + block)
+		d := s.StartDaemon(lab.UseEth0 + block)
 		d.WaitHealthy()
 
-		d.Reload(useEth1 + block)
-		d.Reload(useEth0 + block)
+		d.Reload(lab.UseEth1 + block)
+		d.Reload(lab.UseEth0 + block)
 
 		require.Equal(s, "eth1", d.WaitHealthy().Service("web").PinnedTo)
-		require.Equal(s, onEth1, s.consul.Service("web").Address)
+		require.Equal(s, onEth1, s.Consul.Service("web").Address)
 	})
 }
 
 func TestAHeldDeclaredServiceComesBackWhereItAnswers(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(onEth0 + ":8080")
-		d := s.start(useEth0 + webBlock(""))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(""))
 		d.WaitHealthy()
-		d.Reload(useEth1 + webBlock(""))
+		d.Reload(lab.UseEth1 + webBlock(""))
 
-		require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+		require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web"))
 
 		d.WaitState("web", lab.Held)
-		require.Equal(s, onEth0, s.consul.Service("web").Address)
+		require.Equal(s, onEth0, s.Consul.Service("web").Address)
 	})
 }
 
 func TestRemovingABlockSparesAServiceThatSomebodyHasTakenOver(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + webBlock(""))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(""))
 		d.WaitHealthy()
 		d.Stop()
-		d.WriteConfig(useEth0)
-		s.consul.Register(&api.AgentServiceRegistration{Name: "web", Address: onEth0, Port: 9090})
+		d.WriteConfig(lab.UseEth0)
+		s.Consul.Register(&api.AgentServiceRegistration{Name: "web", Address: onEth0, Port: 9090})
 
 		d.Start()
 
@@ -139,23 +139,23 @@ func TestRemovingABlockSparesAServiceThatSomebodyHasTakenOver(t *testing.T) {
 
 func TestACheckStaysWhenTheAgentRefusesItsSuccessor(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + webBlock(`check { ttl = "1h" }`))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(`check { ttl = "1h" }`))
 		d.WaitHealthy()
 
-		d.Reload(useEth0 + webBlock(`check { args = ["true"], interval = "1s" }`)) // scripts are off
+		d.Reload(lab.UseEth0 + webBlock(`check { args = ["true"], interval = "1s" }`)) // scripts are off
 
 		d.WaitState("web", lab.Failed)
-		require.Contains(s, s.consul.Checks(), "service:web")
+		require.Contains(s, s.Consul.Checks(), "service:web")
 	})
 }
 
 func TestACheckThatIsEditedAwayFromLoopbackLeavesIt(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeTCP("127.0.0.1:9000")
-		d := s.start(useEth0 + webBlock(`check { tcp = "127.0.0.1:9000", interval = "1s" }`))
+		d := s.StartDaemon(lab.UseEth0 + webBlock(`check { tcp = "127.0.0.1:9000", interval = "1s" }`))
 		d.WaitHealthy()
 
-		d.Reload(useEth0 + webBlock(`check { tcp = "${host}:9000", interval = "1s" }`))
+		d.Reload(lab.UseEth0 + webBlock(`check { tcp = "${host}:9000", interval = "1s" }`))
 
 		require.Equal(s, onEth0+":9000", s.stored("checks")["service:web"].ChkType["TCP"])
 	})
@@ -163,20 +163,20 @@ func TestACheckThatIsEditedAwayFromLoopbackLeavesIt(t *testing.T) {
 
 func TestABlockThatNeedsNoAddressDoesNotWaitForOne(t *testing.T) {
 	run(t, func(s *site) {
-		s.start(`client_interface = "absent0"` + "\n" + webBlock(`address = "web.example"`))
+		s.StartDaemon(`client_interface = "absent0"` + "\n" + webBlock(`address = "web.example"`))
 
-		s.consul.WaitAddress("web", "web.example")
+		s.Consul.WaitAddress("web", "web.example")
 	})
 }
 
 func TestADeclaredServiceStaysHeldWhenTheStateIsLost(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(onEth0 + ":8080")
-		s.consul.Register(service("web", onEth0))
+		s.Consul.Register(service("web", onEth0))
 
-		d := s.start(useEth1 + webBlock(""))
+		d := s.StartDaemon(lab.UseEth1 + webBlock(""))
 
 		d.WaitState("web", lab.Held)
-		require.Equal(s, onEth0, s.consul.Service("web").Address)
+		require.Equal(s, onEth0, s.Consul.Service("web").Address)
 	})
 }

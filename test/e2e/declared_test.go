@@ -82,23 +82,23 @@ func TestEveryKindOfCheckCanBeDeclaredAndMoved(t *testing.T) {
 		t.Setenv("DOCKER_HOST", "unix://"+h.Path("docker.sock"))
 		s := newSite(h, lab.WithConfig(`enable_script_checks = true`))
 		workloads := []*lab.Workload{s.ServeHTTP(":8080"), s.ServeTCP(":8081"), s.ServeTCP(":8082")}
-		d := s.start(useEth0 + everyKindOfCheck)
-		s.consul.WaitAddress("web-1", onEth0)
+		d := s.StartDaemon(lab.UseEth0 + everyKindOfCheck)
+		s.Consul.WaitAddress("web-1", onEth0)
 
-		d.SIGHUP(useEth1 + everyKindOfCheck)
+		d.SIGHUP(lab.UseEth1 + everyKindOfCheck)
 
 		for _, workload := range workloads {
 			workload.WaitRequestOn(onEth1)
 		}
-		s.Eventually(func(t require.TestingT) { require.Equal(t, onEth1+"\n", s.consul.Checks()["script"].Output) })
-		checks := s.consul.Checks()
+		s.Eventually(func(t require.TestingT) { require.Equal(t, onEth1+"\n", s.Consul.Checks()["script"].Output) })
+		checks := s.Consul.Checks()
 		require.Len(s, checks, 7)
 		for id, check := range checks {
 			require.Equal(s, id, check.Type)
 		}
 		require.Equal(s, api.HealthPassing, checks["ttl"].Status)
 		require.Subset(s, s.stored("checks")["http"].ChkType, map[string]any{"SuccessBeforePassing": 2.0, "FailuresBeforeCritical": 3.0, "Timeout": 5e9})
-		web := s.consul.Service("web-1")
+		web := s.Consul.Service("web-1")
 		require.Equal(s, map[string]string{"Build_ID": "7"}, web.Meta)
 		require.Equal(s, api.AgentWeights{Passing: 5, Warning: 2}, web.Weights)
 		require.True(s, web.EnableTagOverride)
@@ -108,10 +108,10 @@ func TestEveryKindOfCheckCanBeDeclaredAndMoved(t *testing.T) {
 func TestADeclaredServiceIsUpsertedAtEachStart(t *testing.T) {
 	run(t, func(s *site) {
 		workload := s.ServeHTTP(":8080")
-		d := s.start(useEth0 + declaredWeb)
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb)
 		s.requireWritten(d, "web")
 		d.Stop()
-		s.consul.Register(service("web", onEth0, httpCheck("127.0.0.1")))
+		s.Consul.Register(service("web", onEth0, httpCheck("127.0.0.1")))
 
 		d.Start()
 
@@ -123,35 +123,35 @@ func TestADeclaredServiceIsUpsertedAtEachStart(t *testing.T) {
 func TestADeclaredServiceComesBack(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(":8080")
-		s.start(useEth0 + declaredWeb + `sync_interval = "200ms"`)
-		s.consul.WaitAddress("web", onEth0)
+		s.StartDaemon(lab.UseEth0 + declaredWeb + `sync_interval = "200ms"`)
+		s.Consul.WaitAddress("web", onEth0)
 
-		require.NoError(s, s.consul.API.Agent().CheckDeregister("service:web"))
-		s.consul.WaitCheck("service:web", api.HealthPassing)
+		require.NoError(s, s.Consul.API.Agent().CheckDeregister("service:web"))
+		s.Consul.WaitCheck("service:web", api.HealthPassing)
 
-		require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
-		s.consul.WaitAddress("web", onEth0)
+		require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web"))
+		s.Consul.WaitAddress("web", onEth0)
 
-		s.consul.Restart() // With -dev it forgets everything.
-		s.consul.WaitDNS("web", onEth0)
+		s.Consul.Restart() // With -dev it forgets everything.
+		s.Consul.WaitDNS("web", onEth0)
 	}, lab.WithDevMode())
 }
 
 func TestADeclaredServiceGoesWithItsBlock(t *testing.T) {
 	run(t, func(s *site) {
 		const cache = `service { name = "cache" }`
-		s.consul.Register(service("adopted", onEth0))
-		d := s.start(useEth0 + declaredWeb + cache)
+		s.Consul.Register(service("adopted", onEth0))
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb + cache)
 		waitServices := func(ids ...string) {
-			s.Eventually(func(t require.TestingT) { require.Equal(t, ids, slices.Sorted(maps.Keys(s.consul.Services()))) })
+			s.Eventually(func(t require.TestingT) { require.Equal(t, ids, slices.Sorted(maps.Keys(s.Consul.Services()))) })
 		}
 		waitServices("adopted", "cache", "web")
 
-		d.SIGHUP(useEth0 + cache)
+		d.SIGHUP(lab.UseEth0 + cache)
 		waitServices("adopted", "cache")
 
 		d.Kill()
-		d.WriteConfig(useEth0)
+		d.WriteConfig(lab.UseEth0)
 		d.Start()
 		waitServices("adopted")
 	})
@@ -159,23 +159,23 @@ func TestADeclaredServiceGoesWithItsBlock(t *testing.T) {
 
 func TestADeclaredCheckGoesWithItsBlockButMaintenanceStays(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + declaredWeb)
-		s.consul.WaitAddress("web", onEth0)
-		require.NoError(s, s.consul.API.Agent().EnableServiceMaintenance("web", "upgrade"))
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb)
+		s.Consul.WaitAddress("web", onEth0)
+		require.NoError(s, s.Consul.API.Agent().EnableServiceMaintenance("web", "upgrade"))
 
-		d.SIGHUP(useEth0 + `service { name = "web" }`)
+		d.SIGHUP(lab.UseEth0 + `service { name = "web" }`)
 
 		s.Eventually(func(t require.TestingT) {
-			require.Equal(t, []string{"_service_maintenance:web"}, slices.Collect(maps.Keys(s.consul.Checks())))
+			require.Equal(t, []string{"_service_maintenance:web"}, slices.Collect(maps.Keys(s.Consul.Checks())))
 		})
-		require.Zero(s, s.consul.Service("web").Port)
+		require.Zero(s, s.Consul.Service("web").Port)
 	})
 }
 
 func TestADeclaredServiceWaitsForTheAgent(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.AddLink("eth0", onEth0+"/24")
-		d := h.StartDaemon(useEth0 + declaredWeb + eventsOnly)
+		d := h.StartDaemon(lab.UseEth0 + declaredWeb + lab.EventsOnly)
 		d.WaitProblem("agent_unreachable")
 
 		h.StartConsul().WaitAddress("web", onEth0)
@@ -184,32 +184,32 @@ func TestADeclaredServiceWaitsForTheAgent(t *testing.T) {
 
 func TestADeclaredServiceKeepsAnAddressOfItsOwn(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + declaredWeb + `service {
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb + `service {
 		  name    = "db"
 		  address = "db.example.com"
 		}`)
 		s.requireWritten(d, "web", "db")
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		s.requireWritten(d, "web", "db", "web")
-		require.Equal(s, "db.example.com", s.consul.Service("db").Address)
+		require.Equal(s, "db.example.com", s.Consul.Service("db").Address)
 	})
 }
 
 func TestADeclaredWriteIsRetried(t *testing.T) {
 	run(t, func(s *site) {
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
-			if r.Method == http.MethodPut && len(s.front.Writes()) <= 2 {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.Method == http.MethodPut && len(s.Front.Writes()) <= 2 {
 				http.Error(w, "busy", http.StatusInternalServerError)
 				return
 			}
 			agent.ServeHTTP(w, r)
 		})
 
-		s.daemon(useEth0 + declaredWeb + eventsOnly).Launch()
+		s.NewDaemon(lab.UseEth0 + declaredWeb + lab.EventsOnly).Launch()
 
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
 )
 
 func preferEth0(failover, failback time.Duration) string {
@@ -18,29 +20,29 @@ func preferEth0(failover, failback time.Duration) string {
 
 func TestAListFailsOverAndBackAfterItsDelays(t *testing.T) {
 	for name, setHealth := range map[string]func(s *site, healthy bool){
-		"carrier": func(s *site, healthy bool) { s.eth0.SetCarrier(healthy) },
+		"carrier": func(s *site, healthy bool) { s.Eth0.SetCarrier(healthy) },
 		"address": func(s *site, healthy bool) {
 			if healthy {
-				s.eth0.Add(onEth0 + "/24")
+				s.Eth0.Add(onEth0 + "/24")
 			} else {
-				s.eth0.Remove(onEth0 + "/24")
+				s.Eth0.Remove(onEth0 + "/24")
 			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
 				const failover, failback = 500 * time.Millisecond, 1500 * time.Millisecond
-				s.consul.Register(service("web", onEth0))
-				d := s.start(preferEth0(failover, failback))
+				s.Consul.Register(service("web", onEth0))
+				d := s.StartDaemon(preferEth0(failover, failback))
 
 				lost := time.Now()
 				setHealth(s, false)
-				s.consul.WaitAddress("web", onEth1)
+				s.Consul.WaitAddress("web", onEth1)
 				require.GreaterOrEqual(s, time.Since(lost), failover)
 
 				regained := time.Now()
 				setHealth(s, true)
-				s.consul.WaitAddress("web", onEth0)
+				s.Consul.WaitAddress("web", onEth0)
 				require.GreaterOrEqual(s, time.Since(regained), failback)
 
 				s.requireWritten(d, "web", "web")
@@ -51,15 +53,15 @@ func TestAListFailsOverAndBackAfterItsDelays(t *testing.T) {
 
 func TestAFlappingLinkCausesOneMove(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(preferEth0(100*time.Millisecond, time.Hour))
-		s.eth0.SetCarrier(false)
-		s.consul.WaitAddress("web", onEth1)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(preferEth0(100*time.Millisecond, time.Hour))
+		s.Eth0.SetCarrier(false)
+		s.Consul.WaitAddress("web", onEth1)
 
 		for range 5 {
-			s.eth0.SetCarrier(true)
+			s.Eth0.SetCarrier(true)
 			d.Sync(1)
-			s.eth0.SetCarrier(false)
+			s.Eth0.SetCarrier(false)
 			d.Sync(1)
 		}
 
@@ -69,37 +71,37 @@ func TestAFlappingLinkCausesOneMove(t *testing.T) {
 
 func TestABlipShorterThanTheDelayCausesNoMove(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(preferEth0(time.Hour, time.Hour))
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(preferEth0(time.Hour, time.Hour))
 
-		s.eth0.SetCarrier(false)
+		s.Eth0.SetCarrier(false)
 		d.Sync(2)
-		s.eth0.SetCarrier(true)
+		s.Eth0.SetCarrier(true)
 		s.requireNoWrite(d)
 
-		s.renumber() // A new address on the same link does not wait.
-		s.consul.WaitAddress("web", fresh)
+		s.Renumber(onEth0, fresh) // A new address on the same link does not wait.
+		s.Consul.WaitAddress("web", fresh)
 	})
 }
 
 func TestAWorkloadBoundToALinkWithoutCarrierIsNotHeld(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(onEth0 + ":8080")
-		s.consul.Register(service("web", onEth0))
-		s.start(preferEth0(100*time.Millisecond, time.Hour))
+		s.Consul.Register(service("web", onEth0))
+		s.StartDaemon(preferEth0(100*time.Millisecond, time.Hour))
 
-		s.eth0.SetCarrier(false)
+		s.Eth0.SetCarrier(false)
 
-		s.consul.WaitAddress("web", onEth1)
+		s.Consul.WaitAddress("web", onEth1)
 	})
 }
 
 func TestASingleNameNeverFallsBack(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0 + `failover_delay = "1ms"`)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0 + `failover_delay = "1ms"`)
 
-		s.eth0.Delete()
+		s.Eth0.Delete()
 
 		d.WaitProblem("no_address")
 		s.requireNoWrite(d)

@@ -20,11 +20,11 @@ func TestAWorkloadOnTheOldAddressAloneIsHeld(t *testing.T) {
 			run(t, func(s *site) {
 				web := service("web", onEth0, &api.AgentServiceCheck{TCP: onEth0 + ":9090", Interval: "1s"})
 				web.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{Port: 21000}}
-				s.consul.Register(web)
+				s.Consul.Register(web)
 				listen(s, onEth0)
-				d := s.start(useEth0)
+				d := s.StartDaemon(lab.UseEth0)
 
-				d.SIGHUP(useEth1 + eventsOnly)
+				d.SIGHUP(lab.UseEth1 + lab.EventsOnly)
 
 				require.Contains(s, d.WaitState("web", lab.Held).Reason, onEth0)
 				require.Equal(s, 2, d.Status().Exit)
@@ -32,7 +32,7 @@ func TestAWorkloadOnTheOldAddressAloneIsHeld(t *testing.T) {
 
 				listen(s, onEth1)
 
-				s.consul.WaitAddress("web", onEth1)
+				s.Consul.WaitAddress("web", onEth1)
 				d.WaitHealthy()
 			})
 		})
@@ -43,12 +43,12 @@ func TestOnlyTheBoundServiceIsHeld(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(":8080")
 		s.ServeTCP(onEth0 + ":5432")
-		s.consul.Register(service("web", onEth0),
+		s.Consul.Register(service("web", onEth0),
 			&api.AgentServiceRegistration{Name: "db", Address: onEth0, Port: 5432},
 			&api.AgentServiceRegistration{Name: "stopped", Address: onEth0, Port: 7000})
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.SIGHUP(useEth1)
+		d.SIGHUP(lab.UseEth1)
 
 		d.WaitState("db", lab.Held)
 		s.requireWritten(d, "web", "stopped")
@@ -58,47 +58,47 @@ func TestOnlyTheBoundServiceIsHeld(t *testing.T) {
 func TestAHeldServiceStillFollowsAfterASwapBack(t *testing.T) {
 	run(t, func(s *site) {
 		bound := s.ServeHTTP(onEth0 + ":8080")
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0)
-		d.Reload(useEth1)
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		d := s.StartDaemon(lab.UseEth0)
+		d.Reload(lab.UseEth1)
 		d.WaitState("web", lab.Held)
 
-		d.Reload(useEth0)
+		d.Reload(lab.UseEth0)
 		require.Empty(s, d.WaitState("web", lab.Current).PinnedTo)
 		s.requireNoWrite(d)
 
 		bound.Close()
 		s.ServeHTTP(":8080")
-		d.Reload(useEth1)
-		s.consul.WaitDNS("web", onEth1)
+		d.Reload(lab.UseEth1)
+		s.Consul.WaitDNS("web", onEth1)
 	})
 }
 
 func TestAHeldServiceMovesOnceItsAddressIsGone(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(onEth0 + ":8080")
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
-		d.Reload(useEth1)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
+		d.Reload(lab.UseEth1)
 		d.WaitState("web", lab.Held)
 
-		s.eth0.Remove(onEth0 + "/24")
+		s.Eth0.Remove(onEth0 + "/24")
 
-		s.consul.WaitAddress("web", onEth1)
+		s.Consul.WaitAddress("web", onEth1)
 		require.Contains(s, d.WaitState("web", lab.Current).Reason, "nothing answers")
 	})
 }
 
 func TestAServiceGoesBackToWhereItsWorkloadTurnsOutToListen(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0)
-		d.Reload(useEth1 + eventsOnly)
-		s.consul.WaitAddress("web", onEth1)
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		d := s.StartDaemon(lab.UseEth0)
+		d.Reload(lab.UseEth1 + lab.EventsOnly)
+		s.Consul.WaitAddress("web", onEth1)
 
 		workload := s.ServeHTTP(onEth0 + ":8080")
 
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 		workload.WaitRequestOn(onEth0)
 		d.WaitState("web", lab.Held)
 	})
@@ -107,22 +107,22 @@ func TestAServiceGoesBackToWhereItsWorkloadTurnsOutToListen(t *testing.T) {
 func TestADeclaredServiceIsHeldToo(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(onEth0 + ":8080")
-		d := s.start(useEth0 + declaredWeb)
-		s.consul.WaitAddress("web", onEth0)
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb)
+		s.Consul.WaitAddress("web", onEth0)
 
-		d.Reload(useEth1 + declaredWeb)
+		d.Reload(lab.UseEth1 + declaredWeb)
 		d.WaitState("web", lab.Held)
 		d.Kill()
 		d.Start()
 		d.WaitState("web", lab.Held)
-		for _, write := range s.front.Writes() {
+		for _, write := range s.Front.Writes() {
 			require.NotContains(s, write.Body, onEth1)
 		}
 
 		workload := s.ServeHTTP(onEth1 + ":8080")
 
 		workload.WaitRequestOn(onEth1)
-		s.consul.WaitDNS("web", onEth1)
+		s.Consul.WaitDNS("web", onEth1)
 	})
 }
 
@@ -130,10 +130,10 @@ func TestAServiceIsNotMovedOntoAnotherServicesSocket(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(onEth0 + ":8080")
 		s.ServeHTTP(onEth1 + ":8080")
-		s.consul.Register(service("web", onEth0), service("admin", onEth1))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0), service("admin", onEth1))
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 
 		require.Contains(s, d.WaitState("web", lab.Held).Reason, "admin")
 		s.requireNoWrite(d)

@@ -5,15 +5,17 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
 )
 
 func TestAServiceThatLosesItsOnlyAddressIsAProblemAcrossARestart(t *testing.T) {
 	run(t, func(s *site) {
 		bound := s.ServeHTTP(onEth0 + ":8080")
-		s.consul.Register(service("web", onEth0), &api.AgentServiceRegistration{Name: "stopped", Address: onEth0, Port: 7000})
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0), &api.AgentServiceRegistration{Name: "stopped", Address: onEth0, Port: 7000})
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 		problem := d.WaitProblem("not_served")
 		require.Contains(s, problem.Message, "web (was on "+onEth0+":8080)")
 		require.NotContains(s, problem.Message, "stopped")
@@ -32,14 +34,14 @@ func TestAServiceThatLosesItsOnlyAddressIsAProblemAcrossARestart(t *testing.T) {
 func TestACheckThatFailsOnAStaticAddressIsAProblem(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(":8080")
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
-		s.WaitFor("the check's first run", func() bool { return s.consul.Checks()["service:web"].Output != "" })
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		s.WaitFor("the check's first run", func() bool { return s.Consul.Checks()["service:web"].Output != "" })
+		d := s.StartDaemon(lab.UseEth0)
 
 		d.Reload(`client_interface = "static:203.0.113.1"`)
-		require.Contains(s, d.WaitProblem("check_critical").Message, "service:web of web (on 203.0.113.1)")
+		require.Contains(s, d.WaitProblem("check_critical").Message, "service:web of web")
 
-		d.Reload(useEth0)
+		d.Reload(lab.UseEth0)
 		d.WaitHealthy()
 	})
 }

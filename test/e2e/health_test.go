@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
 )
 
 // A watcher follows a service's health in the catalog, as a load balancer does.
@@ -23,7 +25,7 @@ func (s *site) watch(name string) *watcher {
 	w := &watcher{site: s}
 	go func() {
 		for index := uint64(0); ; {
-			entries, meta, err := s.consul.API.Health().Service(name, "", false, &api.QueryOptions{WaitIndex: index})
+			entries, meta, err := s.Consul.API.Health().Service(name, "", false, &api.QueryOptions{WaitIndex: index})
 			if err != nil {
 				w.record(err.Error())
 				return
@@ -70,18 +72,18 @@ func TestAWatcherSeesOnlyTheAddressChange(t *testing.T) {
 	run(t, func(s *site) {
 		const checks = ` [beat warning ""] [service:web:1 passing ""]`
 		workload := s.ServeHTTP(":8080")
-		s.consul.Register(service("web", onEth0, &api.AgentServiceCheck{HTTP: healthURL(onEth0), Interval: "1s"}, ttlCheck("beat", "1h")))
-		require.NoError(s, s.consul.API.Agent().UpdateTTL("beat", "busy", api.HealthWarning))
-		d, w := s.start(useEth0), s.watch("web")
+		s.Consul.Register(service("web", onEth0, &api.AgentServiceCheck{HTTP: healthURL(onEth0), Interval: "1s"}, ttlCheck("beat", "1h")))
+		require.NoError(s, s.Consul.API.Agent().UpdateTTL("beat", "busy", api.HealthWarning))
+		d, w := s.StartDaemon(lab.UseEth0), s.watch("web")
 		w.waitFor(onEth0 + checks)
 
-		d.SIGHUP(useEth1)
+		d.SIGHUP(lab.UseEth1)
 		require.Equal(s, []string{onEth0 + checks, onEth1 + checks}, w.waitFor(onEth1+checks))
 		workload.WaitRequestOn(onEth1)
-		d.SIGHUP(useEth0)
+		d.SIGHUP(lab.UseEth0)
 		require.Equal(s, []string{onEth1 + checks, onEth0 + checks}, w.waitFor(onEth0+checks))
 
-		require.Equal(s, "busy", s.consul.Checks()["beat"].Output)
+		require.Equal(s, "busy", s.Consul.Checks()["beat"].Output)
 	})
 }
 
@@ -96,26 +98,26 @@ func TestMaintenanceSurvivesAMove(t *testing.T) {
 		  }
 		}`
 		s.ServeHTTP(":8080")
-		s.consul.Register(service("adopted", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0 + declared)
-		require.NoError(s, s.consul.API.Agent().EnableNodeMaintenance("new disks"))
+		s.Consul.Register(service("adopted", onEth0, httpCheck(onEth0)))
+		d := s.StartDaemon(lab.UseEth0 + declared)
+		require.NoError(s, s.Consul.API.Agent().EnableNodeMaintenance("new disks"))
 		view := func(name, address string) string {
 			return fmt.Sprintf(`%s [_node_maintenance critical "new disks"] [_service_maintenance:%s critical "upgrade"] [service:%[2]s passing ""]`, address, name)
 		}
 		watchers := map[string]*watcher{}
 		for _, name := range []string{"adopted", "declared"} {
-			s.consul.WaitAddress(name, onEth0)
-			require.NoError(s, s.consul.API.Agent().EnableServiceMaintenance(name, "upgrade"))
+			s.Consul.WaitAddress(name, onEth0)
+			require.NoError(s, s.Consul.API.Agent().EnableServiceMaintenance(name, "upgrade"))
 			watchers[name] = s.watch(name)
 			watchers[name].waitFor(view(name, onEth0))
 		}
 
-		d.SIGHUP(useEth1 + declared)
+		d.SIGHUP(lab.UseEth1 + declared)
 
 		for name, w := range watchers {
 			require.Equal(s, []string{view(name, onEth0), view(name, onEth1)}, w.waitFor(view(name, onEth1)))
 		}
-		for _, write := range s.front.Writes() {
+		for _, write := range s.Front.Writes() {
 			require.NotContains(s, write.Path+write.Body, "maintenance")
 			require.NotContains(s, write.Query, "replace-existing-checks")
 		}
@@ -127,37 +129,37 @@ func TestMaintenanceSurvivesAMove(t *testing.T) {
 // just before the disturbance, so that a slow machine does not matter.
 func (s *site) requireDeadlineKept(id string, disturb func()) {
 	s.Helper()
-	require.NoError(s, s.consul.API.Agent().UpdateTTL(id, "", api.HealthPassing))
+	require.NoError(s, s.Consul.API.Agent().UpdateTTL(id, "", api.HealthPassing))
 	time.Sleep(2 * time.Second) // the age that the check is to have
-	s.consul.Register(service("yardstick", "127.0.0.1", ttlCheck("yardstick", "5s")))
+	s.Consul.Register(service("yardstick", "127.0.0.1", ttlCheck("yardstick", "5s")))
 
 	disturb()
 
-	s.consul.WaitCheck("yardstick", api.HealthCritical)
-	require.Equal(s, api.HealthCritical, s.consul.Checks()[id].Status, "the deadline was put off")
+	s.Consul.WaitCheck("yardstick", api.HealthCritical)
+	require.Equal(s, api.HealthCritical, s.Consul.Checks()[id].Status, "the deadline was put off")
 }
 
 func TestAMoveKeepsATTLDeadline(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0), ttlCheck("beat", "6s")))
-		s.start(useEth0)
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0), ttlCheck("beat", "6s")))
+		s.StartDaemon(lab.UseEth0)
 
 		s.requireDeadlineKept("beat", func() {
-			s.renumber()
-			s.consul.WaitAddress("web", fresh)
+			s.Renumber(onEth0, fresh)
+			s.Consul.WaitAddress("web", fresh)
 		})
 	})
 }
 
 func TestARestartKeepsADeclaredTTLDeadline(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + `service {
+		d := s.StartDaemon(lab.UseEth0 + `service {
 		  name = "web"
 		  check { ttl = "6s" }
 		}`)
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 		d.Stop()
-		s.front.Reset()
+		s.Front.Reset()
 
 		s.requireDeadlineKept("service:web", func() {
 			d.Start()

@@ -22,39 +22,39 @@ func TestAnIPv6OnlyHost(t *testing.T) {
 		const oddlySpelled = "2001:0DB8:000A:0:0:0:0:0010"
 		link := s.AddLink("eth6", old6+"/64")
 		declared, adopted := s.ServeHTTP(":8080"), s.ServeTCP(":9090")
-		s.consul.Register(service("adopted", oddlySpelled, &api.AgentServiceCheck{TCP: "[2001:db8:a:0::10]:9090", Interval: "1s"}))
-		d := s.start(use("eth6") + declaredWeb)
-		s.consul.WaitDNS("web", old6)
+		s.Consul.Register(service("adopted", oddlySpelled, &api.AgentServiceCheck{TCP: "[2001:db8:a:0::10]:9090", Interval: "1s"}))
+		d := s.StartDaemon(use("eth6") + declaredWeb)
+		s.Consul.WaitDNS("web", old6)
 		s.requireWritten(d, "web")
 
 		link.Renumber(old6+"/64", fresh6+"/64")
 
 		declared.WaitRequestOn(fresh6)
 		adopted.WaitRequestOn(fresh6)
-		s.consul.WaitDNS("web", fresh6)
-		s.consul.WaitDNS("adopted", fresh6)
-		require.Equal(s, fresh6, s.consul.Service("adopted").TaggedAddresses["lan_ipv6"].Address)
+		s.Consul.WaitDNS("web", fresh6)
+		s.Consul.WaitDNS("adopted", fresh6)
+		require.Equal(s, fresh6, s.Consul.Service("adopted").TaggedAddresses["lan_ipv6"].Address)
 	})
 }
 
 func TestEachFamilyMovesOnItsOwn(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add(old6 + "/64")
+		s.Eth0.Add(old6 + "/64")
 		dual := service("dual", onEth0)
 		dual.TaggedAddresses = map[string]api.ServiceAddress{"lan_ipv6": {Address: old6, Port: 8080}}
-		s.consul.Register(service("four", onEth0), service("six", old6), dual)
-		d := s.start(useEth0)
+		s.Consul.Register(service("four", onEth0), service("six", old6), dual)
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.eth0.Renumber(old6+"/64", fresh6+"/64")
-		s.consul.WaitAddress("six", fresh6)
+		s.Eth0.Renumber(old6+"/64", fresh6+"/64")
+		s.Consul.WaitAddress("six", fresh6)
 		s.requireWritten(d, "six", "dual")
-		require.Equal(s, onEth0, s.consul.Service("dual").Address)
-		s.front.Reset()
+		require.Equal(s, onEth0, s.Consul.Service("dual").Address)
+		s.Front.Reset()
 
-		d.Reload(useEth1) // which has no IPv6 address
-		s.consul.WaitAddress("four", onEth1)
+		d.Reload(lab.UseEth1) // which has no IPv6 address
+		s.Consul.WaitAddress("four", onEth1)
 		s.requireWritten(d, "four", "dual")
-		require.Equal(s, fresh6, s.consul.Service("dual").TaggedAddresses["lan_ipv6"].Address)
+		require.Equal(s, fresh6, s.Consul.Service("dual").TaggedAddresses["lan_ipv6"].Address)
 	})
 }
 
@@ -76,8 +76,8 @@ func TestAnAddressIsUsedOnlyOnceItIsFoundUnique(t *testing.T) {
 		link := s.AddLink("eth6", old6+"/64").Plug("lan")
 		s.NewHost("neighbour").AddLink("eth0", taken+"/64").Plug("lan")
 		s.Sysctl("net/ipv6/conf/eth6/dad_transmits", "2")
-		s.consul.Register(service("web", old6))
-		d := s.start(use("eth6") + eventsOnly)
+		s.Consul.Register(service("web", old6))
+		d := s.StartDaemon(use("eth6") + lab.EventsOnly)
 
 		link.Remove(old6 + "/64")
 		link.Add(taken+"/64", lab.DetectDuplicates)
@@ -85,7 +85,7 @@ func TestAnAddressIsUsedOnlyOnceItIsFoundUnique(t *testing.T) {
 		s.requireNoWrite(d)
 
 		link.Add(fresh6+"/64", lab.DetectDuplicates)
-		s.consul.WaitAddress("web", fresh6)
+		s.Consul.WaitAddress("web", fresh6)
 		for _, tentative := range s.flagged(link, unix.IFA_F_TENTATIVE) {
 			require.NotEqual(s, net.ParseIP(fresh6), tentative.IP)
 		}
@@ -94,15 +94,15 @@ func TestAnAddressIsUsedOnlyOnceItIsFoundUnique(t *testing.T) {
 
 func TestAPrefixIsRenumberedByDeprecation(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add(old6+"/64", lab.Lease(3600))
-		s.consul.Register(service("web", old6))
-		d := s.start(useEth0)
+		s.Eth0.Add(old6+"/64", lab.Lease(3600))
+		s.Consul.Register(service("web", old6))
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.eth0.Add(fresh6+"/64", lab.Lease(3600))
+		s.Eth0.Add(fresh6+"/64", lab.Lease(3600))
 		s.requireNoWrite(d)
-		s.eth0.Add(old6+"/64", lab.Deprecated)
+		s.Eth0.Add(old6+"/64", lab.Deprecated)
 
-		s.consul.WaitAddress("web", fresh6)
+		s.Consul.WaitAddress("web", fresh6)
 	})
 }
 
@@ -112,12 +112,12 @@ func TestARotatingPrivacyAddressCausesNoWrite(t *testing.T) {
 		s.Sysctl("net/ipv6/conf/eth0/use_tempaddr", "2")
 		s.Sysctl("net/ipv6/conf/eth0/max_desync_factor", "0")
 		s.Sysctl("net/ipv6/conf/eth0/temp_prefered_lft", "6") //nolint:misspell // the kernel's spelling
-		s.eth0.Add(old6+"/64", lab.Lease(3600), func(a *netlink.Addr) { a.Flags |= unix.IFA_F_MANAGETEMPADDR })
-		s.consul.Register(service("web", old6))
-		d := s.start(useEth0)
+		s.Eth0.Add(old6+"/64", lab.Lease(3600), func(a *netlink.Addr) { a.Flags |= unix.IFA_F_MANAGETEMPADDR })
+		s.Consul.Register(service("web", old6))
+		d := s.StartDaemon(lab.UseEth0)
 
-		before := len(s.flagged(s.eth0, unix.IFA_F_TEMPORARY))
-		s.WaitFor("two rotations", func() bool { return len(s.flagged(s.eth0, unix.IFA_F_TEMPORARY)) >= before+2 })
+		before := len(s.flagged(s.Eth0, unix.IFA_F_TEMPORARY))
+		s.WaitFor("two rotations", func() bool { return len(s.flagged(s.Eth0, unix.IFA_F_TEMPORARY)) >= before+2 })
 
 		waitBinding(d, "eth0", onEth0, old6)
 		s.requireNoWrite(d)
@@ -126,7 +126,7 @@ func TestARotatingPrivacyAddressCausesNoWrite(t *testing.T) {
 
 func TestTheGuardKnowsTheFamilyOfAWildcard(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add(old6 + "/64")
+		s.Eth0.Add(old6 + "/64")
 		s.eth1.Add(fresh6 + "/64")
 		for id, c := range map[string]struct {
 			address  string
@@ -138,14 +138,14 @@ func TestTheGuardKnowsTheFamilyOfAWildcard(t *testing.T) {
 			"four-on-dual-stack":   {onEth0, 83, []string{":83"}},
 			"six-on-six-only":      {old6, 84, []string{"[::]:84"}},
 		} {
-			s.consul.Register(&api.AgentServiceRegistration{Name: id, Address: c.address, Port: c.port})
+			s.Consul.Register(&api.AgentServiceRegistration{Name: id, Address: c.address, Port: c.port})
 			for _, address := range c.listenOn {
 				s.ServeTCP(address)
 			}
 		}
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 
 		d.WaitState("four-beside-six-only", lab.Held)
 		d.WaitState("six-beside-four-only", lab.Held)
@@ -156,28 +156,28 @@ func TestTheGuardKnowsTheFamilyOfAWildcard(t *testing.T) {
 func TestEachIPv6AddressOfALinkHasItsOwnSuccessor(t *testing.T) {
 	run(t, func(s *site) {
 		for name, address := range map[string]string{"five": "2001:db8:a::5", "six": "2001:db8:a::6"} {
-			s.eth0.Add(address + "/64")
-			s.consul.Register(service(name, address))
+			s.Eth0.Add(address + "/64")
+			s.Consul.Register(service(name, address))
 		}
-		s.eth0.Add("fd00::5/64")
-		s.consul.Register(service("local", "fd00::5"))
-		d := s.start(useEth0)
+		s.Eth0.Add("fd00::5/64")
+		s.Consul.Register(service("local", "fd00::5"))
+		d := s.StartDaemon(lab.UseEth0)
 		s.requireNoWrite(d)
 
-		s.eth0.Remove("2001:db8:a::5/64")
-		s.eth0.Remove("2001:db8:a::6/64")
+		s.Eth0.Remove("2001:db8:a::5/64")
+		s.Eth0.Remove("2001:db8:a::6/64")
 		require.Contains(s, d.WaitState("five", lab.Pending).Reason, "global IPv6 address")
-		s.eth0.Add("2001:db8:b::6/64")
-		s.consul.WaitAddress("five", "2001:db8:b::6")
-		s.eth0.Add("2001:db8:b::5/64")
-		s.consul.WaitAddress("five", "2001:db8:b::5")
-		s.consul.WaitAddress("six", "2001:db8:b::6")
+		s.Eth0.Add("2001:db8:b::6/64")
+		s.Consul.WaitAddress("five", "2001:db8:b::6")
+		s.Eth0.Add("2001:db8:b::5/64")
+		s.Consul.WaitAddress("five", "2001:db8:b::5")
+		s.Consul.WaitAddress("six", "2001:db8:b::6")
 		require.NotContains(s, s.written(), "local")
 
-		s.eth0.Remove("fd00::5/64")
+		s.Eth0.Remove("fd00::5/64")
 		d.WaitState("local", lab.Pending)
-		s.eth0.Add("fd01::9/64")
-		s.consul.WaitAddress("local", "fd01::9")
+		s.Eth0.Add("fd01::9/64")
+		s.Consul.WaitAddress("local", "fd01::9")
 		d.WaitHealthy()
 	})
 }

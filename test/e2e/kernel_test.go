@@ -16,18 +16,18 @@ import (
 func TestAFloatingAddressThatReturnsFirstDragsNothing(t *testing.T) {
 	run(t, func(s *site) {
 		const floating = "192.0.2.200"
-		s.eth0.Add(floating + "/32")
-		s.consul.Register(service("web", onEth0), service("vip", floating))
-		d := s.start(useEth0)
+		s.Eth0.Add(floating + "/32")
+		s.Consul.Register(service("web", onEth0), service("vip", floating))
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.eth0.Remove(floating + "/32")
-		s.eth0.Remove(onEth0 + "/24")
+		s.Eth0.Remove(floating + "/32")
+		s.Eth0.Remove(onEth0 + "/24")
 		d.WaitProblem("no_address")
-		s.eth0.Add(floating + "/32")
+		s.Eth0.Add(floating + "/32")
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
 			require.Contains(t, status.Binding("default").Reason, "floating")
 		})
-		s.eth0.Add(onEth0 + "/24")
+		s.Eth0.Add(onEth0 + "/24")
 
 		d.WaitHealthy()
 		s.requireNoWrite(d)
@@ -45,8 +45,8 @@ func TestAPrefixPassesOverTheContainerBridgeAndFailsBack(t *testing.T) {
 		require.NoError(s, err)
 		require.NoError(s, s.Netlink.AddrAdd(bridge, address))
 		uplink := s.AddLink("eth2", "10.128.0.5/24")
-		s.consul.Register(service("web", "10.128.0.5"))
-		d := s.start(use("10.0.0.0/8") + `failover_delay = "0s"` + "\n" + `failback_delay = "100ms"`)
+		s.Consul.Register(service("web", "10.128.0.5"))
+		d := s.StartDaemon(use("10.0.0.0/8") + `failover_delay = "0s"` + "\n" + `failback_delay = "100ms"`)
 
 		uplink.SetCarrier(false)
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
@@ -55,19 +55,19 @@ func TestAPrefixPassesOverTheContainerBridgeAndFailsBack(t *testing.T) {
 		s.requireNoWrite(d)
 
 		s.AddLink("eth3", "10.129.0.5/24")
-		s.consul.WaitAddress("web", "10.129.0.5")
+		s.Consul.WaitAddress("web", "10.129.0.5")
 		uplink.SetCarrier(true)
-		s.consul.WaitAddress("web", "10.128.0.5")
+		s.Consul.WaitAddress("web", "10.128.0.5")
 	})
 }
 
 func TestAnIndexKeepsItsAddressWhenTheKernelReordersThem(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add("192.0.2.11/24")
-		s.consul.Register(service("web", "192.0.2.11"))
-		d := s.start(use("eth0[1]"))
+		s.Eth0.Add("192.0.2.11/24")
+		s.Consul.Register(service("web", "192.0.2.11"))
+		d := s.StartDaemon(use("eth0[1]"))
 
-		s.eth0.Add("10.7.0.5/32")
+		s.Eth0.Add("10.7.0.5/32")
 
 		require.Regexp(s, `10\.7\.0\.5.*picked`, d.CLI("resolve", "eth0[1]").Stdout, "a first start would take the newcomer")
 		d.Reload(use("eth0[1]"))
@@ -78,9 +78,9 @@ func TestAnIndexKeepsItsAddressWhenTheKernelReordersThem(t *testing.T) {
 
 func TestATemplateWithNoAttributeGivesTheAddressThatItFound(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add("192.168.1.5/24")
+		s.Eth0.Add("192.168.1.5/24")
 
-		d := s.start(use(`{{ GetAllInterfaces | include "network" "192.168.0.0/16" }}`))
+		d := s.StartDaemon(use(`{{ GetAllInterfaces | include "network" "192.168.0.0/16" }}`))
 
 		waitBinding(d, "eth0", "192.168.1.5")
 	})
@@ -91,19 +91,19 @@ func TestALinkWithAHugeMessageStopsNeitherAStartNorAMove(t *testing.T) {
 		for i := range 495 {
 			require.NoError(s, s.Netlink.LinkAddAltName(s.eth1.Device, fmt.Sprintf("%0127d", i)))
 		}
-		s.consul.Register(service("web", onEth0))
-		s.start(useEth0 + eventsOnly)
+		s.Consul.Register(service("web", onEth0))
+		s.StartDaemon(lab.UseEth0 + lab.EventsOnly)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 	})
 }
 
 func TestALastingNetlinkFailureIsAProblem(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0 + eventsOnly + `telemetry { listen = "127.0.0.1:9550" }`)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0 + lab.EventsOnly + `telemetry { listen = "127.0.0.1:9550" }`)
 		// This connection stays open, so it is served when the daemon can open no socket.
 		client := s.HTTPClient()
 		metrics := func() string { return get(s, client, "http://127.0.0.1:9550/metrics") }
@@ -113,11 +113,11 @@ func TestALastingNetlinkFailureIsAProblem(t *testing.T) {
 		var limit unix.Rlimit
 		require.NoError(s, unix.Prlimit(d.PID(), unix.RLIMIT_NOFILE, nil, &limit))
 		require.NoError(s, unix.Prlimit(d.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}, nil))
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 		s.Eventually(func(t require.TestingT) { require.Contains(t, metrics(), problem) })
 
 		require.NoError(s, unix.Prlimit(d.PID(), unix.RLIMIT_NOFILE, &limit, nil))
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		d.WaitHealthy()
 	})
 }

@@ -15,8 +15,8 @@ import (
 
 func TestTheRegistrarWorksWithEverySettingLeftOut(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		setup, err := registrar.NewSetup(registrar.Settings{Consul: consul.Settings{Address: s.front.Address}}, nil)
+		s.Consul.Register(service("web", onEth0))
+		setup, err := registrar.NewSetup(registrar.Settings{Consul: consul.Settings{Address: s.Front.Address}}, nil)
 		require.NoError(s, err)
 		r := registrar.New(registrar.Options{})
 		go r.Run(t.Context())
@@ -32,11 +32,11 @@ func TestTheRegistrarWorksWithEverySettingLeftOut(t *testing.T) {
 		}
 
 		update()
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 		update()
 
-		s.consul.WaitDNS("web", fresh)
+		s.Consul.WaitDNS("web", fresh)
 		require.Less(s, r.Report().RecentMoves[0].TookSeconds, time.Hour.Seconds())
-		require.Less(s, len(s.front.Requests()), 30, "rounds do not follow each other without a pause")
+		require.Less(s, len(s.Front.Requests()), 30, "rounds do not follow each other without a pause")
 	})
 }

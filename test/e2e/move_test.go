@@ -27,28 +27,28 @@ func TestServicesAndTheirChecksFollow(t *testing.T) {
 		to     string
 		change func(s *site, d *lab.Daemon)
 	}{
-		"swap": {onEth1, func(_ *site, d *lab.Daemon) { d.SIGHUP(useEth1 + eventsOnly + declaredWithPOST) }},
+		"swap": {onEth1, func(_ *site, d *lab.Daemon) { d.SIGHUP(lab.UseEth1 + lab.EventsOnly + declaredWithPOST) }},
 		"add then delete": {fresh, func(s *site, _ *lab.Daemon) {
-			s.eth0.Add(fresh + "/24")
-			s.eth0.Remove(onEth0 + "/24")
+			s.Eth0.Add(fresh + "/24")
+			s.Eth0.Remove(onEth0 + "/24")
 		}},
-		"delete then add": {fresh, func(s *site, _ *lab.Daemon) { s.renumber() }},
+		"delete then add": {fresh, func(s *site, _ *lab.Daemon) { s.Renumber(onEth0, fresh) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
 				header := http.Header{"X-Probe": {"a", "b"}}
 				workloads := map[string]*lab.Workload{"adopted": s.ServeHTTP(":8080"), "declared": s.ServeHTTP(":8081")}
-				s.consul.Register(service("adopted", onEth0, &api.AgentServiceCheck{
+				s.Consul.Register(service("adopted", onEth0, &api.AgentServiceCheck{
 					HTTP: healthURL(onEth0) + "?deep=1", Method: "POST", Header: header, Body: `{"ping": true}`, Interval: "1s",
 				}))
-				d := s.start(useEth0 + eventsOnly + declaredWithPOST)
-				s.consul.WaitDNS("declared", onEth0)
-				s.front.Reset()
+				d := s.StartDaemon(lab.UseEth0 + lab.EventsOnly + declaredWithPOST)
+				s.Consul.WaitDNS("declared", onEth0)
+				s.Front.Reset()
 
 				move.change(s, d)
 
 				for name, workload := range workloads {
-					s.consul.WaitDNS(name, move.to)
+					s.Consul.WaitDNS(name, move.to)
 					probe := workload.WaitRequestOn(move.to)
 					require.Equal(s, "POST /health?deep=1", probe.Method+" "+probe.Path+"?"+probe.Query)
 					require.Equal(s, header["X-Probe"], probe.Header["X-Probe"])
@@ -64,7 +64,7 @@ func TestServicesAndTheirChecksFollow(t *testing.T) {
 func TestAMoveChangesOnlyAddresses(t *testing.T) {
 	run(t, func(s *site) {
 		register := func(address string) {
-			s.consul.Register(&api.AgentServiceRegistration{
+			s.Consul.Register(&api.AgentServiceRegistration{
 				ID: "web/1 ü", Name: "web", Address: address, Port: 8080,
 				Tags:              []string{"v2", "origin=" + onEth0},
 				Meta:              map[string]string{"born_on": onEth0, "empty": ""},
@@ -90,11 +90,11 @@ func TestAMoveChangesOnlyAddresses(t *testing.T) {
 		register(fresh)
 		wantServices, wantChecks := s.stored("services"), s.definitions()
 		register(onEth0)
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web/1 ü", fresh)
+		s.Consul.WaitAddress("web/1 ü", fresh)
 		s.requireWritten(d, "web/1 ü")
 		require.Equal(s, wantServices, s.stored("services"))
 		require.Equal(s, wantChecks, s.definitions())
@@ -114,13 +114,13 @@ func (s *site) definitions() map[string]record {
 
 func TestAMoveIsLoggedAndRemembered(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("adopted", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0 + declaredWeb)
+		s.Consul.Register(service("adopted", onEth0, httpCheck(onEth0)))
+		d := s.StartDaemon(lab.UseEth0 + declaredWeb)
 		d.WaitHealthy()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("adopted", fresh)
+		s.Consul.WaitAddress("adopted", fresh)
 		status := d.WaitHealthy()
 		require.Len(s, status.RecentMoves, 2)
 		for i, move := range status.RecentMoves {
@@ -133,13 +133,13 @@ func TestAMoveIsLoggedAndRemembered(t *testing.T) {
 func TestACheckFollowsEvenIfItsServiceDoesNot(t *testing.T) {
 	run(t, func(s *site) {
 		workload := s.ServeHTTP(":8080")
-		s.consul.Register(service("web", "web.example.com", httpCheck(onEth0)))
-		s.start(useEth0)
+		s.Consul.Register(service("web", "web.example.com", httpCheck(onEth0)))
+		s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		workload.WaitRequestOn(fresh)
-		require.Equal(s, "web.example.com", s.consul.Service("web").Address)
+		require.Equal(s, "web.example.com", s.Consul.Service("web").Address)
 	})
 }
 
@@ -147,17 +147,17 @@ func TestChecksOfTheNodeFollow(t *testing.T) {
 	run(t, func(s *site) {
 		sshd := s.ServeTCP(":22")
 		for id, target := range map[string]string{"ssh": onEth0 + ":22", "gateway": "192.0.2.1:22"} {
-			require.NoError(s, s.consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{
+			require.NoError(s, s.Consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{
 				ID: id, Name: id, AgentServiceCheck: api.AgentServiceCheck{TCP: target, Interval: "1s"},
 			}))
 		}
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		sshd.WaitRequestOn(fresh)
 		s.requireWritten(d, "ssh")
-		require.Empty(s, s.consul.Checks()["ssh"].ServiceID)
+		require.Empty(s, s.Consul.Checks()["ssh"].ServiceID)
 		require.Equal(s, lab.Current, d.WaitHealthy().Check("ssh").State)
 	})
 }
@@ -165,28 +165,29 @@ func TestChecksOfTheNodeFollow(t *testing.T) {
 func TestACheckThatWasAddedLaterMovesWithItsService(t *testing.T) {
 	run(t, func(s *site) {
 		workload := s.ServeHTTP(":8080")
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
-		require.NoError(s, s.consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
+		require.NoError(s, s.Consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{
 			ID: "late", Name: "late", ServiceID: "web", AgentServiceCheck: *httpCheck(onEth0),
 		}))
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
 		workload.WaitRequestOn(fresh)
 		s.requireWritten(d, "web")
-		require.Len(s, s.consul.Checks(), 1)
+		require.Len(s, s.Consul.Checks(), 1)
 	})
 }
 
 func TestAServiceThatAppearsOnAFormerAddressIsMoved(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + `sync_interval = "200ms"`)
-		s.renumber()
+		s.ServeHTTP(":8080")
+		d := s.StartDaemon(lab.UseEth0 + `sync_interval = "200ms"`)
+		s.Renumber(onEth0, fresh)
 		waitBinding(d, "eth0", fresh)
 
-		s.consul.Register(service("late", onEth0))
+		s.Consul.Register(service("late", onEth0))
 
-		s.consul.WaitAddress("late", fresh)
+		s.Consul.WaitAddress("late", fresh)
 	})
 }

@@ -30,15 +30,15 @@ func TestAPortPublishedOnTheOldAddressAloneIsHeld(t *testing.T) {
 		require.NoError(s, container.Netlink.RouteAdd(container.AddLink("eth0", "172.17.0.2/16").Plug("bridge").DefaultRoute("172.17.0.1", 0)))
 		container.ServeHTTP(":80")
 		s.publish(onEth0, "172.17.0.2")
-		s.consul.Register(service("web", onEth0, &api.AgentServiceCheck{HTTP: healthURL(onEth0), Interval: "1s"}))
-		s.consul.WaitDNS("web", onEth0)
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0, &api.AgentServiceCheck{HTTP: healthURL(onEth0), Interval: "1s"}))
+		s.Consul.WaitDNS("web", onEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1 + eventsOnly)
+		d.Reload(lab.UseEth1 + lab.EventsOnly)
 		d.WaitState("web", lab.Held)
 		s.requireNoWrite(d)
 
 		s.publish(onEth1, "172.17.0.2")
-		s.consul.WaitDNS("web", onEth1)
+		s.Consul.WaitDNS("web", onEth1)
 	})
 }

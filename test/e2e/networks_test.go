@@ -14,49 +14,49 @@ func TestEachNetworkMovesOnlyItsOwnAddresses(t *testing.T) {
 		const freshWAN = "198.51.100.77"
 		both := service("both", onEth0)
 		both.TaggedAddresses = map[string]api.ServiceAddress{"wan": {Address: onEth1, Port: 443}}
-		s.consul.Register(service("inner", onEth0), service("outer", onEth1), both)
-		d := s.start(useEth0 + `
+		s.Consul.Register(service("inner", onEth0), service("outer", onEth1), both)
+		d := s.StartDaemon(lab.UseEth0 + `
 			network "wan" { interface = "eth1" }
 			service {
 			  name    = "edge"
 			  network = "wan"
 			}`)
-		s.consul.WaitAddress("edge", onEth1)
-		s.front.Reset()
+		s.Consul.WaitAddress("edge", onEth1)
+		s.Front.Reset()
 
 		s.eth1.Renumber(onEth1+"/24", freshWAN+"/24")
 
-		s.consul.WaitAddress("outer", freshWAN)
+		s.Consul.WaitAddress("outer", freshWAN)
 		s.requireWritten(d, "outer", "edge", "both")
-		require.Equal(s, onEth0, s.consul.Service("both").Address)
-		s.front.Reset()
+		require.Equal(s, onEth0, s.Consul.Service("both").Address)
+		s.Front.Reset()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("both", fresh)
+		s.Consul.WaitAddress("both", fresh)
 		s.requireWritten(d, "inner", "both")
-		require.Equal(s, api.ServiceAddress{Address: freshWAN, Port: 443}, s.consul.Service("both").TaggedAddresses["wan"])
-		require.Equal(s, freshWAN, s.consul.Service("edge").Address)
+		require.Equal(s, api.ServiceAddress{Address: freshWAN, Port: 443}, s.Consul.Service("both").TaggedAddresses["wan"])
+		require.Equal(s, freshWAN, s.Consul.Service("edge").Address)
 	})
 }
 
 func TestAVPNLinkThatComesLateAndIsMadeAgain(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(use("tun0") + declaredWeb)
+		d := s.StartDaemon(use("tun0") + declaredWeb)
 		d.WaitProblem("no_address")
 		tun := s.AddLink("tun0")
 		s.requireNoWrite(d)
 
 		tun.Add("10.8.0.6/24")
-		s.consul.WaitAddress("web", "10.8.0.6")
-		s.consul.Register(service("adopted", "10.8.0.6"))
+		s.Consul.WaitAddress("web", "10.8.0.6")
+		s.Consul.Register(service("adopted", "10.8.0.6"))
 
 		tun.Delete()
 		d.WaitProblem("no_address")
 		s.AddLink("tun0", "10.9.0.14/24")
 
-		s.consul.WaitAddress("web", "10.9.0.14")
-		s.consul.WaitAddress("adopted", "10.9.0.14")
+		s.Consul.WaitAddress("web", "10.9.0.14")
+		s.Consul.WaitAddress("adopted", "10.9.0.14")
 		s.requireWritten(d, "web", "web", "adopted")
 	})
 }
@@ -64,14 +64,14 @@ func TestAVPNLinkThatComesLateAndIsMadeAgain(t *testing.T) {
 func TestAPointToPointLinkGivesItsLocalEnd(t *testing.T) {
 	run(t, func(s *site) {
 		s.AddLink("ppp0").Add("10.8.0.6/32", lab.Peer("10.8.0.5/32"))
-		s.consul.Register(service("web", onEth0), service("peer", "10.8.0.5"))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0), service("peer", "10.8.0.5"))
+		d := s.StartDaemon(lab.UseEth0)
 
 		d.Reload(use("ppp0"))
-		s.consul.WaitAddress("web", "10.8.0.6")
+		s.Consul.WaitAddress("web", "10.8.0.6")
 
-		d.Reload(useEth0)
-		s.consul.WaitAddress("web", onEth0)
+		d.Reload(lab.UseEth0)
+		s.Consul.WaitAddress("web", onEth0)
 		s.requireWritten(d, "web", "web")
 	})
 }
@@ -81,22 +81,22 @@ func TestAFloatingAddressIsNeverTakenOrMoved(t *testing.T) {
 	for name, prefix := range map[string]string{"a host route": floating + "/32", "a secondary beside a lease": floating + "/24"} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
-				s.eth0.Add(onEth0+"/24", lab.Lease(3600))
-				s.consul.Register(service("web", onEth0), service("vip", floating, httpCheck(floating)))
-				d := s.start(useEth0)
+				s.Eth0.Add(onEth0+"/24", lab.Lease(3600))
+				s.Consul.Register(service("web", onEth0), service("vip", floating, httpCheck(floating)))
+				d := s.StartDaemon(lab.UseEth0)
 
-				s.eth0.Add(prefix)
+				s.Eth0.Add(prefix)
 				d.Sync(2)
-				s.eth0.Remove(prefix)
+				s.Eth0.Remove(prefix)
 				d.Sync(2)
-				s.eth0.Add(prefix)
+				s.Eth0.Add(prefix)
 				s.requireNoWrite(d)
 
-				s.eth0.Remove(onEth0 + "/24")
+				s.Eth0.Remove(onEth0 + "/24")
 				require.Contains(s, d.WaitProblem("no_address").Message, floating)
-				s.eth0.Add(fresh+"/24", lab.Lease(3600))
+				s.Eth0.Add(fresh+"/24", lab.Lease(3600))
 
-				s.consul.WaitAddress("web", fresh)
+				s.Consul.WaitAddress("web", fresh)
 				s.requireWritten(d, "web")
 			})
 		})
@@ -109,13 +109,13 @@ func TestThePrivateOfTwoAddressesOnOneLink(t *testing.T) {
 		for _, order := range [][]string{{public, private}, {private, public}} {
 			t.Run(selector+" with "+order[0]+" first", func(t *testing.T) {
 				run(t, func(s *site) {
-					d := s.start(use(selector) + declaredWeb)
+					d := s.StartDaemon(use(selector) + declaredWeb)
 					link := s.AddLink("eth2")
 					for _, prefix := range order {
 						link.Add(prefix, lab.Label(map[string]string{public: "eth2", private: "eth2:1"}[prefix]))
 						d.Sync(1)
 					}
-					s.consul.WaitAddress("web", "10.0.0.10")
+					s.Consul.WaitAddress("web", "10.0.0.10")
 
 					link.Renumber(public, "203.0.113.77/24")
 

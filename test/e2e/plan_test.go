@@ -12,9 +12,9 @@ import (
 func TestPlanShowsASwapFieldByFieldAndWritesNothing(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeTCP(onEth0 + ":5432")
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0)), service("local", "127.0.0.1"),
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)), service("local", "127.0.0.1"),
 			&api.AgentServiceRegistration{Name: "db", Address: onEth0, Port: 5432})
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 		state := s.ReadFile(stateFile(d))
 
 		plan := d.Plan("--interface", "eth1")
@@ -31,7 +31,7 @@ func TestPlanShowsASwapFieldByFieldAndWritesNothing(t *testing.T) {
 		require.Equal(s, state, s.ReadFile(stateFile(d)))
 		s.requireNoWrite(d)
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 		s.requireWritten(d, "web")
 		require.Empty(s, d.Plan().Service("web").Changes, "a second pass has something to do")
 	})
@@ -39,8 +39,8 @@ func TestPlanShowsASwapFieldByFieldAndWritesNothing(t *testing.T) {
 
 func TestPlanNeedsNoDaemon(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("adopted", onEth0))
-		d := s.daemon(useEth0 + declaredWeb)
+		s.Consul.Register(service("adopted", onEth0))
+		d := s.NewDaemon(lab.UseEth0 + declaredWeb)
 
 		require.Equal(s, lab.Current, d.Plan().Service("adopted").State)
 		swap := d.Plan("--interface", "eth1")
@@ -56,7 +56,7 @@ func TestPlanFailsWithoutTheAgent(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.AddLink("eth0", onEth0+"/24")
 
-		plan := h.NewDaemon(useEth0).CLI("plan")
+		plan := h.NewDaemon(lab.UseEth0).CLI("plan")
 
 		require.Equal(h, 1, plan.Exit)
 		require.Contains(h, plan.Output(), lab.ConsulHTTP)

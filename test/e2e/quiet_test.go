@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -11,7 +12,7 @@ import (
 
 func TestServicesOnOtherAddressesGetNoWrite(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add("192.0.2.200/32")
+		s.Eth0.Add("192.0.2.200/32")
 		others := map[string]string{
 			"loopback":      "127.0.0.1",
 			"host-name":     "db.example.com",
@@ -22,14 +23,14 @@ func TestServicesOnOtherAddressesGetNoWrite(t *testing.T) {
 			"name-like":     onEth0 + ".example.com",
 		}
 		for name, address := range others {
-			s.consul.Register(service(name, address, httpCheck(address)))
+			s.Consul.Register(service(name, address, &api.AgentServiceCheck{HTTP: healthURL(address), Interval: "1s"}))
 		}
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		s.requireWritten(d, "web")
 		status := d.WaitHealthy()
 		for name := range others {
@@ -43,14 +44,14 @@ func TestServicesOnOtherAddressesGetNoWrite(t *testing.T) {
 func requireUnnoticed(t *testing.T, events func(s *site, d *lab.Daemon)) {
 	t.Helper()
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		d := s.StartDaemon(lab.UseEth0)
 
 		events(s, d)
 		s.requireNoWrite(d)
 
-		s.renumber()
-		s.consul.WaitAddress("web", fresh)
+		s.Renumber(onEth0, fresh)
+		s.Consul.WaitAddress("web", fresh)
 		s.requireWritten(d, "web")
 	})
 }
@@ -58,7 +59,7 @@ func requireUnnoticed(t *testing.T, events func(s *site, d *lab.Daemon)) {
 func TestALeaseRenewalCausesNoWrite(t *testing.T) {
 	requireUnnoticed(t, func(s *site, d *lab.Daemon) {
 		for range 3 {
-			s.eth0.Add(onEth0+"/24", lab.Lease(3600))
+			s.Eth0.Add(onEth0+"/24", lab.Lease(3600))
 			d.Sync(1)
 		}
 	})
@@ -66,9 +67,9 @@ func TestALeaseRenewalCausesNoWrite(t *testing.T) {
 
 func TestAnAddressThatComesStraightBackCausesNoWrite(t *testing.T) {
 	requireUnnoticed(t, func(s *site, d *lab.Daemon) {
-		s.eth0.Remove(onEth0 + "/24")
+		s.Eth0.Remove(onEth0 + "/24")
 		d.WaitProblem("no_address")
-		s.eth0.Add(onEth0 + "/24")
+		s.Eth0.Add(onEth0 + "/24")
 		d.WaitHealthy()
 	})
 }
@@ -87,7 +88,7 @@ func TestContainersComingAndGoingCauseNoWrite(t *testing.T) {
 
 func TestAReloadOrRestartWithNoChangeCausesNoWrite(t *testing.T) {
 	requireUnnoticed(t, func(_ *site, d *lab.Daemon) {
-		d.Reload(useEth0)
+		d.Reload(lab.UseEth0)
 		d.Stop()
 		d.Start()
 	})

@@ -5,14 +5,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
 )
 
 func TestAnInvalidConfigIsRefusedAsAWhole(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("adopted", onEth0))
-		d := s.start(useEth0)
+		s.Consul.Register(service("adopted", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.SIGHUP(useEth1 + "sync_intervall = \"1s\"\n" + declaredWeb)
+		d.SIGHUP(lab.UseEth1 + "sync_intervall = \"1s\"\n" + declaredWeb)
 
 		refusal := fmt.Sprint(d.WaitLogged("config refused", 1))
 		require.Contains(s, refusal, d.ConfigPath+":2")
@@ -20,33 +22,33 @@ func TestAnInvalidConfigIsRefusedAsAWhole(t *testing.T) {
 		require.Equal(s, 1, d.CLI("reload").Exit)
 		d.WaitProblem("config")
 
-		s.renumber()
-		s.consul.WaitAddress("adopted", fresh)
+		s.Renumber(onEth0, fresh)
+		s.Consul.WaitAddress("adopted", fresh)
 		s.requireWritten(d, "adopted")
 
-		d.Reload(useEth1)
-		s.consul.WaitAddress("adopted", onEth1)
+		d.Reload(lab.UseEth1)
+		s.Consul.WaitAddress("adopted", onEth1)
 		d.WaitHealthy()
 	})
 }
 
 func TestASettingThatNeedsARestartSaysSo(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.SIGHUP(useEth1 + fmt.Sprintf("state_dir = %q", s.Dir("elsewhere")))
+		d.SIGHUP(lab.UseEth1 + fmt.Sprintf("state_dir = %q", s.Dir("elsewhere")))
 
 		require.Regexp(s, "state_dir.*restart", fmt.Sprint(d.WaitLogged("config refused", 1)))
-		d.WriteConfig(useEth0)
+		d.WriteConfig(lab.UseEth0)
 		s.requireNoWrite(d)
 	})
 }
 
 func TestAReloadToAMissingInterfaceIsTakenAndWaits(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
 		d.WriteConfig(`client_interface = "eth7"`)
 
 		reload := d.CLI("reload")
@@ -55,23 +57,24 @@ func TestAReloadToAMissingInterfaceIsTakenAndWaits(t *testing.T) {
 		require.Contains(s, reload.Output(), "eth7")
 		s.requireNoWrite(d)
 		s.AddLink("eth7", "203.0.113.7/24")
-		s.consul.WaitAddress("web", "203.0.113.7")
+		s.Consul.WaitAddress("web", "203.0.113.7")
 	})
 }
 
 func TestTheLastOfManyQuickReloadsWins(t *testing.T) {
 	run(t, func(s *site) {
 		s.AddLink("eth2", "203.0.113.2/24")
-		s.consul.Register(service("web", onEth0, httpCheck(onEth0)))
-		d := s.start(useEth0)
+		s.ServeHTTP(":8080")
+		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)))
+		d := s.StartDaemon(lab.UseEth0)
 
 		for range 20 {
-			d.SIGHUP(useEth1)
-			d.SIGHUP(useEth0)
+			d.SIGHUP(lab.UseEth1)
+			d.SIGHUP(lab.UseEth0)
 		}
 		d.SIGHUP(`client_interface = "eth2"`)
 
-		s.consul.WaitAddress("web", "203.0.113.2")
+		s.Consul.WaitAddress("web", "203.0.113.2")
 		d.WaitHealthy()
 		require.Equal(s, healthURL("203.0.113.2"), s.stored("checks")["service:web"].ChkType["HTTP"])
 	})
@@ -79,34 +82,34 @@ func TestTheLastOfManyQuickReloadsWins(t *testing.T) {
 
 func TestAFolderOfHCLAndJSONIsReadAgain(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.daemon("")
+		d := s.NewDaemon("")
 		d.ConfigPath = s.Dir("readdress.d")
-		s.WriteFile("readdress.d/main.hcl", useEth0)
+		s.WriteFile("readdress.d/main.hcl", lab.UseEth0)
 		d.Start()
 
 		s.WriteFile("readdress.d/web.json", `{"service": {"name": "web", "port": 8080}}`)
 		require.Zero(s, d.CLI("reload").Exit)
 
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 	})
 }
 
 func TestTheInterfaceFlagIsAWholeConfig(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.daemon("")
+		s.Consul.Register(service("web", onEth0))
+		d := s.NewDaemon("")
 		d.Process = s.Start("readdress", d.Command("run", "--interface", "eth0"))
 		d.WaitReady(func() bool { return s.Exec(d.Command("status")).Exit == 0 })
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 	})
 }
 
 func TestReloadNamesTheErrorInAConfigThatNoLongerLeadsToTheDaemon(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + `state_dir = "` + s.Dir("elsewhere") + `"`)
+		d := s.StartDaemon(lab.UseEth0 + `state_dir = "` + s.Dir("elsewhere") + `"`)
 		d.WriteConfig("{{{")
 
 		result := d.CLI("reload")

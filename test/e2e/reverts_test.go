@@ -14,12 +14,12 @@ import (
 func TestAStaleFileIsRepairedWithoutASyncAndWarnedOf(t *testing.T) {
 	run(t, func(s *site) {
 		path := s.loadFile("web.hcl")
-		d := s.start(useEth0 + eventsOnly + fmt.Sprintf("consul { config_dirs = [%q] }", path))
+		d := s.StartDaemon(lab.UseEth0 + lab.EventsOnly + fmt.Sprintf("consul { config_dirs = [%q] }", path))
 		require.Zero(s, d.WaitHealthy().Warning("stale_file"))
 
-		for _, event := range []func(){s.renumber, s.consul.Reload, s.consul.Restart, s.consul.Reload} {
+		for _, event := range []func(){func() { s.Renumber(onEth0, fresh) }, s.Consul.Reload, s.Consul.Restart, s.Consul.Reload} {
 			event()
-			s.consul.WaitAddress("web", fresh)
+			s.Consul.WaitAddress("web", fresh)
 		}
 
 		require.Contains(s, d.WaitHealthy().Warning("stale_file").Message, path)
@@ -28,12 +28,12 @@ func TestAStaleFileIsRepairedWithoutASyncAndWarnedOf(t *testing.T) {
 
 func TestTheFirstServiceOfAnAgentIsNoticedWithoutASync(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + eventsOnly)
-		d.Reload(useEth1 + eventsOnly)
+		d := s.StartDaemon(lab.UseEth0 + lab.EventsOnly)
+		d.Reload(lab.UseEth1 + lab.EventsOnly)
 
 		for _, name := range []string{"first", "second"} {
-			s.consul.Register(service(name, onEth0))
-			s.consul.WaitAddress(name, onEth1)
+			s.Consul.Register(service(name, onEth0))
+			s.Consul.WaitAddress(name, onEth1)
 		}
 	})
 }
@@ -41,34 +41,34 @@ func TestTheFirstServiceOfAnAgentIsNoticedWithoutASync(t *testing.T) {
 func TestAnOwnerThatKeepsRegisteringADeadAddressIsNeverGivenUpOn(t *testing.T) {
 	for name, prepare := range map[string]func(s *site, d *lab.Daemon){
 		"it followed before": func(s *site, d *lab.Daemon) {
-			s.consul.Register(service("web", onEth0))
+			s.Consul.Register(service("web", onEth0))
 			d.WaitState("web", lab.Current)
 		},
 		"its port answers here": func(s *site, _ *lab.Daemon) { s.ServeHTTP(":8080") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
-				d := s.start(useEth0 + eventsOnly)
+				d := s.StartDaemon(lab.UseEth0 + lab.EventsOnly)
 				prepare(s, d)
-				s.renumber()
+				s.Renumber(onEth0, fresh)
 				waitBinding(d, "eth0", fresh)
 
 				for role := range 6 {
 					web := service("web", onEth0)
 					web.Tags = []string{fmt.Sprint("role-", role)}
-					s.consul.Register(web)
+					s.Consul.Register(web)
 					if role%2 == 1 {
 						d.Sync(1) // which must not hurry the repair
 					}
-					s.consul.WaitAddress("web", fresh)
-					require.Equal(s, web.Tags, s.consul.Service("web").Tags)
+					s.Consul.WaitAddress("web", fresh)
+					require.Equal(s, web.Tags, s.Consul.Service("web").Tags)
 					s.WaitFor("the write to be known", func() bool { return len(d.Logged("service moved")) == len(s.written()) })
 				}
 
 				status := d.WaitHealthy()
 				require.Contains(s, status.Service("web").Reason, "proxy")
 				require.Contains(s, status.Warning("reverting").Cure, "proxy")
-				writes := s.front.Writes()[1:]
+				writes := s.Front.Writes()[1:]
 				for i, later := range writes[1:] {
 					require.GreaterOrEqual(s, later.Time.Sub(writes[i].Time), time.Second)
 				}
@@ -79,19 +79,22 @@ func TestAnOwnerThatKeepsRegisteringADeadAddressIsNeverGivenUpOn(t *testing.T) {
 
 func TestAServiceOfTheNextHolderIsLeftAlone(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0)
-		s.renumber()
+		s.ServeHTTP(":8080") // another program, which would pass that service's check
+		d := s.StartDaemon(lab.UseEth0)
+		s.Renumber(onEth0, fresh)
 		waitBinding(d, "eth0", fresh)
+		s.Eth0.Plug("lan")
+		holder := s.NewHost("db-1")
+		holder.AddLink("eth0", onEth0+"/24").Plug("lan")
+		holder.ServeHTTP(":8080")
 
-		for range 3 {
-			s.consul.Register(service("theirs", onEth0))
-			s.consul.WaitAddress("theirs", fresh)
-			d.WaitState("theirs", lab.Current)
-		}
-		s.consul.Register(service("theirs", onEth0))
+		s.Consul.Register(service("theirs", onEth0, httpCheck(onEth0)))
 
-		require.Contains(s, d.WaitState("theirs", lab.Contested).Reason, "follow.exclude")
-		s.requireWritten(d, "theirs", "theirs", "theirs")
+		require.Contains(s, d.WaitWarning("next_holder").Message, "theirs")
+		d.Stop()
+		d.Start()
+		s.requireNoWrite(d)
+		require.Equal(s, lab.Ignored, d.WaitHealthy().Service("theirs").State)
 	})
 }
 
@@ -100,16 +103,16 @@ func TestAMovedEntryWhoseOwnerCameBackUnderANewIDIsNamed(t *testing.T) {
 		vault := func(address string) *api.AgentServiceRegistration {
 			return &api.AgentServiceRegistration{ID: "vault:" + address + ":8200", Name: "vault", Address: address, Port: 8200}
 		}
-		s.consul.Register(vault(onEth0), service("web", onEth0), service("metrics", onEth0))
-		d := s.start(useEth0)
-		s.renumber()
-		s.consul.WaitAddress(vault(onEth0).ID, fresh)
+		s.Consul.Register(vault(onEth0), service("web", onEth0), service("metrics", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
+		s.Renumber(onEth0, fresh)
+		s.Consul.WaitAddress(vault(onEth0).ID, fresh)
 		require.Zero(s, d.WaitHealthy().Warning("duplicate"))
 
-		s.consul.Register(vault(fresh))
+		s.Consul.Register(vault(fresh))
 
 		require.Contains(s, d.WaitWarning("duplicate").Cure, "consul services deregister -id="+vault(onEth0).ID)
-		require.NoError(s, s.consul.API.Agent().ServiceDeregister(vault(onEth0).ID))
+		require.NoError(s, s.Consul.API.Agent().ServiceDeregister(vault(onEth0).ID))
 		require.Zero(s, d.WaitHealthy().Warning("duplicate"))
 	})
 }

@@ -14,14 +14,14 @@ func use(selector string) string { return fmt.Sprintf("client_interface = %q\n",
 
 func TestEverySelectorMovesAService(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add("10.1.0.10/16", lab.Label("eth0:1"))
+		s.Eth0.Add("10.1.0.10/16", lab.Label("eth0:1"))
 		s.eth1.Add("2001:db8:1::10/64")
 		s.AddLink("eth0.100", "10.100.0.10/24")
 		s.AddLink("br-lan", "10.200.0.10/24", "10.201.0.10/24")
 		s.AddLink("enp3s0", "172.16.0.10/24")
 		require.NoError(s, s.Netlink.RouteAdd(s.eth1.DefaultRoute("198.51.100.1", 100)))
-		s.consul.Register(service("web", onEth0))
-		d := s.start(use("inet"))
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(use("inet"))
 		waitBinding(d, "eth0", onEth0)
 
 		for _, c := range []struct{ selector, address string }{
@@ -39,7 +39,7 @@ func TestEverySelectorMovesAService(t *testing.T) {
 		} {
 			s.Logf("selector %s", c.selector)
 			d.Reload(use(c.selector))
-			s.consul.WaitAddress("web", c.address)
+			s.Consul.WaitAddress("web", c.address)
 		}
 
 		d.Reload(use("eth1:inet6"))
@@ -50,28 +50,28 @@ func TestEverySelectorMovesAService(t *testing.T) {
 func TestATemplateIsEvaluatedAgainWhenTheHostChanges(t *testing.T) {
 	run(t, func(s *site) {
 		link := s.AddLink("eth2", "10.0.0.10/24")
-		s.consul.Register(service("web", "10.0.0.10"))
-		s.start(use(`{{ GetInterfaceIP "eth2" }}`))
+		s.Consul.Register(service("web", "10.0.0.10"))
+		s.StartDaemon(use(`{{ GetInterfaceIP "eth2" }}`))
 
 		link.Renumber("10.0.0.10/24", "10.0.0.77/24")
 
-		s.consul.WaitAddress("web", "10.0.0.77")
+		s.Consul.WaitAddress("web", "10.0.0.77")
 	})
 }
 
 func TestTheDefaultRouteIsFollowed(t *testing.T) {
 	run(t, func(s *site) {
-		require.NoError(s, s.Netlink.RouteAdd(s.eth0.DefaultRoute("192.0.2.1", 100)))
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
-		d.Reload(use("default-route") + eventsOnly + `failback_delay = "100ms"`)
+		require.NoError(s, s.Netlink.RouteAdd(s.Eth0.DefaultRoute("192.0.2.1", 100)))
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
+		d.Reload(use("default-route") + lab.EventsOnly + `failback_delay = "100ms"`)
 
 		better := s.eth1.DefaultRoute("198.51.100.1", 50)
 		require.NoError(s, s.Netlink.RouteAdd(better))
-		s.consul.WaitAddress("web", onEth1)
+		s.Consul.WaitAddress("web", onEth1)
 
 		require.NoError(s, s.Netlink.RouteDel(better))
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 	})
 }
 

@@ -34,11 +34,11 @@ func (s *site) reloadAsACurrentAgent(d *lab.Daemon) (interval time.Duration) {
 	s.Helper()
 	d.Pause()
 	defer d.Resume()
-	s.consul.Reload()
-	if first := s.consul.Checks()[firstCheck]; first != nil && first.Name == "Connect Sidecar Listening" {
+	s.Consul.Reload()
+	if first := s.Consul.Checks()[firstCheck]; first != nil && first.Name == "Connect Sidecar Listening" {
 		return 10 * time.Second
 	}
-	agent, sidecar := s.consul.API.Agent(), s.consul.Service(sidecarID)
+	agent, sidecar := s.Consul.API.Agent(), s.Consul.Service(sidecarID)
 	for _, c := range []*api.AgentCheckRegistration{
 		{ID: firstCheck, Name: "Connect Sidecar Listening", AgentServiceCheck: api.AgentServiceCheck{TCP: sidecar.Address + ":22000", Interval: "1s"}},
 		{ID: secondCheck, Name: "Connect Sidecar Aliasing web", AgentServiceCheck: api.AgentServiceCheck{AliasService: "web"}},
@@ -47,7 +47,7 @@ func (s *site) reloadAsACurrentAgent(d *lab.Daemon) (interval time.Duration) {
 		c.ServiceID = sidecarID
 		require.NoError(s, agent.CheckRegister(c))
 	}
-	files, err := filepath.Glob(filepath.Join(s.consul.DataDir, "checks", "*"))
+	files, err := filepath.Glob(filepath.Join(s.Consul.DataDir, "checks", "*"))
 	require.NoError(s, err)
 	for _, file := range files {
 		if raw, _ := os.ReadFile(file); strings.Contains(string(raw), `"`+firstCheck) || strings.Contains(string(raw), `"`+secondCheck) {
@@ -60,7 +60,7 @@ func (s *site) reloadAsACurrentAgent(d *lab.Daemon) (interval time.Duration) {
 // requireSidecarIsCheckedOnlyOnEth1 watches for longer than the interval of any checker that may be left on eth0.
 func (s *site) requireSidecarIsCheckedOnlyOnEth1(d *lab.Daemon, sidecar *lab.Workload, interval time.Duration) {
 	s.Helper()
-	s.consul.WaitAddress(sidecarID, onEth1)
+	s.Consul.WaitAddress(sidecarID, onEth1)
 	sidecar.WaitRequestOn(onEth1)
 	d.WaitHealthy()
 	sidecar.Reset()
@@ -72,9 +72,9 @@ func (s *site) requireSidecarIsCheckedOnlyOnEth1(d *lab.Daemon, sidecar *lab.Wor
 	for _, r := range sidecar.Requests() {
 		require.Equal(s, onEth1, r.Local)
 	}
-	s.eth0.Remove(onEth0 + "/24")
-	for id := range s.consul.Checks() {
-		s.consul.WaitCheck(id, api.HealthPassing)
+	s.Eth0.Remove(onEth0 + "/24")
+	for id := range s.Consul.Checks() {
+		s.Consul.WaitCheck(id, api.HealthPassing)
 	}
 }
 
@@ -85,7 +85,7 @@ func TestASidecarWithItsOwnChecksStaysInTheMeshAfterAReload(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
-				sidecar, d, address := s.ServeTCP(":22000"), s.start(useEth0+withProxy), s.consul.URL
+				sidecar, d, address := s.ServeTCP(":22000"), s.StartDaemon(lab.UseEth0+withProxy), s.Consul.URL
 				if c.proxied {
 					address = proxyAt
 				}
@@ -97,10 +97,10 @@ func TestASidecarWithItsOwnChecksStaysInTheMeshAfterAReload(t *testing.T) {
 					require.NoError(s, owner.Agent().ServiceRegister(asNomadSends()))
 				}
 
-				d.Reload(useEth1 + withProxy)
+				d.Reload(lab.UseEth1 + withProxy)
 
 				s.requireSidecarIsCheckedOnlyOnEth1(d, sidecar, interval)
-				require.Len(s, s.consul.Checks(), 2)
+				require.Len(s, s.Consul.Checks(), 2)
 			}, withConnect)
 		})
 	}
@@ -110,10 +110,10 @@ func TestAStrayCheckerThatWasNeverSeenToStartIsStopped(t *testing.T) {
 	run(t, func(s *site) {
 		sidecar, defaultOrder := s.ServeTCP(":22000"), asNomadSends()
 		slices.Reverse(defaultOrder.Connect.SidecarService.Checks)
-		s.consul.Register(defaultOrder, asNomadSends())
-		d := s.start(useEth0)
+		s.Consul.Register(defaultOrder, asNomadSends())
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 
 		s.WaitFor("the check to be removed", func() bool { return slices.Contains(s.written(), "/v1/agent/check/deregister/"+firstCheck) })
 		s.requireSidecarIsCheckedOnlyOnEth1(d, sidecar, time.Second)
@@ -126,7 +126,7 @@ func TestADeclaredSidecarGetsItsOwnChecksBackAfterAReload(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
 				block := `service { name = "web", port = 8080, connect { sidecar_service { port = 22000, checks = [` + strings.Join(checks, ", ") + `] } } }`
-				sidecar, d := s.ServeTCP(":22000"), s.start(useEth0+block)
+				sidecar, d := s.ServeTCP(":22000"), s.StartDaemon(lab.UseEth0+block)
 				d.WaitHealthy()
 				want := s.definitions()
 
@@ -134,9 +134,9 @@ func TestADeclaredSidecarGetsItsOwnChecksBackAfterAReload(t *testing.T) {
 
 				s.Eventually(func(t require.TestingT) {
 					require.Equal(t, want, s.definitions())
-					require.Len(t, s.consul.Checks(), len(checks))
+					require.Len(t, s.Consul.Checks(), len(checks))
 				})
-				d.Reload(useEth1 + block)
+				d.Reload(lab.UseEth1 + block)
 				s.requireSidecarIsCheckedOnlyOnEth1(d, sidecar, interval)
 			}, withConnect)
 		})

@@ -21,20 +21,13 @@ const (
 	onEth1 = "198.51.100.10"
 	fresh  = "192.0.2.77" // what eth0 is renumbered to
 
-	useEth0 = `client_interface = "eth0"` + "\n"
-	useEth1 = `client_interface = "eth1"` + "\n"
-
-	// eventsOnly keeps the periodic sync from doing what an event should.
-	eventsOnly = `sync_interval = "1h"` + "\n"
 )
 
 // A site is the usual host: two links, and an agent behind a front that records
 // what readdress sends it.
 type site struct {
-	*lab.Host
-	eth0, eth1 *lab.Link
-	consul     *lab.Consul
-	front      *lab.Front
+	*lab.Site
+	eth1 *lab.Link
 }
 
 func run(t *testing.T, story func(s *site), options ...lab.ConsulOption) {
@@ -44,38 +37,16 @@ func run(t *testing.T, story func(s *site), options ...lab.ConsulOption) {
 
 func newSite(h *lab.Host, options ...lab.ConsulOption) *site {
 	h.Helper()
-	s := &site{Host: h, eth0: h.AddLink("eth0", onEth0+"/24"), eth1: h.AddLink("eth1", onEth1+"/24")}
-	s.consul = h.StartConsul(options...)
-	s.front = s.consul.StartFront()
+	s := &site{h.NewSite(onEth0+"/24", options...), h.AddLink("eth1", onEth1+"/24")}
+	s.Front = s.Consul.StartFront()
 	return s
-}
-
-// daemon prepares a readdress that reaches the agent through the front.
-func (s *site) daemon(config string) *lab.Daemon {
-	s.Helper()
-	d := s.NewDaemon(config)
-	d.Env = []string{"CONSUL_HTTP_ADDR=" + s.front.Address}
-	return d
-}
-
-func (s *site) start(config string) *lab.Daemon {
-	s.Helper()
-	d := s.daemon(config)
-	d.Start()
-	return d
-}
-
-// renumber replaces eth0's first address with fresh.
-func (s *site) renumber() {
-	s.Helper()
-	s.eth0.Renumber(onEth0+"/24", fresh+"/24")
 }
 
 // written returns the IDs in the writes since the front's last Reset, in order.
 func (s *site) written() []string {
 	s.Helper()
 	var ids []string
-	for _, write := range s.front.Writes() {
+	for _, write := range s.Front.Writes() {
 		body := struct{ ID string }{ID: write.Path}
 		_ = json.Unmarshal([]byte(write.Body), &body) // A write with no body goes by its path.
 		ids = append(ids, body.ID)
@@ -103,8 +74,8 @@ func (s *site) requireNoWrite(d *lab.Daemon) {
 func (s *site) waitEmpty() {
 	s.Helper()
 	s.Eventually(func(t require.TestingT) {
-		require.Empty(t, s.consul.Services())
-		require.Empty(t, s.consul.Checks())
+		require.Empty(t, s.Consul.Services())
+		require.Empty(t, s.Consul.Checks())
 		require.Empty(t, s.stored("services"))
 		require.Empty(t, s.stored("checks"))
 	})
@@ -115,7 +86,7 @@ func (s *site) put(token, path string, body map[string]any) {
 	s.Helper()
 	raw, err := json.Marshal(body)
 	require.NoError(s, err)
-	request, err := http.NewRequest(http.MethodPut, s.consul.URL+path, bytes.NewReader(raw))
+	request, err := http.NewRequest(http.MethodPut, s.Consul.URL+path, bytes.NewReader(raw))
 	require.NoError(s, err)
 	request.Header.Set("X-Consul-Token", token)
 	response, err := s.HTTPClient().Do(request)
@@ -163,7 +134,7 @@ type record struct {
 // there do tokens and check definitions show.
 func (s *site) stored(folder string) map[string]record {
 	s.Helper()
-	paths, err := filepath.Glob(filepath.Join(s.consul.DataDir, folder, "*"))
+	paths, err := filepath.Glob(filepath.Join(s.Consul.DataDir, folder, "*"))
 	require.NoError(s, err)
 	records := map[string]record{}
 	for _, path := range paths {

@@ -34,20 +34,20 @@ func TestPortsThatAFirewallDropsHoldUpNoOtherMove(t *testing.T) {
 		}
 		s.ServeTCP(fmt.Sprint(onEth0, ":", 9000+held-1))
 		s.ServeHTTP(":8080")
-		s.consul.Register(db, service("web", onEth0))
+		s.Consul.Register(db, service("web", onEth0))
 		nft(`add table ip wall; add chain ip wall in { type filter hook input priority 0; }
 			add rule ip wall in ip daddr ` + onEth1 + ` tcp dport 9000-9999 counter drop`)
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 		arrived, counted := make(chan struct{}), make(chan struct{})
 		hold := sync.OnceFunc(func() { close(arrived); <-counted })
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 			if r.Method == http.MethodPut {
 				hold()
 			}
 			agent.ServeHTTP(w, r)
 		})
 
-		d.SIGHUP(useEth1)
+		d.SIGHUP(lab.UseEth1)
 
 		<-arrived
 		tried, err := strconv.Atoi(regexp.MustCompile(`packets (\d+)`).FindStringSubmatch(nft("list table ip wall"))[1])
@@ -63,38 +63,38 @@ func TestPinsOfServicesThatAreGoneCostAMoveNoCall(t *testing.T) {
 	run(t, func(s *site) {
 		const pinned = 50
 		for i := range pinned {
-			s.consul.Register(service(fmt.Sprint("gone-", i), onEth1))
+			s.Consul.Register(service(fmt.Sprint("gone-", i), onEth1))
 		}
-		s.consul.Register(service("web", onEth0))
-		token := eventsOnly + s.tokenFile(s.consul.Token(s.leastPolicy()))
-		d := s.start(useEth0 + token)
-		d.Reload(useEth1 + token)
-		d.Reload(useEth0 + token)
+		s.Consul.Register(service("web", onEth0))
+		token := lab.EventsOnly + s.tokenFile(s.Consul.Token(s.leastPolicy()))
+		d := s.StartDaemon(lab.UseEth0 + token)
+		d.Reload(lab.UseEth1 + token)
+		d.Reload(lab.UseEth0 + token)
 		for i := range pinned {
-			require.NoError(s, s.consul.API.Agent().ServiceDeregister(fmt.Sprint("gone-", i)))
+			require.NoError(s, s.Consul.API.Agent().ServiceDeregister(fmt.Sprint("gone-", i)))
 		}
 		d.Sync(1)
 		s.WaitFor("only the pins to be left", func() bool { return strings.Count(d.Records(), "gone_since") == pinned })
-		s.front.Reset()
+		s.Front.Reset()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		d.Sync(1)
-		require.False(s, slices.ContainsFunc(s.front.Requests(), func(r lab.Request) bool { return strings.Contains(r.Path, "gone-") }))
+		require.False(s, slices.ContainsFunc(s.Front.Requests(), func(r lab.Request) bool { return strings.Contains(r.Path, "gone-") }))
 	}, lab.WithACL())
 }
 
 func TestATemplateThatWouldNotEndHoldsNothingUp(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
-		d := s.start(useEth0)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.SIGHUP(useEth0 + `network "other" { interface = "{{ range 999999999999 }}{{ end }}" }`)
+		d.SIGHUP(lab.UseEth0 + `network "other" { interface = "{{ range 999999999999 }}{{ end }}" }`)
 		d.WaitLogged("config reloaded", 1)
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		require.Contains(s, d.WaitProblem("no_address").Message, "the template was stopped")
 		require.Zero(s, d.Stop())
 	})
@@ -102,7 +102,7 @@ func TestATemplateThatWouldNotEndHoldsNothingUp(t *testing.T) {
 
 func TestAStandardErrorThatNobodyReadsHoldsNothingUp(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(service("web", onEth0))
+		s.Consul.Register(service("web", onEth0))
 		pipe := s.Path("stderr")
 		require.NoError(s, syscall.Mkfifo(pipe, 0o666))
 		require.NoError(s, os.Chmod(pipe, 0o666))
@@ -110,15 +110,15 @@ func TestAStandardErrorThatNobodyReadsHoldsNothingUp(t *testing.T) {
 		for require.NoError(s, err); err == nil; { // until it is full
 			_, err = syscall.Write(fd, make([]byte, 4096))
 		}
-		d := s.daemon(useEth0)
+		d := s.NewDaemon(lab.UseEth0)
 		cmd := d.Command("run", "--config", d.ConfigPath)
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `exec "$@" 2>"$0"`, pipe}, cmd.Args...)
 		d.Process = s.Start("readdress", cmd)
 		d.WaitReady(func() bool { return d.CLI("status").Exit == 0 })
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 
-		s.consul.WaitAddress("web", onEth1)
+		s.Consul.WaitAddress("web", onEth1)
 		require.Zero(s, d.Stop())
 	})
 }
@@ -126,16 +126,16 @@ func TestAStandardErrorThatNobodyReadsHoldsNothingUp(t *testing.T) {
 func TestAStreamOfNewServicesStarvesNeitherHooksNorReload(t *testing.T) {
 	run(t, func(s *site) {
 		hook := fmt.Sprintf("on_change { command = [\"/bin/touch\", %q] }\n", s.Path("hook-ran"))
-		d := s.start(useEth0 + hook)
+		d := s.StartDaemon(lab.UseEth0 + hook)
 		// Every round finds one more service on the old address.
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 			if r.URL.Path == "/v1/agent/services" {
-				_ = s.consul.API.Agent().ServiceRegister(service(fmt.Sprint("web-", len(s.front.Requests())), onEth0))
+				_ = s.Consul.API.Agent().ServiceRegister(service(fmt.Sprint("web-", len(s.Front.Requests())), onEth0))
 			}
 			agent.ServeHTTP(w, r)
 		})
 
-		d.Reload(useEth1 + hook)
+		d.Reload(lab.UseEth1 + hook)
 
 		s.WaitFor("the hook", func() bool { _, err := os.Stat(s.Path("hook-ran")); return err == nil })
 		moved := len(s.written())

@@ -29,15 +29,15 @@ func TestTheBuiltInProxyIsHeldUntilItIsStopped(t *testing.T) {
 			})
 			return proxy
 		}
-		s.consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{Port: 22000}))
-		proxy, d := startProxy(onEth0), s.start(useEth0)
+		s.Consul.Register(withSidecar(onEth0, &api.AgentServiceRegistration{Port: 22000}))
+		proxy, d := startProxy(onEth0), s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 		require.Regexp(s, "bind_address.*stop it", d.WaitState(sidecarID, lab.Held).Reason)
 		s.requireNoWrite(d)
 
 		proxy.Kill()
-		s.consul.WaitAddress(sidecarID, onEth1)
+		s.Consul.WaitAddress(sidecarID, onEth1)
 		startProxy(onEth1)
 		d.WaitHealthy()
 
@@ -53,23 +53,23 @@ func TestAProxyThatFollowsItsRegistrationIsMoved(t *testing.T) {
 	} {
 		t.Run(id, func(t *testing.T) {
 			run(t, func(s *site) {
-				s.consul.Register(registration)
+				s.Consul.Register(registration)
 				envoy := s.ServeTCP(onEth0 + ":22000")
 				if id == sidecarID {
 					xds, err := net.Dial("tcp", "127.0.0.1:8502")
 					require.NoError(s, err)
 					defer xds.Close()
 				}
-				d := s.start(useEth0)
+				d := s.StartDaemon(lab.UseEth0)
 				require.Zero(s, d.WaitHealthy().Warning("bound_to_address"))
-				s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+				s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 					if agent.ServeHTTP(w, r); r.Method == http.MethodPut {
 						envoy.Close()
-						envoy = s.ServeTCP(s.consul.Service(id).Address + ":22000")
+						envoy = s.ServeTCP(s.Consul.Service(id).Address + ":22000")
 					}
 				})
 
-				d.Reload(useEth1)
+				d.Reload(lab.UseEth1)
 
 				require.Equal(s, onEth1, d.WaitHealthy().Service(id).Address)
 				require.Len(s, s.written(), 1)
@@ -80,28 +80,28 @@ func TestAProxyThatFollowsItsRegistrationIsMoved(t *testing.T) {
 
 func TestAGatewayThatDoesNotFollowGoesBackAndIsNotTriedAgain(t *testing.T) {
 	run(t, func(s *site) {
-		s.consul.Register(gateway())
+		s.Consul.Register(gateway())
 		s.ServeTCP(onEth0 + ":22000")
-		d := s.start(useEth0)
+		d := s.StartDaemon(lab.UseEth0)
 
-		d.Reload(useEth1)
+		d.Reload(lab.UseEth1)
 
 		require.Contains(s, d.WaitState("gateway", lab.Held).Reason, "bind_address")
 		d.Stop()
 		d.Start()
 		s.requireWritten(d, "gateway", "gateway")
-		require.Equal(s, onEth0, s.consul.Service("gateway").Address)
+		require.Equal(s, onEth0, s.Consul.Service("gateway").Address)
 	}, withConnect)
 }
 
 func TestADeclaredSidecarIsGuardedOnThePortThatTheAgentChose(t *testing.T) {
 	run(t, func(s *site) {
 		const block = `service { name = "web", port = 8080, connect { sidecar_service {} } }`
-		d := s.start(useEth0 + block)
-		s.consul.WaitAddress(sidecarID, onEth0)
+		d := s.StartDaemon(lab.UseEth0 + block)
+		s.Consul.WaitAddress(sidecarID, onEth0)
 		s.ServeTCP(onEth0 + ":21000")
 
-		d.Reload(useEth1 + block)
+		d.Reload(lab.UseEth1 + block)
 
 		require.Contains(s, d.WaitState(sidecarID, lab.Held).Reason, "bind_address")
 		s.requireWritten(d, "web")

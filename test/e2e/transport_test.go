@@ -14,7 +14,7 @@ import (
 )
 
 func overTLS(ca *lab.CA, cert lab.Cert, more string) string {
-	return useEth0 + fmt.Sprintf(`consul {
+	return lab.UseEth0 + fmt.Sprintf(`consul {
 	  address   = "https://%s"
 	  ca_file   = %q
 	  cert_file = %q
@@ -27,9 +27,9 @@ func TestCertificatesAreReadAgainOnReload(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		ca, cert := h.NewCA("ca"), h.NewCA("retired").Issue("readdress")
 		s := newSite(h, lab.WithTLS(ca))
-		s.consul.Register(service("web", onEth0))
+		s.Consul.Register(service("web", onEth0))
 		d := h.StartDaemon(overTLS(ca, cert, ""))
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 		require.Contains(h, d.WaitProblem("agent_unreachable").Message, "certificate")
 
 		renewed := ca.Issue("readdress")
@@ -37,7 +37,7 @@ func TestCertificatesAreReadAgainOnReload(t *testing.T) {
 		require.NoError(h, os.Rename(renewed.KeyFile, cert.KeyFile))
 		d.Reload(overTLS(ca, cert, ""))
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 	})
 }
 
@@ -60,7 +60,7 @@ func TestConsulsVariablesAreAWholeSetUp(t *testing.T) {
 		cert := ca.Issue("readdress")
 		s := newSite(h, lab.WithTLS(ca), lab.WithACL())
 		s.registerAsOwner(service("web", onEth0))
-		d := h.NewDaemon(useEth0)
+		d := h.NewDaemon(lab.UseEth0)
 		d.Env = []string{
 			"CONSUL_HTTP_ADDR=" + lab.ConsulHTTPS,
 			"CONSUL_HTTP_SSL=true",
@@ -68,25 +68,25 @@ func TestConsulsVariablesAreAWholeSetUp(t *testing.T) {
 			"CONSUL_CLIENT_CERT=" + cert.File,
 			"CONSUL_CLIENT_KEY=" + cert.KeyFile,
 			"CONSUL_TLS_SERVER_NAME=consul",
-			"CONSUL_HTTP_TOKEN_FILE=" + h.WriteFile("token", s.consul.Token(s.leastPolicy())),
+			"CONSUL_HTTP_TOKEN_FILE=" + h.WriteFile("token", s.Consul.Token(s.leastPolicy())),
 		}
 		d.Start()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 	})
 }
 
 func TestTheConfigWinsOverConsulsVariables(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.NewDaemon(useEth0 + fmt.Sprintf("consul {\naddress = %q\ntoken = \"from-config\"\n}", s.front.Address))
+		d := s.Host.NewDaemon(lab.UseEth0 + fmt.Sprintf("consul {\naddress = %q\ntoken = \"from-config\"\n}", s.Front.Address))
 		d.Env = []string{"CONSUL_HTTP_ADDR=127.0.0.1:1", "CONSUL_HTTP_TOKEN_FILE=" + s.WriteFile("token", "from-variable")}
 
 		d.Start()
 
 		d.WaitHealthy()
-		require.Equal(s, "from-config", s.front.Requests()[0].Header.Get("X-Consul-Token"))
+		require.Equal(s, "from-config", s.Front.Requests()[0].Header.Get("X-Consul-Token"))
 	})
 }
 
@@ -94,12 +94,12 @@ func TestAnAgentOnAUnixSocket(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		socket := "unix://" + h.Path("consul.sock")
 		s := newSite(h, lab.WithConfig(fmt.Sprintf(`addresses { http = "127.0.0.1 %s" }`, socket)))
-		s.consul.Register(service("web", onEth0))
-		d := h.StartDaemon(useEth0 + fmt.Sprintf("consul { address = %q }", socket))
+		s.Consul.Register(service("web", onEth0))
+		d := h.StartDaemon(lab.UseEth0 + fmt.Sprintf("consul { address = %q }", socket))
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 
-		s.consul.WaitAddress("web", fresh)
+		s.Consul.WaitAddress("web", fresh)
 		require.Contains(h, d.Status().Agent.Address, "consul.sock")
 	})
 }
@@ -107,15 +107,15 @@ func TestAnAgentOnAUnixSocket(t *testing.T) {
 // Only Consul Enterprise takes these, so the front keeps them from the agent.
 func TestNamespaceAndPartitionArePassedOn(t *testing.T) {
 	run(t, func(s *site) {
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 			r.URL.RawQuery = ""
 			agent.ServeHTTP(w, r)
 		})
 
-		s.start(useEth0 + declaredWeb + "consul {\nnamespace = \"team a\"\npartition = \"eu\"\n}")
+		s.StartDaemon(lab.UseEth0 + declaredWeb + "consul {\nnamespace = \"team a\"\npartition = \"eu\"\n}")
 
-		s.consul.WaitAddress("web", onEth0)
-		for _, call := range s.front.Requests() {
+		s.Consul.WaitAddress("web", onEth0)
+		for _, call := range s.Front.Requests() {
 			if strings.HasPrefix(call.Path, "/v1/agent/service") || strings.HasPrefix(call.Path, "/v1/agent/check") {
 				query, err := url.ParseQuery(call.Query)
 				require.NoError(s, err)
@@ -130,7 +130,7 @@ func TestATokenInTheAgentsAddressIsNeverShown(t *testing.T) {
 	for name, config := range map[string]string{"in the config": `consul { address = "` + address + `" }`, "in the environment": ""} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
-				d := s.NewDaemon(useEth0 + config)
+				d := s.Host.NewDaemon(lab.UseEth0 + config)
 				d.Env = []string{"CONSUL_HTTP_ADDR=" + address}
 				d.Start()
 
@@ -145,14 +145,14 @@ func TestATokenInTheAgentsAddressIsNeverShown(t *testing.T) {
 func TestMembersAreAskedForWithAFilterThatACurrentAgentTakes(t *testing.T) {
 	run(t, func(s *site) {
 		filters := make(chan string, 100)
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 			if r.URL.Path == "/v1/agent/members" {
 				filters <- r.URL.Query().Get("filter")
 			}
 			agent.ServeHTTP(w, r)
 		})
 
-		s.start(useEth0).Status()
+		s.StartDaemon(lab.UseEth0).Status()
 
 		s.WaitFor("the question", func() bool { return len(filters) > 0 })
 		require.Regexp(s, `^((Name|Tags\.\w+) == "[^"]*"( or |$))+$`, <-filters)

@@ -13,15 +13,15 @@ import (
 
 func TestAMoveThatCouldNotWatchTheDataDirIsWarnedOf(t *testing.T) {
 	run(t, func(s *site) {
-		d := s.start(useEth0 + `service { name = "web" }`)
-		s.consul.WaitAddress("web", onEth0)
-		reveal := s.consul.HideDataDir()
+		d := s.StartDaemon(lab.UseEth0 + `service { name = "web" }`)
+		s.Consul.WaitAddress("web", onEth0)
+		reveal := s.Consul.HideDataDir()
 
-		s.renumber()
+		s.Renumber(onEth0, fresh)
 		require.Contains(s, d.WaitWarning("unwatched").Message, "permission denied")
 
 		reveal()
-		s.eth0.Renumber(fresh+"/24", onEth0+"/24")
+		s.Eth0.Renumber(fresh+"/24", onEth0+"/24")
 		d.WaitStatus(func(t require.TestingT, status lab.Status) { require.Zero(t, status.Warning("unwatched")) })
 	})
 }
@@ -29,11 +29,11 @@ func TestAMoveThatCouldNotWatchTheDataDirIsWarnedOf(t *testing.T) {
 func TestADeclaredTokenMayEndInALineBreak(t *testing.T) {
 	run(t, func(s *site) {
 		token := s.writerOf("web", "db")
-		d := s.start(useEth0 + s.tokenFile(s.consul.Token(s.leastPolicy())) + fmt.Sprintf(`
+		d := s.StartDaemon(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy())) + fmt.Sprintf(`
 			service { name = "web", token = %q }
 			service { name = "db", token = %q }`, token+"\n", "two\nlines"))
 
-		s.consul.WaitAddress("web", onEth0)
+		s.Consul.WaitAddress("web", onEth0)
 		d.WaitState("db", lab.Failed)
 		require.Zero(s, d.Status().Problem("agent_unreachable"))
 	}, lab.WithACL())
@@ -42,15 +42,15 @@ func TestADeclaredTokenMayEndInALineBreak(t *testing.T) {
 func TestAFormerAddressIsForgottenWhileReaddressIsDown(t *testing.T) {
 	run(t, func(s *site) {
 		const forgetAfter = 2 * time.Second
-		d := s.start(useEth0 + fmt.Sprintf("follow { forget_after = %q }", forgetAfter))
-		s.renumber()
+		d := s.StartDaemon(lab.UseEth0 + fmt.Sprintf("follow { forget_after = %q }", forgetAfter))
+		s.Renumber(onEth0, fresh)
 		waitBinding(d, "eth0", fresh)
 		d.Sync(1)
 		require.Zero(s, d.Stop())
 		stopped := time.Now()
 		require.Contains(s, s.ReadFile(d.StateDir+"/state.json"), onEth0)
 
-		s.consul.Register(&api.AgentServiceRegistration{Name: "next-holder", Address: onEth0})
+		s.Consul.Register(&api.AgentServiceRegistration{Name: "next-holder", Address: onEth0})
 		s.WaitFor("forget_after to run out", func() bool { return time.Since(stopped) > forgetAfter })
 		d.Start()
 

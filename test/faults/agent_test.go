@@ -36,9 +36,9 @@ func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 				lab.Run(t, func(h *lab.Host) {
 					s := newSite(h, 1)
 					s.daemon.Start()
-					s.front.Intercept(refuse(path, status))
-					s.front.Reset()
-					s.renumber(first, second)
+					s.Front.Intercept(refuse(path, status))
+					s.Front.Reset()
+					s.Renumber(first, second)
 
 					pauses := s.pausesBetween(path, 6)
 					h.Logf("pauses: %s", pauses)
@@ -49,7 +49,7 @@ func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 					require.Contains(h, result.Stdout, strconv.Itoa(status))
 					require.NotContains(h, result.Stdout, "start Consul", "an agent that answers is running")
 
-					s.front.Intercept(nil)
+					s.Front.Intercept(nil)
 					s.waitWholeOn(second)
 					s.daemon.WaitHealthy()
 				})
@@ -62,7 +62,7 @@ func TestARefusingAgentIsReportedAndRetriedWithJitteredBackoff(t *testing.T) {
 // That may take more than n, since an event can start a round early.
 func (s *site) pausesBetween(path string, n int) (pauses []time.Duration) {
 	s.WaitFor("retries that slow down", func() bool {
-		calls := slices.DeleteFunc(s.front.Requests(), func(r lab.Request) bool { return r.Path != path })
+		calls := slices.DeleteFunc(s.Front.Requests(), func(r lab.Request) bool { return r.Path != path })
 		pauses = nil
 		for i := 1; i < len(calls); i++ {
 			pauses = append(pauses, calls[i].Time.Sub(calls[i-1].Time).Round(time.Millisecond))
@@ -87,11 +87,11 @@ func TestAnAgentThatHangsIsReportedAndCaughtUpWith(t *testing.T) {
 		s := newSite(h, 3)
 		s.daemon.Start()
 
-		s.consul.Pause()
-		s.renumber(first, second)
+		s.Consul.Pause()
+		s.Renumber(first, second)
 		s.daemon.WaitProblem("agent_unreachable")
-		s.renumber(second, third)
-		s.consul.Resume()
+		s.Renumber(second, third)
+		s.Consul.Resume()
 
 		s.waitWholeOn(third)
 		s.daemon.WaitHealthy()
@@ -103,20 +103,20 @@ func TestAWriteThatHangsCannotOvertakeTheNextMove(t *testing.T) {
 		s := newSite(h, 1)
 		s.daemon.Start()
 		hanging, release := make(chan struct{}), make(chan struct{})
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 			if r.Method == http.MethodPut {
-				s.front.Intercept(nil)
+				s.Front.Intercept(nil)
 				close(hanging)
 				<-release
 			}
 			agent.ServeHTTP(w, r)
 		})
 
-		s.renumber(first, second)
+		s.Renumber(first, second)
 		<-hanging
-		s.renumber(second, third)
+		s.Renumber(second, third)
 		require.Equal(h, 2, s.daemon.Status().Exit)
-		require.Len(h, s.front.Writes(), 1)
+		require.Len(h, s.Front.Writes(), 1)
 		close(release)
 
 		s.waitWholeOn(third)
@@ -127,7 +127,7 @@ func TestAWriteWhoseAnswerIsLostIsNotTakenForARevert(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newSite(h, 2)
 		s.daemon.Start()
-		s.front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
 			if r.Method == http.MethodPut {
 				agent.ServeHTTP(httptest.NewRecorder(), r)
 				panic(http.ErrAbortHandler)
@@ -136,7 +136,7 @@ func TestAWriteWhoseAnswerIsLostIsNotTakenForARevert(t *testing.T) {
 		})
 
 		for i, addresses := 1, []string{first, second, first, third, first, second}; i < len(addresses); i++ {
-			s.renumber(addresses[i-1], addresses[i])
+			s.Renumber(addresses[i-1], addresses[i])
 			s.waitWholeOn(addresses[i])
 		}
 		s.daemon.WaitHealthy()
@@ -148,17 +148,17 @@ func TestACheckWhoseFileConsulLosesInACrashIsReported(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newSite(h, 1)
 		s.daemon.Start()
-		files, err := filepath.Glob(filepath.Join(s.consul.DataDir, "checks", "*"))
+		files, err := filepath.Glob(filepath.Join(s.Consul.DataDir, "checks", "*"))
 		require.NoError(h, err)
 		h.WriteFile(files[0]+"-draft.tmp", h.ReadFile(files[0]))
-		s.consul.Restart()
+		s.Consul.Restart()
 		require.NoFileExists(h, files[0], "Consul takes the draft for a duplicate, and deletes the original")
 
-		s.renumber(first, second)
-		s.consul.WaitAddress("web-0", second)
+		s.Renumber(first, second)
+		s.Consul.WaitAddress("web-0", second)
 		require.Contains(h, s.daemon.WaitState("web-0", lab.Failed).Reason, "service:web-0")
 
-		s.consul.Register(web("web-0"))
+		s.Consul.Register(web("web-0"))
 		s.daemon.Sync(1)
 		s.waitWholeOn(second)
 	})
@@ -172,10 +172,10 @@ func TestMaxWritesPerSecondSpreadsAMove(t *testing.T) {
 		s.daemon.Start()
 
 		start := time.Now()
-		s.renumber(first, second)
+		s.Renumber(first, second)
 		s.waitWholeOn(second)
 
-		writes := s.front.Writes()
+		writes := s.Front.Writes()
 		require.Len(h, writes, services)
 		for i, write := range writes {
 			require.GreaterOrEqual(h, write.Time.Sub(start), time.Duration(i)*time.Second/perSecond, "write %d came early", i)

@@ -53,11 +53,11 @@ func eachDiskFault(t *testing.T, story func(s *site, cause string, heal func()))
 func TestAMoveWaitsForTheStateDirAndThenRunsUnprompted(t *testing.T) {
 	t.Parallel()
 	eachDiskFault(t, func(s *site, cause string, heal func()) {
-		s.renumber(first, second)
+		s.Renumber(first, second)
 		require.Contains(s, s.daemon.WaitProblem("state").Message, cause)
-		s.renumber(second, third)
+		s.Renumber(second, third)
 		s.daemon.Sync(2)
-		require.Empty(s, s.front.Writes(), "a move to an address that a crash would forget")
+		require.Empty(s, s.Front.Writes(), "a move to an address that a crash would forget")
 
 		heal()
 		s.waitWholeOn(third)
@@ -68,10 +68,10 @@ func TestAMoveWaitsForTheStateDirAndThenRunsUnprompted(t *testing.T) {
 func TestACrashWhileTheStateDirFailsLosesNothing(t *testing.T) {
 	t.Parallel()
 	eachDiskFault(t, func(s *site, _ string, heal func()) {
-		s.renumber(first, second)
+		s.Renumber(first, second)
 		s.daemon.WaitProblem("state")
 		s.daemon.Kill()
-		s.renumber(second, third)
+		s.Renumber(second, third)
 
 		heal()
 		s.daemon.Start()

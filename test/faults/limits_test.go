@@ -115,11 +115,11 @@ func (s *site) refusesConsulConfigPastTheLimits() {
 
 // movesOnceAHugeStoredFileIsWhole also shows that the daemon has come through.
 func (s *site) movesOnceAHugeStoredFileIsWhole() {
-	stored, err := filepath.Glob(filepath.Join(s.consul.DataDir, "services", "*"))
+	stored, err := filepath.Glob(filepath.Join(s.Consul.DataDir, "services", "*"))
 	require.NoError(s, err)
 	whole := s.ReadFile(stored[0])
 	s.writeHuge(stored[0])
-	s.renumber(first, second)
+	s.Renumber(first, second)
 	s.daemon.WaitState(s.services[0], lab.Failed)
 	require.Contains(s, s.daemon.CLI("status").Stdout, "at most 8 MiB")
 

@@ -20,22 +20,19 @@ const (
 // A site is a host whose services are on its first address, and a daemon that
 // has yet to start. The daemon reaches the agent through a front.
 type site struct {
-	*lab.Host
-	eth0     *lab.Link
-	consul   *lab.Consul
-	front    *lab.Front
+	*lab.Site
 	daemon   *lab.Daemon
 	services []string
 }
 
 func newSite(h *lab.Host, services int) *site {
-	s := &site{Host: h, eth0: h.AddLink("eth0", first+"/24"), consul: h.StartConsul()}
-	s.front = s.consul.StartFront()
+	s := &site{Site: h.NewSite(first + "/24")}
+	s.Front = s.Consul.StartFront()
 	s.daemon = h.NewDaemon(config(""))
 	h.ServeHTTP(":8080")
 	for i := range services {
 		id := fmt.Sprint("web-", i)
-		s.consul.Register(web(id))
+		s.Consul.Register(web(id))
 		s.services = append(s.services, id)
 	}
 	return s
@@ -63,17 +60,15 @@ func web(id string) *api.AgentServiceRegistration {
 	}
 }
 
-func (s *site) renumber(from, to string) { s.eth0.Renumber(from+"/24", to+"/24") }
-
 // waitWholeOn waits until every service is on an address, with its tags and with a check that reaches it there.
 func (s *site) waitWholeOn(address string) {
 	s.Helper()
 	target := "http://" + address + ":8080"
 	for _, id := range s.services {
-		s.consul.WaitAddress(id, address)
+		s.Consul.WaitAddress(id, address)
 		s.Eventually(func(t require.TestingT) {
-			require.Contains(t, s.consul.Checks()["service:"+id].Output, target+"/: 200 OK")
+			require.Contains(t, s.Consul.Checks()["service:"+id].Output, target+"/: 200 OK")
 		})
-		require.Equal(s, web(id).Tags, s.consul.Service(id).Tags)
+		require.Equal(s, web(id).Tags, s.Consul.Service(id).Tags)
 	}
 }

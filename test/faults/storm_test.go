@@ -32,7 +32,7 @@ func TestAStormThatOverflowsNetlinkEndsOnTheRightAddress(t *testing.T) {
 				for range gust {
 					issued++
 					next := fmt.Sprintf("10.%d.%d.1", issued>>8, issued&0xff)
-					s.renumber(address, next)
+					s.Renumber(address, next)
 					address = next
 				}
 				if time.Since(began) > lull {
@@ -45,14 +45,14 @@ func TestAStormThatOverflowsNetlinkEndsOnTheRightAddress(t *testing.T) {
 		s.daemon.Pause()
 		storm(5_000)
 		dropped := s.droppedEvents()
-		s.renumber(address, second)
+		s.Renumber(address, second)
 		require.Greater(h, s.droppedEvents(), dropped, "the kernel has dropped the last events")
 		lasted := time.Since(start)
 		s.daemon.Resume()
 
 		s.waitWholeOn(second)
 		s.daemon.WaitHealthy()
-		writes, growth := len(s.front.Writes()), s.daemon.PeakResident()-calm
+		writes, growth := len(s.Front.Writes()), s.daemon.PeakResident()-calm
 		h.Logf("%d events dropped in %s, with %d lulls; %d writes; %.1f MB more memory", dropped, lasted.Round(time.Millisecond), lulls, writes, float64(growth)/1e6)
 		require.LessOrEqual(h, writes, 20+int(2*lasted.Seconds())+lulls*gust, "a few writes until the storm is recognised, then two a second")
 		require.Less(h, growth, 2*calm)

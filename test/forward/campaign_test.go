@@ -1,12 +1,9 @@
 package forward
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -19,14 +16,8 @@ import (
 // A judge on another host must lose no request, but in a step that takes away an address, a rule or Consul.
 // It takes SOAK_FORWARD_STEPS steps in each family from SOAK_SEED, a number or "random".
 func TestCampaign(t *testing.T) {
+	seed, steps := lab.Campaign(t, "SOAK_FORWARD_STEPS", 22)
 	runInBothFamilies(t, func(s *site) {
-		steps, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_FORWARD_STEPS"), "22"))
-		require.NoError(s, err)
-		seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SOAK_SEED"), "1"), 10, 64)
-		if os.Getenv("SOAK_SEED") == "random" {
-			seed, err = uint64(rand.Uint32()), nil
-		}
-		require.NoError(s, err)
 		s.Logf("seed %d", seed)
 		c := newCampaign(s, seed)
 		counts := map[string]int{}
@@ -40,7 +31,7 @@ func TestCampaign(t *testing.T) {
 
 		c.judge.during(func() {
 			for _, id := range c.judge.ids {
-				require.NoError(s, c.consul.API.Agent().ServiceDeregister(id))
+				require.NoError(s, c.Consul.API.Agent().ServiceDeregister(id))
 			}
 			c.judge.ids = nil
 		})
@@ -67,7 +58,7 @@ func newCampaign(s *site, seed uint64) *campaign {
 	s.bound()
 	c.app = s.published(c.docker)
 	s.publishedByCNI()
-	c.daemon = s.start(use(s.old) + forwarding)
+	c.daemon = s.StartDaemon(use(s.old) + forwarding)
 	// With few ports, the client soon meets any flow that conntrack should have forgotten.
 	s.far.Sysctl("net/ipv4/ip_local_port_range", "40000 41999")
 	c.judge = s.startJudge("web", "app", "cni")
@@ -94,7 +85,7 @@ var campaignSteps = []step{
 	{"do without the block", false, (*campaign).doWithoutBlock},
 	{"renumber", true, (*campaign).renumber},
 	{"renumber and kill", true, func(c *campaign) { c.renumber(); c.crash() }},
-	{"renumber while Consul is down", true, func(c *campaign) { c.consul.Kill(); c.renumber(); c.consul.Start() }},
+	{"renumber while Consul is down", true, func(c *campaign) { c.Consul.Kill(); c.renumber(); c.Consul.Start() }},
 	{"damage", true, (*campaign).damage},
 	{"damage and kill", true, func(c *campaign) { c.damage(); c.crash() }},
 	{"replace the container", true, (*campaign).replaceContainer},
@@ -125,7 +116,7 @@ func (c *campaign) pick() string {
 
 func (c *campaign) add(address string) {
 	if !slices.Contains(c.present, address) {
-		c.eth0.Add(address + c.bits)
+		c.Eth0.Add(address + c.bits)
 		c.present = append(c.present, address)
 	}
 }
@@ -138,7 +129,7 @@ func (c *campaign) moveTo(address string) {
 }
 
 func (c *campaign) remove(address string) {
-	c.eth0.Remove(address + c.bits)
+	c.Eth0.Remove(address + c.bits)
 	c.present = slices.DeleteFunc(c.present, func(a string) bool { return a == address })
 }
 

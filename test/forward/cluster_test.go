@@ -17,8 +17,8 @@ func runInCluster(t *testing.T, story func(s *site, c *lab.Cluster, agent *lab.A
 	t.Helper()
 	lab.Run(t, func(h *lab.Host) {
 		c := h.StartCluster()
-		agent := c.StartAgent(lab.Wildcard(lab.OnEth0))
-		s := &site{Host: h, plan: ipv4, eth0: c.Eth0, far: c.FarHost, consul: agent.Consul}
+		agent := c.StartAgent(lab.BoundTo(lab.OnEth0))
+		s := &site{c.Site, ipv4, c.FarHost}
 		s.client = lab.FarAddress
 		story(s, c, agent)
 	})
@@ -35,7 +35,7 @@ func TestAClusterReachesEachKindOfWorkloadAfterDHCPHasTakenItsAddress(t *testing
 		for id := range ports {
 			c.WaitReached(id, s.old)
 		}
-		d := s.start(useEth0 + forwarding + closeDead + agent.Block())
+		d := s.StartDaemon(lab.UseEth0 + forwarding + closeDead + agent.Block())
 
 		c.DHCP.Renumber(s.fresh)
 
@@ -55,7 +55,7 @@ func TestAClusterReachesEachKindOfWorkloadAfterDHCPHasTakenItsAddress(t *testing
 func TestANomadJobThatBindsItsAddressKeepsItsAllocation(t *testing.T) {
 	runInCluster(t, func(s *site, c *lab.Cluster, agent *lab.Agent) {
 		const proxy = "127.0.0.1:8550"
-		d := s.start(useEth0 + forwarding + closeDead + agent.Block() + `proxy { listen = "` + proxy + `" }`)
+		d := s.StartDaemon(lab.UseEth0 + forwarding + closeDead + agent.Block() + `proxy { listen = "` + proxy + `" }`)
 		nomad := nomadlab.Start(s.Host, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: proxy, Cluster: c})
 		nomad.Run(nomadlab.Job{Name: "job", BindNomadIP: true})
 		c.WaitReached("job", s.old)
@@ -89,12 +89,12 @@ func TestAForwardedConnectionIsNotClosedAsDead(t *testing.T) {
 			return ask
 		}
 		outgoing := dial(s.Host, at(s.client, 9000))
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old) + forwarding + closeDead)
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding + closeDead)
 		d.Reload(use(s.fresh) + forwarding + closeDead)
 		forwarded := dial(s.far, at(s.fresh, 8080))
 
-		s.eth0.Remove(s.old + s.bits)
+		s.Eth0.Remove(s.old + s.bits)
 
 		d.WaitLogged("dead connections closed", 1)
 		require.ErrorContains(s, outgoing(), "connection abort")

@@ -14,14 +14,14 @@ func TestAPublishedPortIsLearntBeforehandAndStored(t *testing.T) {
 	run(t, func(s *site) {
 		docker := s.StartDocker(s.gateway)
 		first := s.published(docker)
-		d := s.start(useEth0 + forwarding)
+		d := s.StartDaemon(lab.UseEth0 + forwarding)
 		first.Remove()
 		docker.Run("second", s.neighbour, at(s.old, 8081)).ServeMirror(":80")
-		s.eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.fresh + s.bits)
 		d.Sync(1)
 
 		require.Zero(s, d.Stop())
-		s.eth0.Remove(s.old + s.bits)
+		s.Eth0.Remove(s.old + s.bits)
 		d.Start()
 
 		s.waitServed("app", s.fresh)
@@ -33,10 +33,10 @@ func TestAForwardGoesWithItsContainerEvenWhileConsulIsDown(t *testing.T) {
 	run(t, func(s *site) {
 		docker := s.StartDocker(s.gateway)
 		app := s.published(docker)
-		s.start(useEth0 + forwarding + eventsOnly)
-		s.renumber(s.old, s.fresh)
+		s.StartDaemon(lab.UseEth0 + forwarding + lab.EventsOnly)
+		s.Renumber(s.old, s.fresh)
 		s.waitServed("app", s.fresh)
-		s.consul.Kill()
+		s.Consul.Kill()
 
 		app.Remove()
 		docker.Run("stranger", s.container, at(s.fresh, 9000)).ServeMirror(":80")
@@ -49,8 +49,8 @@ func TestAForwardGoesWithItsContainerEvenWhileConsulIsDown(t *testing.T) {
 func TestAPortThatIsNoLongerPublishedIsNotForwarded(t *testing.T) {
 	run(t, func(s *site) {
 		s.published(s.StartDocker(s.gateway))
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old) + forwarding)
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding)
 		d.Reload(use(s.fresh) + forwarding)
 		s.waitServed("app", s.fresh)
 
@@ -64,8 +64,8 @@ func TestAPortThatIsNoLongerPublishedIsNotForwarded(t *testing.T) {
 func TestAContainerThatIsPublishedOnTheNewAddressNeedsNoForward(t *testing.T) {
 	run(t, func(s *site) {
 		s.published(s.StartDocker(s.gateway))
-		d := s.start(useEth0 + forwarding)
-		s.renumber(s.old, s.fresh)
+		d := s.StartDaemon(lab.UseEth0 + forwarding)
+		s.Renumber(s.old, s.fresh)
 		s.waitServed("app", s.fresh)
 
 		for _, protocol := range protocols {
@@ -83,9 +83,9 @@ func TestDockersProxyIsUsedOnlyForAContainerThatCallsItself(t *testing.T) {
 	runInBothFamilies(t, func(s *site) {
 		s.ServeMirror(at(s.old, 8081)) // where docker-proxy listens
 		app := s.published(s.StartDocker(s.gateway))
-		d := s.start(useEth0 + forwarding)
+		d := s.StartDaemon(lab.UseEth0 + forwarding)
 
-		s.renumber(s.old, s.fresh)
+		s.Renumber(s.old, s.fresh)
 
 		s.waitServed("app", s.fresh)
 		require.Equal(s, at(s.container, 80), d.Status().Service("app").Forwards[0].To)
@@ -100,9 +100,9 @@ func TestAContainerReachesItselfWithoutBridgeNetfilter(t *testing.T) {
 		}
 		docker := s.StartDocker(s.gateway)
 		neighbour, app := docker.Run("neighbour", s.neighbour), s.published(docker)
-		s.start(useEth0 + forwarding)
+		s.StartDaemon(lab.UseEth0 + forwarding)
 
-		s.renumber(s.old, s.fresh)
+		s.Renumber(s.old, s.fresh)
 
 		s.waitAnswers(app.Host, at(s.fresh, 8081))
 		s.waitAnswers(neighbour.Host, at(s.fresh, 8081))
@@ -111,19 +111,19 @@ func TestAContainerReachesItselfWithoutBridgeNetfilter(t *testing.T) {
 
 func TestOneContainerDoesNotStandInForAnother(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add(s.fresh + s.bits)
-		s.eth0.Add(s.third + s.bits)
+		s.Eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.third + s.bits)
 		s.bound()
 		s.StartDocker(s.gateway).Run("app", s.container, at(s.third, 8080)).ServeMirror(":80")
-		d := s.start(use(s.old) + forwarding)
+		d := s.StartDaemon(use(s.old) + forwarding)
 		d.Reload(use(s.third) + forwarding + "follow { exclude = [\"web\"] }\n")
-		s.consul.Register(&api.AgentServiceRegistration{Name: "app", Address: s.third, Port: 8080})
+		s.Consul.Register(&api.AgentServiceRegistration{Name: "app", Address: s.third, Port: 8080})
 		d.Sync(1)
 
 		d.SIGHUP(use(s.fresh) + forwarding)
 
-		s.consul.WaitAddress("app", s.fresh)
+		s.Consul.WaitAddress("app", s.fresh)
 		require.Contains(s, d.WaitState("web", lab.Held).Reason, "is forwarded for app")
-		require.Equal(s, s.old, s.consul.Service("web").Address)
+		require.Equal(s, s.old, s.Consul.Service("web").Address)
 	})
 }

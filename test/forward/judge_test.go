@@ -35,7 +35,7 @@ func (s *site) startJudge(ids ...string) *judge {
 func (j *judge) round(s *site) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	services, err := s.consul.API.Agent().Services()
+	services, err := s.Consul.API.Agent().Services()
 	for _, id := range j.ids {
 		for _, protocol := range protocols {
 			if err == nil {

@@ -15,17 +15,17 @@ func TestTheLastForwardLeavesTheHostAsItWas(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(s *site, d *lab.Daemon, workload *lab.Mirror){
 		"its service goes": func(s *site, d *lab.Daemon, _ *lab.Mirror) {
-			require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+			require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web"))
 			d.Sync(1)
 		},
 		"its workload goes":    func(_ *site, _ *lab.Daemon, workload *lab.Mirror) { workload.Close() },
 		"it answers by itself": func(s *site, _ *lab.Daemon, _ *lab.Mirror) { s.ServeMirror(at(s.fresh, 8080)) },
-		"the address returns":  func(s *site, _ *lab.Daemon, _ *lab.Mirror) { s.renumber(s.fresh, s.old) },
-		"the block goes":       func(_ *site, d *lab.Daemon, _ *lab.Mirror) { d.SIGHUP(useEth0) },
+		"the address returns":  func(s *site, _ *lab.Daemon, _ *lab.Mirror) { s.Renumber(s.fresh, s.old) },
+		"the block goes":       func(_ *site, d *lab.Daemon, _ *lab.Mirror) { d.SIGHUP(lab.UseEth0) },
 		"the block and the state go": func(s *site, d *lab.Daemon, _ *lab.Mirror) {
 			d.Kill()
 			d.StateDir = s.Dir("empty")
-			d.WriteConfig(useEth0)
+			d.WriteConfig(lab.UseEth0)
 			d.Start()
 		},
 		"the command is run": func(s *site, d *lab.Daemon, _ *lab.Mirror) {
@@ -56,9 +56,9 @@ func TestTheLastForwardLeavesTheHostAsItWas(t *testing.T) {
 func TestTakingTheBlockOutSendsAServiceBackFirst(t *testing.T) {
 	run(t, func(s *site) {
 		s.bound()
-		s.eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.fresh + s.bits)
 		untouched := s.kernel()
-		d := s.start(use(s.old) + forwarding)
+		d := s.StartDaemon(use(s.old) + forwarding)
 		d.Reload(use(s.fresh) + forwarding)
 		s.waitServed("web", s.fresh)
 
@@ -74,8 +74,8 @@ func TestACrashDoesNotCutShortAForwardThatDrains(t *testing.T) {
 	run(t, func(s *site) {
 		s.bound()
 		s.published(s.StartDocker(s.gateway))
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old) + forwarding)
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding)
 		d.Reload(use(s.fresh) + forwarding)
 		s.waitServed("web", s.fresh)
 		s.waitServed("app", s.fresh)
@@ -112,7 +112,7 @@ func TestWhatOthersRemoveIsPutBack(t *testing.T) {
 
 		// As after a reboot, and with no agent to ask.
 		d.Kill()
-		s.consul.Kill()
+		s.Consul.Kill()
 		s.Root("sh", "-ec", damages[0]+";"+damages[4])
 		d.Start()
 		s.waitAnswers(s.far, at(s.fresh, 8080), s.client)
@@ -139,7 +139,7 @@ func TestAnIdleHostChangesNoRule(t *testing.T) {
 		mark("101")
 
 		d.Sync(2)
-		d.Reload(useEth0 + forwarding)
+		d.Reload(lab.UseEth0 + forwarding)
 		d.Kill()
 		d.Start()
 
@@ -153,7 +153,7 @@ func TestTheMarkAndTheTableAreSettings(t *testing.T) {
 	run(t, func(s *site) {
 		d, _ := s.forwarded()
 
-		d.Reload(useEth0 + "forward {\nmark = 2\nroute_table = 99\n}")
+		d.Reload(lab.UseEth0 + "forward {\nmark = 2\nroute_table = 99\n}")
 
 		s.waitServed("web", s.fresh)
 		require.Contains(s, s.kernel(), "fwmark 0x2/0x2 lookup 99")
@@ -179,8 +179,8 @@ func TestAServiceThatCannotBeForwardedIsHeld(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(s *site) {
 				s.bound()
-				s.eth0.Add(c.to + s.bits)
-				d := s.NewDaemon(use(s.old) + c.block)
+				s.Eth0.Add(c.to + s.bits)
+				d := s.Host.NewDaemon(use(s.old) + c.block)
 				if d.NetAdmin = true; c.prepare != nil {
 					c.prepare(s, d)
 				}
@@ -198,7 +198,7 @@ func TestAServiceThatCannotBeForwardedIsHeld(t *testing.T) {
 				}
 				s.Root("iptables", "-F")
 				d.SIGHUP(use(c.to) + "forward { allow_public = true }")
-				s.consul.WaitAddress("web", c.to)
+				s.Consul.WaitAddress("web", c.to)
 				s.waitAnswers(s.Host, at(c.to, 8080))
 			})
 		})
@@ -207,11 +207,11 @@ func TestAServiceThatCannotBeForwardedIsHeld(t *testing.T) {
 
 func TestAPortThatSomethingElseServesIsLeftToIt(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.fresh + s.bits)
 		s.bound()
 		s.ServeTCP(at(s.fresh, 8080))
-		s.consul.Register(&api.AgentServiceRegistration{Name: "other", Address: s.fresh, Port: 8080})
-		d := s.start(use(s.old) + forwarding)
+		s.Consul.Register(&api.AgentServiceRegistration{Name: "other", Address: s.fresh, Port: 8080})
+		d := s.StartDaemon(use(s.old) + forwarding)
 		untouched := s.kernel()
 
 		d.SIGHUP(use(s.fresh) + forwarding)
@@ -224,15 +224,15 @@ func TestAPortThatSomethingElseServesIsLeftToIt(t *testing.T) {
 func TestAServiceThatIsCutOffSaysWhyItIsNotForwarded(t *testing.T) {
 	run(t, func(s *site) {
 		s.bound()
-		d := s.start(useEth0 + `forward { exclude = ["web"] }`)
+		d := s.StartDaemon(lab.UseEth0 + `forward { exclude = ["web"] }`)
 
-		s.renumber(s.old, s.fresh)
+		s.Renumber(s.old, s.fresh)
 
 		d.WaitProblem("not_served")
 		require.Contains(s, d.Status().Service("web").Reason, `not forwarded: forward.exclude has "web"`)
 		s.waitClosed(at(s.fresh, 8080))
 
-		d.Reload(useEth0 + forwarding) // its socket is still there
+		d.Reload(lab.UseEth0 + forwarding) // its socket is still there
 		s.waitServed("web", s.fresh)
 		d.WaitHealthy()
 	})
@@ -240,13 +240,13 @@ func TestAServiceThatIsCutOffSaysWhyItIsNotForwarded(t *testing.T) {
 
 func TestAHostForwardsInBothFamiliesAtOnce(t *testing.T) {
 	run(t, func(s *site) {
-		s.eth0.Add(ipv6.old + ipv6.bits)
+		s.Eth0.Add(ipv6.old + ipv6.bits)
 		s.far.Root("ip", "address", "add", ipv6.client+ipv6.bits, "dev", "eth0", "nodad")
 		s.ServeMirror(at(ipv6.old, 8090))
-		s.consul.Register(service("web6", ipv6.old, 8090))
+		s.Consul.Register(service("web6", ipv6.old, 8090))
 		s.forwarded()
 
-		s.eth0.Renumber(ipv6.old+ipv6.bits, ipv6.fresh+ipv6.bits)
+		s.Eth0.Renumber(ipv6.old+ipv6.bits, ipv6.fresh+ipv6.bits)
 
 		s.waitAnswers(s.far, at(ipv6.fresh, 8090), ipv6.client)
 		s.waitServed("web", s.fresh)

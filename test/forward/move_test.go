@@ -22,9 +22,9 @@ func TestWorkloadsComeThroughARenumbering(t *testing.T) {
 		s.bound()
 		app := s.published(docker)
 		s.ServeMirror(at(s.old, 9000)) // no service names it
-		d := s.start(useEth0 + forwarding + eventsOnly)
+		d := s.StartDaemon(lab.UseEth0 + forwarding + lab.EventsOnly)
 
-		s.renumber(s.old, s.fresh)
+		s.Renumber(s.old, s.fresh)
 
 		for id, port := range map[string]int{"web": 8080, "app": 8081} {
 			s.waitServed(id, s.fresh)
@@ -47,7 +47,7 @@ func TestWorkloadsComeThroughARenumbering(t *testing.T) {
 func (s *site) waitCheckPasses(id, address string) {
 	s.Helper()
 	s.Eventually(func(t require.TestingT) {
-		check := s.consul.Checks()[id]
+		check := s.Consul.Checks()[id]
 		require.Contains(t, check.Output, address)
 		require.Equal(t, api.HealthPassing, check.Status)
 	})
@@ -57,10 +57,10 @@ func TestAPlannedSwapLosesNoRequest(t *testing.T) {
 	runInBothFamilies(t, func(s *site) {
 		s.bound()
 		s.published(s.StartDocker(s.gateway))
-		s.eth0.Add(s.fresh + s.bits)
-		s.eth0.Add(s.third + s.bits)
+		s.Eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.third + s.bits)
 		untouched := s.kernel()
-		d := s.start(use(s.old) + forwarding)
+		d := s.StartDaemon(use(s.old) + forwarding)
 		j := s.startJudge("web", "app")
 		var lasting []func()
 		connect := func(address string) {
@@ -95,7 +95,7 @@ func TestAPlannedSwapLosesNoRequest(t *testing.T) {
 
 		swap(s.fresh)
 		d.Kill()
-		s.eth0.Remove(s.old + s.bits) // the shadow is there already
+		s.Eth0.Remove(s.old + s.bits) // the shadow is there already
 		j.requireNoLoss(s)
 	})
 }
@@ -109,12 +109,12 @@ func TestEveryPortOfAMoveIsForwarded(t *testing.T) {
 		web := service("web", s.old, 8080)
 		web.Checks = api.AgentServiceChecks{{TCP: at(s.old, 8090), Interval: "1s"}, {TCP: at(s.old, 8092), Interval: "1s"}}
 		web.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{Port: 21000}}
-		s.consul.Register(web)
-		require.NoError(s, s.consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{Name: "ssh",
+		s.Consul.Register(web)
+		require.NoError(s, s.Consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{Name: "ssh",
 			AgentServiceCheck: api.AgentServiceCheck{TCP: at(s.old, 8091), Interval: "1s"}}))
-		d := s.start(useEth0 + forwarding)
+		d := s.StartDaemon(lab.UseEth0 + forwarding)
 
-		s.renumber(s.old, s.fresh)
+		s.Renumber(s.old, s.fresh)
 
 		s.waitServed("web-sidecar-proxy", s.fresh)
 		s.waitCheckPasses("ssh", at(s.fresh, 8091))
@@ -131,13 +131,13 @@ func TestEveryPortOfAMoveIsForwarded(t *testing.T) {
 func TestADeclaredServiceComesThroughTwoRenumberingsAndARestart(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeMirror(at(s.old, 8080))
-		d := s.start(useEth0 + forwarding + "service {\nname = \"web\"\nport = 8080\n}")
+		d := s.StartDaemon(lab.UseEth0 + forwarding + "service {\nname = \"web\"\nport = 8080\n}")
 		s.waitServed("web", s.old)
 
-		s.renumber(s.old, s.fresh)
+		s.Renumber(s.old, s.fresh)
 		s.waitServed("web", s.fresh)
 		d.Kill()
-		s.renumber(s.fresh, s.third)
+		s.Renumber(s.fresh, s.third)
 		d.Start()
 
 		s.waitServed("web", s.third)
@@ -149,9 +149,9 @@ func TestAJobThatStartsOnTheOldAddressAfterTheMoveIsForwarded(t *testing.T) {
 	run(t, func(s *site) {
 		const proxy = "proxy { listen = \"127.0.0.1:8550\" }\n"
 		docker := s.StartDocker(s.gateway)
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old) + forwarding + eventsOnly + proxy)
-		d.Reload(use(s.fresh) + forwarding + eventsOnly + proxy)
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding + lab.EventsOnly + proxy)
+		d.Reload(use(s.fresh) + forwarding + lab.EventsOnly + proxy)
 		owner, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550"})
 		require.NoError(s, err)
 		register := func(name string, port int) {
@@ -170,8 +170,8 @@ func TestAJobThatStartsOnTheOldAddressAfterTheMoveIsForwarded(t *testing.T) {
 		}
 		j := s.startJudge("early", "web", "app")
 		register("web", 8080)
-		require.Equal(s, s.fresh, s.consul.Service("web").Address)
-		s.eth0.Remove(s.old + s.bits)
+		require.Equal(s, s.fresh, s.Consul.Service("web").Address)
+		s.Eth0.Remove(s.old + s.bits)
 		j.requireNoLoss(s)
 
 		j.during(func() { j.ids = j.ids[1:] })
@@ -184,8 +184,8 @@ func TestAUDPClientThatKeepsSendingFollowsTheForward(t *testing.T) {
 	run(t, func(s *site) {
 		s.StartDocker(s.gateway) // so that the host tracks connections
 		s.bound()
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old) + forwarding)
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding)
 		conn, err := s.far.Dial(context.Background(), "udp", at(s.fresh, 8080))
 		require.NoError(s, err)
 		answered := func() bool {
@@ -197,7 +197,7 @@ func TestAUDPClientThatKeepsSendingFollowsTheForward(t *testing.T) {
 		d.Reload(use(s.fresh) + forwarding)
 		s.WaitFor("an answer", answered)
 
-		require.NoError(s, s.consul.API.Agent().ServiceDeregister("web"))
+		require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web"))
 		d.Sync(1)
 		s.WaitFor("no answer", func() bool { return !answered() })
 	})
@@ -206,16 +206,16 @@ func TestAUDPClientThatKeepsSendingFollowsTheForward(t *testing.T) {
 func TestLargeAnswersFitANarrowPath(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c := h.NewCluster()
-		s := &site{Host: h, consul: h.StartConsul()}
+		s := &site{Site: &lab.Site{Host: h, Consul: h.StartConsul()}}
 		narrow, err := c.Router.Netlink.LinkByName("net9")
 		require.NoError(h, err)
 		require.NoError(h, c.Router.Netlink.LinkSetMTU(narrow, 1300))
 		const size = 1 << 20
 		h.Serve(at(lab.OnEth0, 8080), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) }))
-		s.consul.Register(&api.AgentServiceRegistration{Name: "web", Address: lab.OnEth0, Port: 8080})
-		s.start(useEth0 + forwarding)
+		s.Consul.Register(&api.AgentServiceRegistration{Name: "web", Address: lab.OnEth0, Port: 8080})
+		s.StartDaemon(lab.UseEth0 + forwarding)
 		c.DHCP.Renumber(ipv4.fresh)
-		s.consul.WaitAddress("web", ipv4.fresh)
+		s.Consul.WaitAddress("web", ipv4.fresh)
 
 		// The router's "fragmentation needed" has to reach a socket on an address that is gone.
 		client := c.FarHost.HTTPClient()

@@ -15,8 +15,8 @@ func TestPlanShowsEachForwardAndStatusAndMetricsThen(t *testing.T) {
 		const config = forwarding + `telemetry { listen = "127.0.0.1:9550" }`
 		s.bound()
 		s.published(s.StartDocker(s.gateway))
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old) + config)
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old) + config)
 		untouched := s.kernel()
 
 		d.WriteConfig(use(s.fresh) + config)
@@ -50,15 +50,15 @@ func TestStatusSaysBeforehandWhatAMoveWouldCutOff(t *testing.T) {
 	run(t, func(s *site) {
 		s.bound()
 		s.ServeMirror(":8090")
-		s.consul.Register(service("everywhere", s.old, 8090))
-		d := s.start(useEth0)
+		s.Consul.Register(service("everywhere", s.old, 8090))
+		d := s.StartDaemon(lab.UseEth0)
 
 		warning := d.WaitHealthy().Warning("bound_to_address")
 		require.Contains(s, warning.Message, "web (on 10.1.0.10:8080)")
 		require.NotContains(s, warning.Message, "everywhere")
 		require.Contains(s, warning.Cure, "forward block")
 
-		d.Reload(useEth0 + forwarding)
+		d.Reload(lab.UseEth0 + forwarding)
 		require.Zero(s, d.Status().Warning("bound_to_address"))
 	})
 }
@@ -79,8 +79,8 @@ func TestADaemonThatHasLostTheCapabilitySaysSoAndKeepsItsServicesServed(t *testi
 func TestCanRemoveListsAForwardAndIsNotBlockedByIt(t *testing.T) {
 	run(t, func(s *site) {
 		s.bound()
-		s.eth0.Add(s.fresh + s.bits)
-		d := s.start(use(s.old))
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.StartDaemon(use(s.old))
 		d.SIGHUP(use(s.fresh))
 		d.WaitState("web", lab.Held)
 		require.Equal(s, 2, d.CLI("can-remove", s.old).Exit)

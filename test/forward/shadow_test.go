@@ -52,7 +52,7 @@ func TestNothingIsSentFromAShadow(t *testing.T) {
 		require.Error(s, send())
 
 		d.Kill()
-		s.eth0.Add(s.old + s.bits) // the rules that stay behind must not cut off an address that returns
+		s.Eth0.Add(s.old + s.bits) // the rules that stay behind must not cut off an address that returns
 		s.waitAnswers(s.far, at(s.old, 8080), s.client)
 		require.NoError(s, send())
 	})

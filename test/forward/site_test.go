@@ -30,9 +30,6 @@ var (
 
 const (
 	forwarding = "forward {}\n"
-	// eventsOnly keeps the periodic sync from doing what an event should.
-	eventsOnly = `sync_interval = "1h"` + "\n"
-	useEth0    = `client_interface = "eth0"` + "\n"
 )
 
 // use picks one of eth0's addresses, so that a reload can be a planned swap.
@@ -48,11 +45,9 @@ var protocols = []string{"tcp", "udp"}
 
 // A site is a host with an agent, and a client on the same network. The host has no default route.
 type site struct {
-	*lab.Host
+	*lab.Site
 	plan
-	eth0   *lab.Link
-	far    *lab.Host
-	consul *lab.Consul
+	far *lab.Host
 }
 
 func run(t *testing.T, story func(s *site)) {
@@ -72,18 +67,11 @@ func newSite(h *lab.Host, p plan) *site {
 	h.Helper()
 	h.Sysctl("net/ipv4/conf/all/rp_filter", "1")
 	h.Sysctl("net/ipv6/conf/default/accept_dad", "0")
-	s := &site{Host: h, plan: p, eth0: h.AddLink("eth0", p.old+p.bits).Plug("lan"), far: h.NewHost("far")}
+	s := &site{h.NewSite(p.old + p.bits), p, h.NewHost("far")}
+	s.NetAdmin = true
+	s.Eth0.Plug("lan")
 	s.far.AddLink("eth0", p.client+p.bits).Plug("lan")
-	s.consul = h.StartConsul()
 	return s
-}
-
-func (s *site) start(config string) *lab.Daemon {
-	s.Helper()
-	d := s.NewDaemon(config)
-	d.NetAdmin = true
-	d.Start()
-	return d
 }
 
 func at(address string, port int) string { return net.JoinHostPort(address, strconv.Itoa(port)) }
@@ -97,7 +85,7 @@ func service(name, address string, port int) *api.AgentServiceRegistration {
 func (s *site) bound() *lab.Mirror {
 	s.Helper()
 	workload := s.ServeMirror(at(s.old, 8080))
-	s.consul.Register(service("web", s.old, 8080))
+	s.Consul.Register(service("web", s.old, 8080))
 	return workload
 }
 
@@ -106,7 +94,7 @@ func (s *site) published(docker *lab.Docker) *lab.Container {
 	s.Helper()
 	c := docker.Run("app", s.container, at(s.old, 8081))
 	c.ServeMirror(":80")
-	s.consul.Register(service("app", s.old, 8081))
+	s.Consul.Register(service("app", s.old, 8081))
 	return c
 }
 
@@ -115,7 +103,7 @@ func (s *site) publishedByCNI() *lab.Container {
 	s.Helper()
 	c := s.RunCNI("cni", at(s.old, 8082))
 	c.ServeMirror(":80")
-	s.consul.Register(service("cni", s.old, 8082))
+	s.Consul.Register(service("cni", s.old, 8082))
 	return c
 }
 
@@ -123,19 +111,17 @@ func (s *site) publishedByCNI() *lab.Container {
 func (s *site) forwarded() (*lab.Daemon, *lab.Mirror) {
 	s.Helper()
 	workload := s.bound()
-	d := s.start(useEth0 + forwarding + eventsOnly)
-	s.renumber(s.old, s.fresh)
+	d := s.StartDaemon(lab.UseEth0 + forwarding + lab.EventsOnly)
+	s.Renumber(s.old, s.fresh)
 	s.waitServed("web", s.fresh)
 	return d, workload
 }
 
-func (s *site) renumber(from, to string) { s.eth0.Renumber(from+s.bits, to+s.bits) }
-
 // waitServed waits until Consul has a service on address, and it answers the client there.
 func (s *site) waitServed(id, address string) {
 	s.Helper()
-	s.consul.WaitAddress(id, address)
-	s.waitAnswers(s.far, at(address, s.consul.Service(id).Port), s.client)
+	s.Consul.WaitAddress(id, address)
+	s.waitAnswers(s.far, at(address, s.Consul.Service(id).Port), s.client)
 }
 
 // waitAnswers waits for answers by TCP and UDP. If seen is given, that is where the workload must see the client come from.

@@ -128,7 +128,7 @@ func TestABadStartStillServesThePort(t *testing.T) {
 			}, "state", newIP,
 		},
 		"corrupt state": {
-			func(h *lab.Host, d *lab.Daemon) { h.WriteFile(stateFile(d), `{"version":`) }, "state", newIP,
+			func(h *lab.Host, d *lab.Daemon) { h.WriteFile(stateFile(d), `{"version":`) }, "state", oldIP,
 		},
 		"state of a newer version": {
 			func(h *lab.Host, d *lab.Daemon) { h.WriteFile(stateFile(d), `{"version":99}`) }, "state", newIP,
@@ -151,7 +151,7 @@ func TestABadStartStillServesThePort(t *testing.T) {
 				owner.put(registerService, `{"Name":"db","Address":"`+newIP+`"}`)
 				daemon.WaitProblem(start.problem)
 				require.Equal(h, 2, daemon.Status().Exit)
-				require.Contains(h, daemon.Log(), `"level":"error"`)
+				require.Contains(h, daemon.Log(), `"msg":"problem","code":"`+start.problem)
 				require.Equal(h, newIP, consul.Service("web").Address)
 			})
 		})

@@ -7,16 +7,11 @@
 package soak
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
-	"os"
-	"strconv"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
 )
@@ -27,10 +22,7 @@ const shards = 4
 
 // TestCampaign takes SOAK_STEPS steps from SOAK_SEED, a number or "random".
 func TestCampaign(t *testing.T) {
-	if os.Getenv("SOAK_SEED") == "random" {
-		require.NoError(t, os.Setenv("SOAK_SEED", fmt.Sprint(rand.Uint32()))) // for the labs to inherit
-	}
-	steps, seed := setting(t, "SOAK_STEPS", "600"), setting(t, "SOAK_SEED", "1")
+	seed, steps := lab.Campaign(t, "SOAK_STEPS", 600)
 	for shard := range uint64(shards) {
 		t.Run(fmt.Sprint("shard", shard), func(t *testing.T) {
 			lab.Run(t, func(h *lab.Host) {
@@ -41,17 +33,11 @@ func TestCampaign(t *testing.T) {
 					}
 				})
 				c := newCampaign(h, seed+shard, trail)
-				c.run(int(steps / shards))
+				c.run(steps / shards)
 				h.Logf("seed %d: %s", seed+shard, trail.totals())
 			})
 		})
 	}
-}
-
-func setting(t *testing.T, name, otherwise string) uint64 {
-	n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), otherwise), 10, 64)
-	require.NoError(t, err, name)
-	return n
 }
 
 // A campaign is one host, and the model of what should be true of it. Which

@@ -54,6 +54,7 @@ func (d *daemon) supervise(ctx context.Context, first generation) {
 		remade = d.store.Remade()
 	}
 	retry := s.repair(ctx)
+	d.problems()
 	d.Log.Info("started", zap.String("version", d.Version), zap.String("config", d.Flags.Location()), zap.String("state_dir", first.config.StateDir))
 	d.systemd.Ready()
 	for {

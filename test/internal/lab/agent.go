@@ -1,12 +1,17 @@
 package lab
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
 )
 
 // An Agent is the Consul client on a cluster's host. It takes its addresses from its files, and
@@ -20,7 +25,7 @@ type Agent struct {
 	StartScript, StopScript string
 }
 
-// Wildcard is the addresses of an agent that can say goodbye when its own is gone.
+// Wildcard is the addresses of an agent that gossips on all of the host's.
 func Wildcard(address string) string {
 	bind := "0.0.0.0"
 	if strings.Contains(address, ":") {
@@ -29,13 +34,13 @@ func Wildcard(address string) string {
 	return fmt.Sprintf("bind_addr = %q\nadvertise_addr = %q\n", bind, address)
 }
 
-// BoundTo is the addresses of an agent that can't.
+// BoundTo is the addresses of an agent as most people set it up.
 func BoundTo(address string) string { return fmt.Sprintf("bind_addr = %q\n", address) }
 
 const (
 	startScript = `#!/bin/sh
 cd %q
-setsid %q agent -config-dir %q $(cat consul.flags 2>/dev/null) </dev/null >>consul.log 2>&1 &
+setsid %q agent $(cat consul.flags) </dev/null >>consul.log 2>&1 &
 echo $! >consul.pid
 `
 	stopScript = `#!/bin/sh
@@ -50,24 +55,53 @@ tail -s 0.005 --pid $pid -f /dev/null
 // StartAgent starts the host's agent with settings in HCL, such as [Wildcard] gives, and waits until it is in the cluster.
 func (c *Cluster) StartAgent(settings string) *Agent {
 	c.Helper()
-	a := &Agent{Consul: c.NewConsul(c.options...)}
-	a.AddressFile = filepath.Join(a.ConfigDir, "zz-readdress.json")
-	common := fmt.Sprintf("node_name = %q\ndata_dir = %q\ndisable_update_check = true\nretry_join = [%q]\n", c.Name, a.DataDir, c.joinAddress())
-	for i, hcl := range append([]string{common}, a.config...) {
-		c.WriteFile(filepath.Join(a.ConfigDir, fmt.Sprintf("%d.hcl", i)), hcl)
-	}
-	a.Configure(settings)
-	a.StartScript = c.WriteFile("start-consul", fmt.Sprintf(startScript, c.Path(), c.Tool("consul"), a.ConfigDir))
-	a.StopScript = c.WriteFile("stop-consul", fmt.Sprintf(stopScript, c.Path()))
-	a.RestartScript = c.WriteFile("restart-consul", fmt.Sprintf(restartScript, c.WriteFile("restarts", ""), a.StopScript, a.StartScript))
-	log := c.WriteFile("consul.log", "")
-	c.Cleanup(func() {
-		if text, _ := os.ReadFile(log); c.Failed() {
-			c.Logf("log of consul on %s:\n%s", c.Name, lastLines(string(text), 60))
-		}
-	})
+	a := c.NewAgent(settings)
 	a.Start()
 	return a
+}
+
+// NewAgent prepares the host's agent for [Agent.Start].
+func (c *Cluster) NewAgent(settings string) *Agent {
+	c.Helper()
+	c.Agent = c.Host.NewAgent(fmt.Sprintf("retry_join = [%q]\n", c.joinAddress()), settings, c.options...)
+	c.Consul = c.Agent.Consul
+	return c.Agent
+}
+
+// NewAgent prepares an agent on any host. Role is the part of its settings that [Agent.Configure] leaves alone.
+func (h *Host) NewAgent(role, settings string, options ...ConsulOption) *Agent {
+	h.Helper()
+	a := &Agent{Consul: h.NewConsul(options...)}
+	a.transport.DialContext = a.dial
+	a.AddressFile = filepath.Join(a.ConfigDir, "zz-readdress.json")
+	common := fmt.Sprintf("node_name = %q\ndata_dir = %q\ndisable_update_check = true\n", h.Name, a.DataDir) + role
+	for i, hcl := range append([]string{common}, a.config...) {
+		h.WriteFile(filepath.Join(a.ConfigDir, fmt.Sprintf("%d.hcl", i)), hcl)
+	}
+	a.Configure(settings)
+	a.SetFlags("")
+	a.StartScript = h.WriteFile("start-consul", fmt.Sprintf(startScript, h.Path(), h.Tool("consul")))
+	a.StopScript = h.WriteFile("stop-consul", fmt.Sprintf(stopScript, h.Path()))
+	a.RestartScript = h.WriteFile("restart-consul", fmt.Sprintf(restartScript, h.WriteFile("restarts", ""), a.StopScript, a.StartScript))
+	log := h.WriteFile("consul.log", "")
+	h.Cleanup(func() {
+		if text, _ := os.ReadFile(log); h.Failed() {
+			h.Logf("log of consul on %s:\n%s", h.Name, lastLines(string(text), 60))
+		}
+	})
+	return a
+}
+
+// dial finds an API that listens on the host's own address alone.
+func (a *Agent) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := a.host.Dial(ctx, network, address)
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		own, _ := a.host.Netlink.AddrList(nil, netlink.FAMILY_V4) // the next call tries again
+		for i := 0; i < len(own) && err != nil; i++ {
+			conn, err = a.host.Dial(ctx, network, strings.Replace(address, "127.0.0.1", own[i].IP.String(), 1))
+		}
+	}
+	return conn, err
 }
 
 // Configure replaces the settings that [Cluster.StartAgent] was given. They count from the next start.
@@ -76,12 +110,17 @@ func (a *Agent) Configure(settings string) {
 	a.host.WriteFile(filepath.Join(a.ConfigDir, "consul.hcl"), settings)
 }
 
-// SetFlags adds to the command line of each further start.
-func (a *Agent) SetFlags(flags string) { a.host.WriteFile("consul.flags", flags) }
+// SetFlags sets the command line of each further start. It loads ConfigDir, unless the flags name a -config-file.
+func (a *Agent) SetFlags(flags string) {
+	if !strings.Contains(flags, "-config-file") {
+		flags = "-config-dir " + a.ConfigDir + " " + flags
+	}
+	a.host.WriteFile("consul.flags", flags)
+}
 
-// Block returns the agent block with which readdress moves this agent.
+// Block returns the agent block that a host without systemd needs.
 func (a *Agent) Block() string {
-	return fmt.Sprintf("agent {\naddress_file = %q\nrestart = [%q]\n}\n", a.AddressFile, a.RestartScript)
+	return fmt.Sprintf("agent {\nrestart = [%q]\n}\n", a.RestartScript)
 }
 
 // Start starts the agent, and waits until the catalog has it on the address that it advertises.

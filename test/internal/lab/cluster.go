@@ -26,9 +26,11 @@ const (
 //
 // The host has a default route over each link, and prefers eth0.
 type Cluster struct {
-	*Host
-	Eth0, Eth1 *Link
-	DHCP       *DHCP
+	*Site
+	Eth1 *Link
+	DHCP *DHCP
+	// Agent is the host's own, once it is started.
+	Agent *Agent
 
 	Router, ServerHost, FarHost *Host
 	Server, Far                 *Consul
@@ -49,7 +51,7 @@ func (h *Host) StartCluster(options ...ConsulOption) *Cluster {
 // NewCluster lays out the network. A lab can hold several clusters, on hosts of different names.
 func (h *Host) NewCluster(options ...ConsulOption) *Cluster {
 	h.Helper()
-	c := &Cluster{Host: h, Router: h.NewHost(h.Name + "-router"), options: options}
+	c := &Cluster{Site: &Site{Host: h, NetAdmin: true, bits: 24}, Router: h.NewHost(h.Name + "-router"), options: options}
 	c.Router.Sysctl("net/ipv4/ip_forward", "1")
 	c.Router.Sysctl("net/ipv6/conf/all/forwarding", "1")
 	for _, host := range []*Host{h, c.Router} { // The host may send over one link from the other's address.

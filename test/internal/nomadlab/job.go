@@ -23,6 +23,8 @@ type Job struct {
 	Port int
 	// Provider is "nomad" for a service that is not in Consul.
 	Provider string
+	// Touchy gives the HTTP check the usual interval, and has the task restarted when that is critical once.
+	Touchy bool
 	// Watch names a service whose addresses a template keeps in a file: see [Agent.Rendered].
 	Watch string
 }
@@ -47,8 +49,14 @@ job "[[.Name]]" {
       check {
         type     = "http"
         path     = "/health"
-        interval = "1s"
+        interval = "[[if .Touchy]]10s[[else]]1s[[end]]"
         timeout  = "5s"
+        [[if .Touchy]]
+        check_restart {
+          limit = 1
+          grace = "12s"
+        }
+        [[end]]
       }
       check {
         type     = "tcp"
