@@ -7,6 +7,7 @@ var (
 
 	AgentNotMoved  = agentNotMoved.warning("nothing would move the Consul agent if {address} went, since {cause}; the node would drop out of the cluster with all its services", "{correction}")
 	AgentLeaving   = agentAddressLeaving.warning("the Consul agent's own address is {address}, but the services are moving or have moved to {new_address}", "before {address} goes, {next_step}")
+	ListenersLeave = agentAddressLeaving.warning("when the Consul agent moves, it stops listening on {listeners}", "point whatever calls it there at the new address")
 	OwnConfigStale = consulConfigStale.warning("readdress has removed its address file, and {faults}", "correct that before Consul is restarted")
 	AgentUnsaved   = state.warning("what is known of the agents is not saved, so a new start of readdress could not move them: {error}", cureDisk)
 
@@ -18,6 +19,8 @@ var (
 		"set acl.enable_token_persistence = true in Consul's config, restart it, and set the token again")
 	ClientsKnowOldAddress = agentRestart.warning("this is the only Consul server. After a move readdress brings its clients back, but their own retry_join may still name {address}",
 		"give their retry_join a DNS name for this host, so that they find it after a restart of their own")
+	SessionsWouldEnd = agentRestart.warning("a restart of the Consul agent would end these sessions, and release their locks: {sessions}",
+		"let their owners hand over, or run `readdress move-agent --force`")
 	MoveWasSlow = agentMoveSlow.warning("the move of the Consul agent to {address} took {time}, because {cause}; the servers then refuse a node on a new address for 30 s",
 		"nothing for now; `readdress reload` clears this")
 )
@@ -69,7 +72,7 @@ var (
 	NotRestarted      = obstacle("its restart ended, but the same agent is still running", "make the restart command stop the agent and start it again; then run `readdress reload`")
 	DoesNotStart      = obstacle("it does not answer {time} after its restart", "its own log says why")
 	StillOnOldAddress = obstacle("it is still on {address} after its restart, so the address file has no effect",
-		"put the address file in a -config-dir, and take any -bind or -advertise flag with an address off its command line; then run `readdress reload`")
+		"put the address file in a folder that it loads, and take any flag with an address or interface off its command line; then run `readdress reload`")
 )
 
 // Obstacles to the move of a Consul server that has peers.

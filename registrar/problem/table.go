@@ -20,6 +20,9 @@ var (
 	dataDir            = code("data_dir", "Consul's `data_dir` can't be read or watched")
 	configDirs         = code("config_dirs", "Consul's own files can't be read, so the services in them can't move")
 	inherited          = code("inherited", "Services with no address of their own use the agent's, and that is the old one", agentAddressGone)
+	nomadAddress       = code("nomad_address", "Nomad's agent uses an address that does not work, or that the services have left")
+	nomadMove          = code("nomad_move", "A restart of Nomad is under way or has failed, or nothing would move it")
+	nomadDown          = code("nomad_down", "Nomad's servers have given this client up", nomadAddress, nomadMove)
 	nomadDirect        = code("nomad_direct", "Nomad does not use the proxy, so its services can't move")
 	nomadAllocation    = code("nomad_allocation", "An allocation needs an old address, and can't follow")
 	forward            = code("forward", "A forward can't be made, or kept right")
@@ -42,7 +45,7 @@ var (
 	reverting           = code("reverting", "An owner has put the old address back")
 	duplicate           = code("duplicate", "A moved service was registered again under a new ID")
 	unwatched           = code("unwatched", "Consul's `data_dir` could not be watched during the last move")
-	nomadAPI            = code("nomad_api", "Nomad can't be asked")
+	nomadAPI            = code("nomad_api", "Nomad can't be asked", nomadAddress, nomadMove, nomadDown)
 )
 
 // The daemon itself.

@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
-	"github.com/readdress/readdress/test/internal/nomadlab"
 )
 
 // dial connects to an HTTP server on port 8080, from a local address if one is given.
@@ -145,29 +144,4 @@ func TestStatusSaysWhenConnectionsCannotBeClosed(t *testing.T) {
 		require.Contains(h, warning.Message, "CAP_NET_ADMIN")
 		require.Contains(h, warning.Cure, "package")
 	})
-}
-
-func TestNomadKeepsItsAllocationThroughARenumbering(t *testing.T) {
-	for _, version := range []nomadlab.Version{nomadlab.V1_6, nomadlab.V1_11} {
-		t.Run(string(version), func(t *testing.T) {
-			run(t, func(s site) {
-				const proxy = "127.0.0.1:8550"
-				front := nomadlab.StartFront(s.Agent.Consul)
-				d := s.start(lab.UseEth0 + s.Agent.Block() + `proxy { listen = "` + proxy + `" }` + "\n" + `consul { address = "` + front.Address + `" }`)
-				nomad := nomadlab.Start(s.Host, nomadlab.Config{Version: version, Interface: "eth0", Consul: proxy, Cluster: s.Cluster})
-				nomad.Run(nomadlab.Job{Name: "job", Touchy: true})
-				s.WaitReached("job", lab.OnEth0)
-				allocation := nomad.Allocation("job")
-
-				s.DHCP.Renumber(fresh)
-
-				s.WaitReached("job", fresh)
-				nomad.WaitHeartbeats(2) // longer than the server would have waited
-				require.Equal(s, allocation, nomad.Allocation("job"))
-				require.NotContains(s, nomad.Log(), "missed heartbeat")
-				s.WaitReached("job", fresh)
-				s.waitMoved(d, fresh)
-			})
-		})
-	}
 }

@@ -26,7 +26,7 @@ A restart ends the node's sessions and releases their locks. If there are any,
 the command names them and does nothing, unless it is forced.
 
 Exits 0 once a server has the agent on the new address, 2 when it is not back
-within 90 s (a server: 10 minutes), and 1 when no restart was tried.`,
+within 90 s (a server: 10 minutes), and 1 when its restart was not tried.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			began := time.Now()
@@ -40,7 +40,12 @@ within 90 s (a server: 10 minutes), and 1 when no restart was tried.`,
 			case outcome.Error != "":
 				return errors.New(outcome.Error)
 			}
-			a.stdout.Linef("A Consul server has the agent on %s, after %s.", outcome.Address, time.Since(began).Round(100*time.Millisecond))
+			if outcome.Address.IsValid() {
+				a.stdout.Linef("A Consul server has the agent on %s, after %s.", outcome.Address, time.Since(began).Round(100*time.Millisecond))
+			}
+			if outcome.Nomad.IsValid() {
+				a.stdout.Linef("Nomad's agent is on %s.", outcome.Nomad)
+			}
 			return nil
 		},
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/control"
@@ -19,12 +20,13 @@ const (
 
 // tryNomad is askNomad for a command whose exit status does not rest on the answer.
 func (a *app) tryNomad(ctx context.Context, s *control.Status) {
-	if err := a.askNomad(ctx, s, nomadLimitOfStatus); err != nil {
+	isSaid := slices.ContainsFunc(s.Warnings, func(w problem.Problem) bool { return w.HasCodeOf(problem.NomadUnasked) })
+	if err := a.askNomad(ctx, s, nomadLimitOfStatus); err != nil && !isSaid {
 		s.Warnings = append(s.Warnings, problem.NomadUnasked.With(err))
 	}
 }
 
-// askNomad adds what Nomad knows to s, if the configuration has a nomad block. The daemon itself never asks.
+// askNomad adds what Nomad knows to s, if the configuration has a nomad block. The daemon reads allocations only after a change, and may lack the token.
 func (a *app) askNomad(ctx context.Context, s *control.Status, limit time.Duration) error {
 	cfg, _ := config.Load(a.flags) // a command that needs a valid one has said so
 	if cfg == nil || cfg.Nomad == nil {
@@ -37,6 +39,6 @@ func (a *app) askNomad(ctx context.Context, s *control.Status, limit time.Durati
 		return err
 	}
 	node, err := nomad.Read(ctx, *cfg.Nomad)
-	node.Annotate(s, network) // even a part of the answer is of use
+	node.Annotate(&s.Report, network) // even a part of the answer is of use
 	return err
 }

@@ -56,6 +56,7 @@ type update struct {
 type AgentMove struct {
 	Waiting string     `json:"waiting,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
+	Nomad   netip.Addr `json:"nomad,omitzero"`
 	Error   string     `json:"error,omitempty"`
 	// NotBack says that the error came after a restart was tried.
 	NotBack bool `json:"not_back,omitempty"`

@@ -141,11 +141,11 @@ func (d *daemon) Refresh(ctx context.Context) { d.node.Refresh(ctx) }
 
 // MoveAgent implements control.Daemon.
 func (d *daemon) MoveAgent(ctx context.Context, force bool, waiting func(problem.Problem)) control.AgentMove {
-	address, err := d.node.Move(ctx, force, waiting)
+	address, nomad, err := d.node.Move(ctx, force, waiting)
 	if err != nil {
 		return control.AgentMove{Error: err.Error(), NotBack: errors.Is(err, mover.ErrNotBack)}
 	}
-	return control.AgentMove{Address: address}
+	return control.AgentMove{Address: address, Nomad: nomad}
 }
 
 // Reload implements control.Daemon.

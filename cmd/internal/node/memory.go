@@ -10,6 +10,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/node/cluster"
 	"github.com/readdress/readdress/cmd/internal/node/mover"
 	"github.com/readdress/readdress/cmd/internal/node/restart"
+	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/registrar/consul"
 )
@@ -25,6 +26,9 @@ type Memory struct {
 	Version int           `json:"version"`
 	Known   cluster.Known `json:"known,omitzero"`
 	Consul  mover.Memory  `json:"consul,omitzero"`
+
+	KnownOfNomad nomad.Known  `json:"known_of_nomad,omitzero"`
+	Nomad        mover.Memory `json:"nomad,omitzero"`
 	// Bindings holds the binding of each of the agent's addresses. It only serves to rebuild a history that was damaged.
 	Bindings map[netip.Addr]string `json:"bindings,omitempty"`
 }
@@ -46,7 +50,8 @@ func (m Memory) Recall(h binder.History, now time.Time) binder.History {
 
 func (n *Node) memory() Memory {
 	known, _ := n.watcher.Known()
-	m := Memory{Version: memoryVersion, Known: known, Consul: n.consul.Memory(), Bindings: map[netip.Addr]string{}}
+	m := Memory{Version: memoryVersion, Known: known, Consul: n.consul.Memory(), Nomad: n.nomad.Memory(), Bindings: map[netip.Addr]string{}}
+	m.KnownOfNomad, _ = n.nomadWatcher.Known()
 	host := n.input.Load().Host
 	for _, addrs := range known.Agent.Addresses {
 		for _, addr := range addrs {

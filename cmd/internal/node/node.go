@@ -15,6 +15,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/node/cluster"
 	"github.com/readdress/readdress/cmd/internal/node/deadconn"
 	"github.com/readdress/readdress/cmd/internal/node/mover"
+	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/problem"
@@ -45,8 +46,13 @@ type Node struct {
 	closer  *deadconn.Closer
 	consul  *mover.Mover
 
+	nomadWatcher *nomad.Watcher
+	nomad        *mover.Mover
+
 	input     atomic.Pointer[Input]
 	abilities atomic.Pointer[admin.Abilities]
+	// sessions names those that a move which is waiting would end.
+	sessions atomic.Pointer[[]string]
 
 	saving  sync.Mutex // keeps saves in order, and guards saveErr
 	saveErr error
@@ -57,6 +63,7 @@ func New(opts Options) *Node {
 	n := &Node{opts: opts}
 	n.input.Store(&Input{})
 	n.abilities.Store(&admin.Abilities{})
+	n.sessions.Store(new([]string))
 	n.watcher = cluster.NewWatcher(cluster.Options{Known: opts.Memory.Known, Listing: n.listing, Looked: n.looked})
 	n.closer = deadconn.New(deadconn.Options{Log: opts.Log, Watcher: n.watcher, Spare: opts.Registrar.ForwardedPorts})
 	shared := mover.Options{
@@ -65,6 +72,10 @@ func New(opts Options) *Node {
 	}
 	shared.Memory = opts.Memory.Consul
 	n.consul = mover.NewConsul(shared, n.watcher, opts.Registrar, func() admin.Abilities { return *n.abilities.Load() })
+
+	shared.Memory, shared.Restarted = opts.Memory.Nomad, func() {} // that metric is Consul's
+	n.nomadWatcher = nomad.NewWatcher(opts.Memory.KnownOfNomad, n.looked)
+	n.nomad = mover.NewNomad(shared, n.nomadWatcher, n.consul)
 	return n
 }
 
@@ -75,12 +86,14 @@ func (n *Node) Update(in Input) {
 	n.watcher.Update(cluster.Input{Client: in.Consul, Host: in.Host, SyncInterval: in.Config.Registrar.SyncInterval, AllowServer: in.Config.Agent.AllowServer})
 	n.closer.Update(in.Config, in.Host)
 	n.consul.Update(in)
+	n.nomadWatcher.Update(in.Config, in.Host)
+	n.nomad.Update(in)
 }
 
 // Run works until ctx ends.
 func (n *Node) Run(ctx context.Context) {
 	var parts sync.WaitGroup
-	for _, run := range []func(context.Context){n.probe, n.watcher.Run, n.closer.Run, n.consul.Run} {
+	for _, run := range []func(context.Context){n.probe, n.watcher.Run, n.closer.Run, n.consul.Run, n.nomadWatcher.Run, n.nomad.Run} {
 		parts.Go(func() { run(ctx) })
 	}
 	parts.Wait()
@@ -96,8 +109,17 @@ func (n *Node) probe(ctx context.Context) {
 
 // Refresh asks the servers about the node, and looks at how its agents were started.
 func (n *Node) Refresh(ctx context.Context) {
-	n.watcher.Look(ctx)
+	n.look(ctx)
 	n.consul.Refresh(ctx)
+	n.nomad.Refresh(ctx)
+}
+
+func (n *Node) look(ctx context.Context) {
+	var nomads sync.WaitGroup
+	defer nomads.Wait()
+	nomads.Go(func() { n.nomadWatcher.Look(ctx) })
+	n.watcher.Look(ctx)
+	n.lookAtSessions(ctx)
 }
 
 func (n *Node) listing(ctx context.Context, fresh bool) (_ registrar.Listing, known bool) {
@@ -110,6 +132,7 @@ func (n *Node) listing(ctx context.Context, fresh bool) (_ registrar.Listing, kn
 func (n *Node) looked() {
 	n.closer.Poke()
 	n.consul.Poke()
+	n.nomad.Poke()
 }
 
 func (n *Node) stepped() {
@@ -128,7 +151,7 @@ func (n *Node) AgentSaid(agent consul.Info) {
 
 // Named returns the addresses that must not be forgotten.
 func (n *Node) Named() []netip.Addr {
-	named := n.consul.Named()
+	named := append(n.consul.Named(), n.nomad.Named()...)
 	if client := n.input.Load().Consul; client != nil {
 		named = append(named, client.Host())
 	}
@@ -154,7 +177,13 @@ func (n *Node) ProblemsWith(services *registrar.Registrar) []problem.Problem {
 	}
 	known, _ := n.watcher.Known()
 	movesAgent := in.Config.Agent.Enabled && in.Host.Follows(known.Agent.Address)
-	list := slices.Concat(n.consul.Problems(), n.watcher.Problems())
+	list := slices.Concat(n.consul.Problems(), n.watcher.Problems(), n.nomad.Problems(), n.nomadWatcher.Problems())
+	if in.Config.Nomad == nil && services.HasNomadClient() {
+		list = append(list, problem.NomadUnwatched.With())
+	}
+	if sessions := *n.sessions.Load(); len(sessions) > 0 && n.isLeaving() {
+		list = append(list, problem.SessionsWouldEnd.With(problem.Some(sessions)))
+	}
 	list = append(list, deadconn.Problem(in.Config, *n.abilities.Load(), services.HasNomadClient(), movesAgent))
 
 	n.saving.Lock()

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"go.uber.org/zap"
 
+	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/node/admin"
 	"github.com/readdress/readdress/cmd/internal/node/launch"
 	"github.com/readdress/readdress/cmd/internal/node/mover"
@@ -19,29 +21,55 @@ import (
 	"github.com/readdress/readdress/registrar/problem"
 )
 
-// Move takes the agent to its bindings' addresses while the old ones still work, and returns the one that it then advertises.
-// Unless forced, it refuses to end sessions. It tells waiting of each obstacle that is expected to pass.
-func (n *Node) Move(ctx context.Context, force bool, waiting func(problem.Problem)) (netip.Addr, error) {
+// Move takes Consul's agent and then Nomad's to their bindings' addresses while the old ones still work, and returns where each then is.
+// That is zero for one that follows no binding. Unless forced, it refuses to end sessions. It tells waiting of each obstacle that is expected to pass.
+func (n *Node) Move(ctx context.Context, force bool, waiting func(problem.Problem)) (consul, nomad netip.Addr, _ error) {
+	cfg := n.input.Load().Config
+	movesNomad := cfg.Nomad != nil && cfg.Nomad.Move
+	if movesNomad {
+		_, err := n.nomad.WouldRestart(ctx)
+		if movesNomad = err == nil; err != nil && !errors.Is(err, mover.ErrNotFollowed) {
+			return consul, nomad, err
+		}
+	}
+
 	restarts, err := n.consul.WouldRestart(ctx)
-	if err != nil {
-		return netip.Addr{}, err
+	if err == nil {
+		if sessions := n.lookAtSessions(ctx); restarts && !force && len(sessions) > 0 {
+			return consul, nomad, problem.SessionsWouldEnd.With(problem.Some(sessions)).Err()
+		}
+		if err := n.consul.Move(ctx, waiting); err != nil {
+			return consul, nomad, err
+		}
+		consul = n.consul.Address()
+	} else if !movesNomad || cfg.Agent.Enabled && !errors.Is(err, mover.ErrNotFollowed) {
+		return consul, nomad, err
 	}
-	if sessions := n.sessions(ctx); restarts && !force && len(sessions) > 0 {
-		return netip.Addr{}, fmt.Errorf("a restart of the Consul agent would end these sessions, and release their locks: %s\n"+
-			"cure: let their owners hand over, or run `readdress move-agent --force`", problem.Some(sessions))
+	if !movesNomad {
+		return consul, nomad, nil
 	}
-	err = n.consul.Move(ctx, waiting)
-	known, _ := n.watcher.Known()
-	return known.Agent.Address, err
+
+	err = n.nomad.Move(ctx, waiting)
+	if err != nil && restarts {
+		err = fmt.Errorf("Consul's agent has moved, but Nomad's has not: %w", err) //nolint:staticcheck // Consul is a name.
+	}
+	return consul, n.nomad.Address(), err
 }
 
-// sessions returns the node's, as far as the token may see them. A node that is cut off has none to lose.
-func (n *Node) sessions(ctx context.Context) []string {
-	known, view := n.watcher.Known()
-	if !view.Asked {
-		return nil
+// isLeaving reports that a binding has left one of the Consul agent's addresses for another.
+func (n *Node) isLeaving() bool {
+	known, _ := n.watcher.Known()
+	return slices.ContainsFunc(n.input.Load().Host.Departures(), func(d binder.Departure) bool {
+		return d.To.IsValid() && d.Works() && len(known.Agent.KeysOf(d.From)) > 0
+	})
+}
+
+// lookAtSessions returns those that a move would end, as far as the token may see them. A node that is cut off has none to lose.
+func (n *Node) lookAtSessions(ctx context.Context) (names []string) {
+	if known, view := n.watcher.Known(); view.Asked && n.isLeaving() {
+		names, _ = n.input.Load().Consul.Sessions(ctx, known.Agent.Node)
 	}
-	names, _ := n.input.Load().Consul.Sessions(ctx, known.Agent.Node)
+	n.sessions.Store(&names)
 	return names
 }
 
@@ -50,14 +78,15 @@ func (n *Node) Launch() mover.Launch { return n.consul.Launch() }
 
 // Foresee returns a Node that has looked at the agents once, for a command that is to tell what a daemon would find. It changes nothing.
 func Foresee(ctx context.Context, in Input, memory Memory) *Node {
-	memory.Consul.State = restart.State{}
+	memory.Consul.State, memory.Nomad.State = restart.State{}, restart.State{}
 	n := New(Options{
 		Log: zap.NewNop(), StateDir: in.Config.StateDir, Memory: memory, Registrar: registrar.New(registrar.Options{}),
 		Save: func(Memory) error { return nil }, Stepped: func() {},
 	})
 	n.Update(in)
-	n.watcher.Look(ctx)
+	n.look(ctx)
 	n.consul.Survey(ctx)
+	n.nomad.Survey(ctx)
 	return n
 }
 

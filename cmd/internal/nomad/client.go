@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"os"
 	"strings"
@@ -14,13 +15,15 @@ import (
 
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/config/secret"
+	"github.com/readdress/readdress/netwatch"
 )
 
 // A client makes GET requests to one Nomad agent.
 type client struct {
 	api *api.Client
-	// address is for messages.
+	// address is for messages. host is its IP address, if it has one.
 	address string
+	host    netip.Addr
 }
 
 func newClient(settings config.Nomad) (client, error) {
@@ -41,6 +44,10 @@ func newClient(settings config.Nomad) (client, error) {
 		return client{}, errors.New("NOMAD_ADDR must be HOST:PORT, http://HOST:PORT, https://HOST:PORT or unix:///PATH")
 	}
 	address.User, address.RawQuery = nil, ""
+	if at := listener(address.Host); at.IsValid() {
+		tls.TLSServerName = cmp.Or(tls.TLSServerName, address.Hostname())
+		conf.Address, address.Host = strings.Replace(conf.Address, address.Host, at.String(), 1), at.String()
+	}
 
 	conf.SecretID = cmp.Or(settings.Token, conf.SecretID)
 	if settings.TokenFile != "" {
@@ -52,7 +59,28 @@ func newClient(settings config.Nomad) (client, error) {
 	if err != nil {
 		return client{}, fmt.Errorf("TLS files for Nomad: %w", err)
 	}
-	return client{library, address.String()}, nil
+	return client{library, address.String(), parseAddr(address.Hostname())}, nil
+}
+
+// listener returns where to call an agent that is bound to another address of this host than the one that was
+// configured, as it is after its move. Otherwise it is zero.
+func listener(configured string) (at netip.AddrPort) {
+	want, err := netip.ParseAddrPort(configured)
+	if err != nil {
+		return at
+	}
+	listeners, _ := netwatch.ListenersOn(netwatch.TCP, want.Port()) // in doubt, the configured address is called
+	for _, l := range listeners {
+		switch addr := l.Addr.Addr(); {
+		case l.Accepts(want.Addr(), l.Link) && netwatch.IsLocal(want.Addr()):
+			return netip.AddrPort{}
+		case addr.IsUnspecified():
+			at = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), want.Port())
+		case netwatch.IsLocal(addr):
+			at = l.Addr
+		}
+	}
+	return at
 }
 
 var errDenied = errors.New("Nomad refuses the token") //nolint:staticcheck // Nomad is a name.

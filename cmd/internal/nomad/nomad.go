@@ -1,10 +1,12 @@
-// Package nomad reads what this host's Nomad client runs. It never writes.
+// Package nomad reads how this host's Nomad agent is set up, and what it runs. It never writes.
 package nomad
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,12 +18,22 @@ import (
 
 // A Node is this host as Nomad's servers know it.
 type Node struct {
-	// Addresses are those that new allocations get. Nomad finds them when its client starts.
-	Addresses []netip.Addr
+	// Networks holds the address that new allocations get, by the name of each host network. Nomad finds them when its client starts.
+	Networks map[string]netip.Addr
+	// IsDown says that the servers have given the node up.
+	IsDown bool
 	// Advertised is where the client tells the cluster that its API is.
 	Advertised netip.Addr
 	// Allocations holds those that have not ended, ordered by ID.
 	Allocations []Allocation
+}
+
+// DefaultNetwork is the host network that network_interface sets.
+const DefaultNetwork = "default"
+
+// Gives reports that new allocations get addr.
+func (n Node) Gives(addr netip.Addr) bool {
+	return slices.Contains(slices.Collect(maps.Values(n.Networks)), addr)
 }
 
 // An Allocation is a job's task group on this host.
@@ -50,41 +62,62 @@ func Read(ctx context.Context, settings config.Nomad) (Node, error) {
 		return Node{}, err
 	}
 	defer c.api.Close()
-	var self api.AgentSelf
-	if err := c.get(ctx, "/v1/agent/self", "", &self); err != nil {
+	agent, err := c.agent(ctx)
+	if err != nil {
 		return Node{}, err
 	}
-	id := self.Stats["client"]["node_id"]
-	if id == "" {
+	if agent.NodeID == "" {
 		return Node{}, fmt.Errorf("the Nomad agent at %s is not a client; set nomad.address to this host's client", c.address)
 	}
-	var info api.Node
+	node, err := c.node(ctx, agent.NodeID)
+	if err != nil {
+		return Node{}, err
+	}
+	node.Allocations, err = c.allocations(ctx, agent.NodeID)
+	return node, err
+}
+
+// node leaves out the allocations.
+func (c client) node(ctx context.Context, id string) (Node, error) {
+	// The library lacks NodeNetworks. Its Networks keeps a lost address after a reload.
+	var info struct {
+		Status, HTTPAddr string
+		NodeResources    struct {
+			NodeNetworks []struct {
+				Addresses []struct{ Address, Alias string }
+			}
+		}
+	}
 	if err := c.get(ctx, "/v1/node/"+id, "", &info); err != nil {
 		return Node{}, err
 	}
+	node := Node{Networks: map[string]netip.Addr{}, IsDown: info.Status == api.NodeStatusDown, Advertised: parseAddr(info.HTTPAddr)}
+	for _, network := range info.NodeResources.NodeNetworks {
+		for _, a := range network.Addresses {
+			node.Networks[a.Alias] = cmp.Or(node.Networks[a.Alias], parseAddr(a.Address)) // the scheduler takes the first
+		}
+	}
+	return node, nil
+}
+
+func (c client) allocations(ctx context.Context, id string) (list []Allocation, _ error) {
 	var allocations []*api.Allocation
 	if err := c.get(ctx, "/v1/node/"+id+"/allocations", "", &allocations); err != nil {
-		return Node{}, err
-	}
-
-	advertised, _ := netip.ParseAddrPort(info.HTTPAddr)
-	node := Node{Advertised: advertised.Addr().Unmap()}
-	if info.NodeResources != nil {
-		node.Addresses = addressesOf(info.NodeResources.Networks)
+		return nil, err
 	}
 	slices.SortFunc(allocations, func(a, b *api.Allocation) int { return strings.Compare(a.ID, b.ID) })
 	for _, a := range slices.DeleteFunc(allocations, (*api.Allocation).ClientTerminalStatus) {
 		allocation, err := c.allocation(ctx, a)
 		if err != nil {
-			return Node{}, err
+			return nil, err
 		}
-		node.Allocations = append(node.Allocations, allocation)
+		list = append(list, allocation)
 	}
 	// A list leaves out what the token may not read, but a single job is refused aloud.
 	if errors.Is(c.get(ctx, "/v1/job/none", "readdress-permission-probe", new(api.Job)), errDenied) {
-		return node, errPartial
+		return list, errPartial
 	}
-	return node, nil
+	return list, nil
 }
 
 func (c client) allocation(ctx context.Context, a *api.Allocation) (Allocation, error) {
@@ -142,23 +175,12 @@ func hostAddresses(a *api.Allocation) (addresses []netip.Addr) {
 		addresses = append(addresses, parseAddr(port.HostIP))
 	}
 	for _, task := range a.AllocatedResources.Tasks {
-		addresses = append(addresses, addressesOf(task.Networks)...)
+		for _, network := range task.Networks {
+			addresses = append(addresses, parseAddr(network.IP))
+		}
 	}
 	slices.SortFunc(addresses, netip.Addr.Compare)
 	return slices.Compact(addresses)
-}
-
-func addressesOf(networks []*api.NetworkResource) (addresses []netip.Addr) {
-	for _, network := range networks {
-		addresses = append(addresses, parseAddr(network.IP))
-	}
-	return addresses
-}
-
-// parseAddr is zero for a host name.
-func parseAddr(text string) netip.Addr {
-	addr, _ := netip.ParseAddr(text)
-	return addr.Unmap()
 }
 
 // Allocation finds an allocation by its ID.
@@ -193,13 +215,13 @@ func (a Allocation) StopCommand() string {
 }
 
 // InterfaceCure makes Nomad give new allocations the new address.
-const InterfaceCure = "set network_interface in Nomad's client block to the new interface, and restart Nomad"
+const InterfaceCure = "run `readdress move-agent` with nomad.move = true; or put the new interface and address in Nomad's config, and restart Nomad"
 
 // Replacement says how to get an allocation off addr.
 func (n Node) Replacement(a Allocation, addr netip.Addr) string {
 	cure := fmt.Sprintf("replace the allocation with `%s`", a.StopCommand())
-	if slices.Contains(n.Addresses, addr) {
-		return InterfaceCure + ", then " + cure
+	if n.Gives(addr) {
+		return InterfaceCure + ". Then " + cure
 	}
 	return cure
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar"
@@ -43,7 +42,7 @@ func agent(t *testing.T, self string) config.Nomad {
 	t.Helper()
 	answers := map[string]string{
 		"/v1/agent/self":          self,
-		"/v1/node/n1":             `{"HTTPAddr": "192.0.2.10:4646", "NodeResources": {"Networks": [{"IP": "192.0.2.53"}]}}`,
+		"/v1/node/n1":             `{"HTTPAddr": "192.0.2.10:4646", "NodeResources": {"NodeNetworks": [{"Addresses": [{"Address": "192.0.2.53", "Alias": "default"}]}]}}`,
 		"/v1/node/n1/allocations": allocations,
 	}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -77,14 +76,14 @@ func TestATransparentProxyNeedsTheAddressOfItsResolver(t *testing.T) {
 	mesh, _ := node.Allocation("b")
 	assert.Empty(t, mesh.Needs(own))
 	assert.Contains(t, mesh.Needs(resolver), "the job mesh has a transparent proxy")
-	assert.Equal(t, InterfaceCure+", then replace the allocation with `nomad alloc stop -namespace shop b`", node.Replacement(mesh, resolver))
+	assert.Equal(t, InterfaceCure+". Then replace the allocation with `nomad alloc stop -namespace shop b`", node.Replacement(mesh, resolver))
 }
 
 func TestAnAllocationIsAWarningUntilItsAddressGoes(t *testing.T) {
 	resolver := netip.MustParseAddr("192.0.2.53")
 	node, _ := Read(t.Context(), agent(t, aClient))
 	onHost := netwatch.Snapshot{Links: []netwatch.Link{{Index: 2, Addresses: []netwatch.Address{{Prefix: netip.PrefixFrom(resolver, 24)}}}}}
-	annotated := func(network netwatch.Snapshot, former ...netip.Addr) (s control.Status) {
+	annotated := func(network netwatch.Snapshot, former ...netip.Addr) (s registrar.Report) {
 		s.FormerAddresses, s.Services = former, []registrar.Service{{Allocation: "b", Reason: "run `nomad alloc stop b`"}}
 		node.Annotate(&s, network)
 		return s

@@ -5,31 +5,45 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
-// Annotate names the job of each of Nomad's services in s, and adds the allocations that are fixed on an old address.
-func (n Node) Annotate(s *control.Status, network netwatch.Snapshot) {
-	for i := range s.Services {
-		service := &s.Services[i]
+// Annotate names the job of each of Nomad's services in r, and adds the node's Problems that r lacks.
+func (n Node) Annotate(r *registrar.Report, network netwatch.Snapshot) {
+	for i := range r.Services {
+		service := &r.Services[i]
 		if a, known := n.Allocation(service.Allocation); known {
 			service.Job = a.Job
 			service.Reason = strings.Replace(service.Reason, Allocation{ID: a.ID}.StopCommand(), a.StopCommand(), 1)
 		}
 	}
+	for _, p := range n.Problems(network, r.FormerAddresses) {
+		list := &r.Warnings
+		if p.Severity == problem.Harm {
+			list = &r.Problems
+		}
+		if !slices.ContainsFunc(*list, func(known problem.Problem) bool { return known.Message == p.Message }) {
+			*list = append(*list, p)
+		}
+	}
+}
+
+// Problems returns one for each allocation that is fixed on a former address, or on one that has gone.
+func (n Node) Problems(network netwatch.Snapshot, former []netip.Addr) (list []problem.Problem) {
 	for _, a := range n.Allocations {
 		for _, addr := range a.fixedAddresses() {
-			isOld, isGone := slices.Contains(s.FormerAddresses, addr), !network.Has(addr)
+			isOld, isGone := slices.Contains(former, addr), !network.Has(addr)
 			switch {
 			case isGone && (isOld || slices.Contains(a.Addresses, addr)):
-				s.Problems = append(s.Problems, problem.AllocationStranded.With(addr, a.Needs(addr), n.Replacement(a, addr)))
+				list = append(list, problem.AllocationStranded.With(addr, a.Needs(addr), n.Replacement(a, addr)))
 			case isOld:
-				s.Warnings = append(s.Warnings, problem.AllocationFixed.With(a.Needs(addr), n.Replacement(a, addr)))
+				list = append(list, problem.AllocationFixed.With(a.Needs(addr), n.Replacement(a, addr)))
 			}
 		}
 	}
+	return list
 }
 
 func (a Allocation) fixedAddresses() (addresses []netip.Addr) {

@@ -5,24 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 
-	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
 )
 
-// An Agent is the Consul client on a cluster's host. It takes its addresses from its files, and
+// An Agent is the Consul agent on a cluster's host. It takes its addresses from its files, and
 // scripts start and stop it, so that readdress can restart it. Its [Consul.Process] is nil.
 type Agent struct {
 	*Consul
 	AddressFile string
-	// RestartScript does the fastest restart: SIGTERM, SIGKILL after a second, and a start.
-	RestartScript string
-	// StopScript takes the seconds to wait before the SIGKILL.
-	StartScript, StopScript string
+	Scripts
 }
 
 // Wildcard is the addresses of an agent that gossips on all of the host's.
@@ -36,21 +31,6 @@ func Wildcard(address string) string {
 
 // BoundTo is the addresses of an agent as most people set it up.
 func BoundTo(address string) string { return fmt.Sprintf("bind_addr = %q\n", address) }
-
-const (
-	startScript = `#!/bin/sh
-cd %q
-setsid %q agent $(cat consul.flags) </dev/null >>consul.log 2>&1 &
-echo $! >consul.pid
-`
-	stopScript = `#!/bin/sh
-pid=$(cat %q/consul.pid)
-kill $pid 2>/dev/null || exit 0
-timeout $1 tail -s 0.02 --pid $pid -f /dev/null || kill -9 $pid
-tail -s 0.005 --pid $pid -f /dev/null
-`
-	restartScript = "#!/bin/sh\necho >>%q\n%q 1\n%q\n"
-)
 
 // StartAgent starts the host's agent with settings in HCL, such as [Wildcard] gives, and waits until it is in the cluster.
 func (c *Cluster) StartAgent(settings string) *Agent {
@@ -80,15 +60,7 @@ func (h *Host) NewAgent(role, settings string, options ...ConsulOption) *Agent {
 	}
 	a.Configure(settings)
 	a.SetFlags("")
-	a.StartScript = h.WriteFile("start-consul", fmt.Sprintf(startScript, h.Path(), h.Tool("consul")))
-	a.StopScript = h.WriteFile("stop-consul", fmt.Sprintf(stopScript, h.Path()))
-	a.RestartScript = h.WriteFile("restart-consul", fmt.Sprintf(restartScript, h.WriteFile("restarts", ""), a.StopScript, a.StartScript))
-	log := h.WriteFile("consul.log", "")
-	h.Cleanup(func() {
-		if text, _ := os.ReadFile(log); h.Failed() {
-			h.Logf("log of consul on %s:\n%s", h.Name, lastLines(string(text), 60))
-		}
-	})
+	a.Scripts = h.NewScripts("consul", h.Tool("consul"))
 	return a
 }
 
@@ -126,7 +98,7 @@ func (a *Agent) Block() string {
 // Start starts the agent, and waits until the catalog has it on the address that it advertises.
 func (a *Agent) Start() {
 	a.host.Helper()
-	a.run(a.StartScript)
+	a.Run(a.StartScript)
 	a.host.WaitFor("the agent to join", func() bool {
 		a.Bind = a.Address()
 		return a.Bind != "" && a.inCatalog()
@@ -136,7 +108,7 @@ func (a *Agent) Start() {
 // Stop ends the agent, as the first half of a restart does.
 func (a *Agent) Stop() {
 	a.host.Helper()
-	a.run(a.StopScript, "1")
+	a.Run(a.StopScript, "1")
 }
 
 // Kill ends the agent with no goodbye.
@@ -149,13 +121,7 @@ func (a *Agent) Kill() {
 // Signal sends the agent a signal by its name, such as "STOP".
 func (a *Agent) Signal(name string) {
 	a.host.Helper()
-	a.run("/bin/sh", "-c", "kill -s $0 $(cat consul.pid)", name)
-}
-
-func (a *Agent) run(script string, args ...string) {
-	a.host.Helper()
-	result := a.host.Exec(a.host.Command(script, args...))
-	require.Zero(a.host, result.Exit, result.Output())
+	a.Run("/bin/sh", "-c", "kill -s $0 $(cat consul.pid)", name)
 }
 
 // Address returns the address that the agent advertises, or "" if it does not answer.
@@ -164,6 +130,3 @@ func (a *Agent) Address() string {
 	_, _ = a.API.Raw().Query("/v1/agent/self", &self, nil)
 	return self.Member.Addr
 }
-
-// Restarts counts the runs of RestartScript.
-func (a *Agent) Restarts() int { return len(a.host.ReadFile(a.host.Path("restarts"))) }

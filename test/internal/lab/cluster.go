@@ -96,7 +96,12 @@ func (c *Cluster) Start() {
 		require.NoError(c, c.Netlink.RouteAdd(c.Eth0.DefaultRoute("fd00:1::1", 100)))
 	}
 	c.Server = c.ServerHost.StartConsul(append(c.options, WithBind(server))...)
-	c.Far = c.StartClient(c.FarHost, far)
+	c.startFar(far)
+}
+
+func (c *Cluster) startFar(address string) {
+	c.Helper()
+	c.Far = c.StartClient(c.FarHost, address)
 	if c.Far.RootToken != "" { // DNS goes by the agent's default token.
 		_, err := c.Far.API.Agent().UpdateDefaultACLToken(c.Far.RootToken, nil)
 		require.NoError(c, err)

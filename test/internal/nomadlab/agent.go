@@ -37,27 +37,52 @@ type Config struct {
 	ACL bool
 	// Cluster, if it is set, has the server run on its server's host, across the network.
 	Cluster *lab.Cluster
+	// OneBox has one agent be both server and client.
+	OneBox bool
+	// DefaultAddresses leaves bind_addr and advertise unset, as most people do. Otherwise they are loopback.
+	DefaultAddresses bool
 }
 
 // An Agent is a Nomad client, with a server of its own that stays up. A change
-// to its Config counts from its next start.
+// to its Config counts from its next start. Scripts run it, so that readdress can restart it.
 type Agent struct {
-	*lab.Process
+	lab.Scripts
 	Config
+	// ConfigDir is the folder that it loads.
+	ConfigDir string
 
 	host *lab.Host
 	http *http.Client
 	// root is the management token, once there is one.
 	root string
+	// logFrom is where the log of the last start of ours begins.
+	logFrom int
 }
 
 // Start starts an agent, and waits until it can run jobs.
 func Start(h *lab.Host, config Config) *Agent {
 	h.Helper()
 	a := &Agent{Config: config, host: h, http: h.HTTPClient()}
-	a.startServer()
+	a.Scripts, a.ConfigDir = h.NewScripts("nomad", a.binary()), h.Dir("nomad.d")
+	if !a.OneBox {
+		a.startServer()
+	}
 	a.start()
 	return a
+}
+
+// Block returns the nomad block with which readdress moves the agent on a host without systemd.
+func (a *Agent) Block() string {
+	return fmt.Sprintf("nomad {\nmove = true\nrestart = [%q]\n}\n", a.RestartScript)
+}
+
+// Log returns the client's, since [Start] or [Agent.Restart].
+func (a *Agent) Log() string { return a.host.ReadFile(a.host.Path("nomad.log"))[a.logFrom:] }
+
+// Stop ends the client. Tasks keep running.
+func (a *Agent) Stop() {
+	a.host.Helper()
+	a.Scripts.Run(a.StopScript, "30")
 }
 
 // Restart stops the agent and starts it again, and waits for its first sync
@@ -72,29 +97,38 @@ func (a *Agent) Restart() {
 // only much later.
 func (a *Agent) startServer() {
 	a.host.Helper()
-	host, configs := a.host, []string{serverConfig}
+	host, configs := a.host, []string{loopbackConfig, serverConfig, apartConfig}
 	if a.Cluster != nil {
 		host, configs = a.Cluster.ServerHost, append(configs, farServerConfig)
 	}
-	server := a.launch(host, "nomad-server", configs...)
+	server := host.Start("nomad-server", host.Command(a.binary(), append([]string{"agent"}, a.flags(host, "nomad-server", configs...)...)...))
 	server.WaitReady(func() bool { return strings.Contains(server.Log(), "cluster leadership acquired") })
 }
 
 func (a *Agent) start() {
 	a.host.Helper()
-	a.Process = a.launch(a.host, "nomad", a.clientConfig(), a.HCL)
-	a.WaitReady(func() bool { return a.logged("node registration complete") > 0 && a.logged(syncBegins) > 0 })
+	addresses, role := loopbackConfig, ""
+	if a.DefaultAddresses {
+		addresses = ""
+	}
+	if a.OneBox {
+		role = serverConfig
+	}
+	a.host.WriteFile("nomad.flags", strings.Join(a.flags(a.host, "nomad", addresses, role, a.clientConfig(), a.HCL), " "))
+	a.logFrom += len(a.Log())
+	a.Scripts.Run(a.StartScript)
+	a.host.WaitFor("Nomad's client to register", func() bool { return a.logged("node registration complete") > 0 && a.logged(syncBegins) > 0 })
 	require.Regexp(a.host, `skipped due to .*list.*env_aws`, a.Log(), "the fingerprint denylist is not in force")
 }
 
-// launch runs an agent with commonConfig and then configs, each as a file.
-func (a *Agent) launch(h *lab.Host, name string, configs ...string) *lab.Process {
+// flags writes commonConfig and then configs into a folder, each as a file, and returns the flags that load them.
+func (a *Agent) flags(h *lab.Host, name string, configs ...string) []string {
 	h.Helper()
-	args := []string{"agent", "-data-dir", h.Dir(name, "data")}
-	for i, config := range append([]string{commonConfig + fmt.Sprintf("acl { enabled = %t }", a.ACL)}, configs...) {
-		args = append(args, "-config", h.WriteFile(fmt.Sprintf("%s/%d.hcl", name, i), config))
+	common := commonConfig + fmt.Sprintf("data_dir = %q\nacl { enabled = %t }", h.Dir(name, "data"), a.ACL)
+	for i, config := range append([]string{common}, configs...) {
+		h.WriteFile(fmt.Sprintf("%s.d/%d.hcl", name, i), config+"\n")
 	}
-	return h.Start(name, h.Command(a.binary(), args...))
+	return []string{"-config", h.Path(name + ".d")}
 }
 
 func (a *Agent) binary() string { return a.host.Tool("nomad-" + string(a.Version)) }
@@ -131,6 +165,15 @@ func (a *Agent) get(path string, answer any) {
 	defer response.Body.Close()
 	require.Equal(a.host, http.StatusOK, response.StatusCode, path)
 	require.NoError(a.host, json.NewDecoder(response.Body).Decode(answer))
+}
+
+// Status returns what the server says of the client, such as "ready" or "down".
+func (a *Agent) Status() string {
+	a.host.Helper()
+	var nodes []struct{ Status string }
+	a.get("/v1/nodes", &nodes)
+	require.Len(a.host, nodes, 1)
+	return nodes[0].Status
 }
 
 // What Nomad logs about Consul. Reading it there, and not from the wire, leaves

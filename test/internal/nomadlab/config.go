@@ -9,14 +9,7 @@ import (
 // commonConfig keeps an agent to itself. The fingerprinters on the denylist
 // would call cloud metadata addresses.
 const commonConfig = `
-bind_addr            = "127.0.0.1"
 disable_update_check = true
-
-advertise {
-  http = "127.0.0.1"
-  rpc  = "127.0.0.1"
-  serf = "127.0.0.1"
-}
 
 client {
   options = {
@@ -31,13 +24,25 @@ consul {
 }
 `
 
-// serverConfig leaves the usual HTTP port, and Consul, to the client.
+const loopbackConfig = `
+bind_addr = "127.0.0.1"
+
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+`
+
 const serverConfig = `
 server {
   enabled          = true
   bootstrap_expect = 1
 }
+`
 
+// apartConfig leaves the usual HTTP port, and Consul, to the client.
+const apartConfig = `
 ports {
   http = 4656
 }
@@ -57,7 +62,7 @@ log_level = "trace"
 
 client {
   enabled           = true
-  servers           = ["%s:4647"]
+  servers           = [%s]
   network_interface = %q
   cpu_total_compute = 4000
 
@@ -85,9 +90,12 @@ func (c Config) clientConfig() string {
 	if c.Version == V1_6 {
 		rawExec = "no_cgroups = true" // Later versions refuse the setting.
 	}
-	server := "127.0.0.1"
-	if c.Cluster != nil {
-		server = lab.ServerAddress
+	server := `"127.0.0.1:4647"`
+	switch {
+	case c.OneBox:
+		server = ""
+	case c.Cluster != nil:
+		server = `"` + lab.ServerAddress + `:4647"`
 	}
 	return fmt.Sprintf(clientConfig, server, c.Interface, c.Consul, rawExec)
 }

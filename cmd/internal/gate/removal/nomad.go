@@ -14,7 +14,7 @@ func (in *inspection) nomad() {
 			"if this host runs Nomad jobs, add a nomad block to readdress's configuration")
 		return
 	}
-	if slices.Contains(node.Addresses, in.Address) {
+	if node.Gives(in.Address) {
 		in.warn(Nomad, "network_interface", fmt.Sprintf("Nomad still gives %s to new allocations, which can't bind it once it is gone", in.Address), nomad.InterfaceCure)
 	}
 	if node.Advertised == in.Address {

@@ -29,7 +29,7 @@ type Placement struct {
 // Check refuses a placement that would put the agent on an address which the host does not have.
 func (p Placement) Check(network netwatch.Snapshot) error {
 	targets := slices.AppendSeq(slices.Concat(slices.Collect(maps.Values(p.Wanted))...), maps.Values(p.Replace))
-	if p.Raft.IsValid() {
+	if p.Raft.IsValid() && (!p.Raft.Addr().IsLoopback() || p.Raft.Addr().Zone() != "") {
 		targets = append(targets, p.Raft.Addr())
 	}
 	for _, addr := range targets {

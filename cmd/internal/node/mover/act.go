@@ -120,9 +120,6 @@ func (m *Mover) prepare(ctx context.Context, s situation) restart.Outcome {
 	}
 
 	placement, _ := m.now().placement(move)
-	if m.program.name() == launch.Nomad {
-		placement.Raft = raftAddress(s)
-	}
 	m.surveying.Lock()
 	defer m.surveying.Unlock()
 	switch survey, err := m.takeSurvey(ctx, s, admin.Request{Action: admin.Prepare, Placement: placement}); {

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/node/admin"
 	"github.com/readdress/readdress/cmd/internal/node/cluster"
 	"github.com/readdress/readdress/cmd/internal/node/launch"
@@ -68,7 +69,7 @@ func (c *consulAgent) known() cluster.Known {
 	return known
 }
 
-func (c *consulAgent) lastSeen() place {
+func (c *consulAgent) lastSeen(binder.Host) place {
 	known := c.known()
 	p := place{
 		address: known.Agent.Address, addresses: map[string][]netip.Addr{},

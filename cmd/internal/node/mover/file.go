@@ -3,7 +3,6 @@ package mover
 import (
 	"cmp"
 	"context"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -55,21 +54,19 @@ func (m *Mover) Refresh(ctx context.Context) {
 	placement, isComplete := s.placement(s.underWay())
 	request := admin.Request{Action: admin.Keep, Placement: placement}
 	switch {
-	case !s.isEnabled || s.agent.hasPeers && !s.Config.Agent.AllowServer:
+	case !s.isEnabled || s.agent.hasPeers && (!s.Config.Agent.AllowServer || m.program.name() == launch.Nomad):
 		request = admin.Request{Action: admin.Look}
 	case !isComplete:
 		request.Action = admin.Look
 	case s.State.Phase == restart.Preparing: // Prepare's file stands
 		return
-	case m.program.name() == launch.Nomad && s.underWay().Exists():
-		request.Placement.Raft = raftAddress(s)
 	}
 	_, _ = m.takeSurvey(ctx, s, request) // a failure is kept, as an obstacle
 }
 
 // Survey is Refresh for `plan`. It changes nothing.
 func (m *Mover) Survey(ctx context.Context) {
-	m.change(func() { m.instance = launch.Listener(m.program.lastSeen().port) })
+	m.change(func() { m.instance = launch.Listener(m.program.lastSeen(m.input.Host).port) })
 	s := m.now()
 	placement, _ := s.placement(restart.Move{})
 	if s.agent.port != 0 {
@@ -150,5 +147,3 @@ func (m *Mover) do(ctx context.Context, s situation, request admin.Request) (adm
 	}
 	return a.Do(ctx, request)
 }
-
-func raftAddress(s situation) netip.AddrPort { return netip.AddrPort{} }

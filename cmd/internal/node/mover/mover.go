@@ -33,7 +33,7 @@ const (
 type program interface {
 	name() launch.Program
 	settings(Input) settings
-	lastSeen() place
+	lastSeen(binder.Host) place
 	// ask has the agent say where it is, and reports that it answers and is not shutting down.
 	ask(context.Context) bool
 	// askCluster has the servers asked about the node soon, and cluster returns what they last said.
@@ -93,7 +93,7 @@ type Mover struct {
 }
 
 func newMover(opts Options, p program) *Mover {
-	return &Mover{opts: opts, program: p, memory: opts.Memory, poked: poke.New(), instance: launch.Listener(p.lastSeen().port)}
+	return &Mover{opts: opts, program: p, memory: opts.Memory, poked: poke.New(), instance: launch.Listener(p.lastSeen(binder.Host{}).port)}
 }
 
 // Update does not block.
@@ -132,6 +132,23 @@ func (m *Mover) Problems() []problem.Problem {
 	return nil
 }
 
+// isBack reports that a server has answered through the agent since a moment, and that it is not about to be restarted.
+// So it does for an agent that has never been seen. If that is not so, it has the servers asked.
+func (m *Mover) isBack(since time.Time) bool {
+	s := m.now()
+	seen := m.program.cluster(s)
+	switch phase := s.State.Phase; {
+	case s.agent.port == 0:
+		return true
+	case s.isDue(), phase != restart.Idle && phase != restart.Syncing:
+		return false
+	case seen.IsUnknowable || seen.AskedAt.After(since):
+		return true
+	}
+	m.program.askCluster(context.Background(), false)
+	return false
+}
+
 func (m *Mover) change(f func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -150,7 +167,7 @@ func (m *Mover) now() situation {
 // situation needs m.mu.
 func (m *Mover) situation() situation {
 	s := situation{
-		Input: m.input, Memory: m.memory, now: time.Now(), departures: m.opts.Departures(m.input.Host), agent: m.program.lastSeen(),
+		Input: m.input, Memory: m.memory, now: time.Now(), departures: m.opts.Departures(m.input.Host), agent: m.program.lastSeen(m.input.Host),
 		instance: m.instance, isRequested: len(m.requests) > 0, survey: m.survey, surveyErr: m.surveyErr,
 	}
 	if s.Config != nil {

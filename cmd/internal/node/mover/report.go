@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/node/cluster"
+	"github.com/readdress/readdress/cmd/internal/node/launch"
 	"github.com/readdress/readdress/cmd/internal/node/restart"
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/problem"
@@ -29,9 +31,9 @@ func (c *consulAgent) problems(s situation) []problem.Problem {
 	}
 	switch link, _ := s.Host.Network.Find(stranded); {
 	case stranded.IsValid() && link.Index == 0:
-		return append(list, problem.AgentAddressGone.With(stranded, nextStep(s, stranded, obstacle)))
+		return append(list, problem.AgentAddressGone.With(stranded, nextStep(launch.Consul, s, stranded, obstacle)))
 	case stranded.IsValid():
-		return append(list, problem.AgentAddressDown.With(stranded, link.Name, nextStep(s, stranded, obstacle)))
+		return append(list, problem.AgentAddressDown.With(stranded, link.Name, nextStep(launch.Consul, s, stranded, obstacle)))
 	case s.State.Phase != restart.Idle || !s.isFollowed():
 		return list
 	}
@@ -41,20 +43,20 @@ func (c *consulAgent) problems(s situation) []problem.Problem {
 const cureByHand = "restart Consul, with a bind_addr and advertise_addr that find the new address"
 
 // nextStep is for an agent whose address does not work.
-func nextStep(s situation, stranded netip.Addr, obstacle problem.Problem) string {
-	switch d := s.departure(stranded); {
+func nextStep(program launch.Program, s situation, stranded netip.Addr, obstacle problem.Problem) string {
+	switch d, title := s.departure(stranded), program.Title(); {
 	case !s.Host.Follows(stranded):
 		return cureByHand + "; readdress does not, since no binding ever had this one"
 	case !d.To.IsValid():
-		return "give the interface an address again; if that is another one, Consul must be restarted on it"
+		return "give the interface an address again; if that is another one, " + title + " must be restarted on it"
 	case obstacle.Exists():
-		return fmt.Sprintf("readdress does not restart Consul, since %s: %s", obstacle.Message, obstacle.Cure)
+		return fmt.Sprintf("readdress does not restart %s, since %s: %s", title, obstacle.Message, obstacle.Cure)
 	case s.instance == 0 && s.State.Phase == restart.Idle:
-		return "start Consul; its address file has " + d.To.String()
+		return fmt.Sprintf("start %s; it will take %s", title, d.To)
 	case !d.IsLost(s.now):
-		return fmt.Sprintf("wait: readdress restarts Consul on %s once the old address has been out for %s", d.To, binder.Grace)
+		return fmt.Sprintf("wait: readdress restarts %s on %s once the old address has been out for %s", title, d.To, binder.Grace)
 	default:
-		return "wait: readdress is restarting Consul on " + d.To.String()
+		return fmt.Sprintf("wait: readdress is restarting %s on %s", title, d.To)
 	}
 }
 
@@ -106,6 +108,15 @@ func (c *consulAgent) forewarn(s situation, known cluster.Known, obstacle proble
 	}
 	if d := s.departure(agent.Address); d.To.IsValid() {
 		list = append(list, problem.AgentLeaving.With(agent.Address, d.To, step))
+	}
+	var leaving []string
+	for _, at := range agent.Listeners {
+		if to := s.departure(at.Addr()).To; to.IsValid() && at.Port() != agent.GossipPort {
+			leaving = append(leaving, fmt.Sprintf("%s (to %s)", at, to))
+		}
+	}
+	if len(leaving) > 0 {
+		list = append(list, problem.ListenersLeave.With(problem.Some(slices.Compact(leaving))))
 	}
 	return list
 }

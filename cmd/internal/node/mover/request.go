@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -22,6 +23,9 @@ const (
 // ErrNotBack marks an error of Move that came after the agent was restarted.
 var ErrNotBack = errors.New("the agent is not back on the new address")
 
+// ErrNotFollowed marks an error of WouldRestart for an agent that has no address of a binding.
+var ErrNotFollowed = errors.New("is not one of a binding, now or earlier")
+
 // WouldRestart asks the agent afresh, and reports whether Move would restart it, or why Move would refuse.
 func (m *Mover) WouldRestart(ctx context.Context) (bool, error) {
 	m.program.askCluster(ctx, true)
@@ -30,14 +34,14 @@ func (m *Mover) WouldRestart(ctx context.Context) (bool, error) {
 	d := s.departure(s.agent.address)
 	switch {
 	case !s.isEnabled:
-		return false, problem.NotEnabled.With().Err()
+		return false, m.program.obstacle(s).Err()
 	case s.agent.port == 0:
 		return false, fmt.Errorf("the %s agent has not said where it is; `readdress status` says why", title)
 	case !m.isRunning():
 		return false, fmt.Errorf("the %s agent is stopped, and stays so; start it first", title)
 	case !s.isFollowed():
-		return false, fmt.Errorf("the %s agent's address, %s, is not one of a binding, now or earlier; "+
-			"if it should follow client_interface, add it to follow.from", title, s.agent.address)
+		return false, fmt.Errorf("the %s agent's address, %s, %w; if it should follow client_interface, add it to follow.from",
+			title, s.agent.address, ErrNotFollowed)
 	case d.From.IsValid() && !d.To.IsValid():
 		return false, fmt.Errorf("the agent stays on %s, since the binding %q has no new address, or only a static: one; "+
 			"add the address to its interface, and see `readdress resolve`", d.From, d.Binding)
@@ -125,5 +129,8 @@ func (m *Mover) answer(failure problem.Problem, wasRestarted bool) {
 		m.requests = nil
 	})
 }
+
+// Address returns the one that the agent advertises.
+func (m *Mover) Address() netip.Addr { return m.now().agent.address }
 
 func (m *Mover) isRunning() bool { return launch.Listener(m.now().agent.port) != 0 }

@@ -51,6 +51,10 @@ type place struct {
 	hasPeers bool
 	// join holds the members that its next start is to join.
 	join []netip.AddrPort
+	// raft is where a Nomad server is known to Raft.
+	raft netip.AddrPort
+	// isPartial says that some addresses are a guess, until a server has heard from this start.
+	isPartial bool
 }
 
 func (p place) all() (all []netip.Addr) {
@@ -158,7 +162,7 @@ func (s situation) destination(addr netip.Addr, move restart.Move) netip.Addr {
 // placement returns where the agent's next start is to be, after a move that may be none. It is
 // not complete while one of the agent's addresses is away and has no successor.
 func (s situation) placement(move restart.Move) (p addressfile.Placement, isComplete bool) {
-	p, isComplete = addressfile.Placement{Replace: map[netip.Addr]netip.Addr{}, Wanted: map[string][]netip.Addr{}, Join: s.agent.join}, true
+	p, isComplete = addressfile.Placement{Replace: map[netip.Addr]netip.Addr{}, Wanted: map[string][]netip.Addr{}, Join: s.agent.join}, !s.agent.isPartial
 	var kept []netip.Addr
 	for key, addrs := range s.agent.addresses {
 		for _, addr := range addrs {
@@ -170,6 +174,11 @@ func (s situation) placement(move restart.Move) (p addressfile.Placement, isComp
 				p.Wanted[key], kept = append(p.Wanted[key], to), append(kept, to)
 			}
 		}
+	}
+
+	// Only the start that makes the move is told. Even with no change in Raft, Nomad 1.11 may kill tasks without that.
+	if raft := s.agent.raft; raft.IsValid() && move.Exists() && (s.State.Phase == restart.Preparing || s.instance == s.State.Instance) {
+		p.Raft = netip.AddrPortFrom(cmp.Or(move.Changes[raft.Addr()], raft.Addr()), raft.Port())
 	}
 
 	for _, d := range s.departures {

@@ -233,6 +233,8 @@ func (s State) joining(o Observation) (State, Action) {
 	c := o.Cluster
 	isFresh := c.AskedAt.After(s.StartedAt)
 	switch {
+	case o.isDue() && o.Agent.Answers && s.isFor(o.Wanted): // Nomad tells all its addresses only once it has joined
+		return s.fail(o, problem.StillOnOldAddress.With(s.Move.From), true)
 	case o.isDue() && o.Agent.Instance != 0:
 		return s.begin(o)
 	case c.IsUnknowable, isFresh && c.IsAlive && s.isTaken(o):

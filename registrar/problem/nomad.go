@@ -1,0 +1,26 @@
+package problem
+
+// Nomad's own agent.
+var (
+	NomadIsOnGone       = nomadAddress.harm("Nomad's agent is on {address}, which no longer works; a server there gives up its clients, and replaces their allocations", "{next_step}")
+	NomadGivesGone      = nomadAddress.harm("Nomad gives new allocations {address}, which no longer works, so a task that binds it can't start", "{next_step}")
+	NomadAdvertisesGone = nomadAddress.warning("Nomad advertises its API on {address}, which no longer works", "{next_step}")
+	NomadLeaving        = nomadAddress.warning("Nomad is on {address}, but the services are moving or have moved to {new_address}", "before {address} goes, {next_step}")
+
+	NomadRestarting = nomadMove.harm("readdress is restarting Nomad on {address}", cureWait)
+	NomadStuck      = nomadMove.harm("Nomad can't be moved: {cause}", "{correction}")
+	NomadNotMoved   = nomadMove.warning("after a change of address, Nomad would give new allocations the old one. readdress would not restart it, since {cause}", "{correction}")
+	NomadUnwatched  = nomadMove.warning("Nomad runs here, but the config has no nomad block. After a change of address, new allocations would get the old one, and nothing would say so",
+		"run `readdress setup`, or add nomad { move = true }")
+
+	NomadDown = nomadDown.harm("Nomad's servers no longer hear from this client, so they replace its allocations", "see that this host reaches their RPC port, and see Nomad's log")
+)
+
+// Obstacles to the move of Nomad's agent.
+var (
+	NomadMoveOff  = obstacle("nomad.move is off", "set nomad.move = true and run `readdress reload`; or, at each change, put the new interface and address in Nomad's config and restart it")
+	NomadDrains   = obstacle("it has drain_on_shutdown, so a restart would stop its allocations", "take that out of its config; or, at each change, drain the node and restart Nomad")
+	NomadHasPeers = obstacle("it is a server with peers, and one of those does not come back by a restart",
+		"give it an address that does not change; after a change, stop all servers, put every server's ID and address in each one's server/raft/peers.json, and start them")
+	NomadAwaits = obstacle("it waits for {what} to answer again", "see the other problems in `readdress status`; readdress keeps trying")
+)
