@@ -11,7 +11,8 @@ description: |-
   Keeps Consul services on the host's current address
   When an interface gets a new address, or another interface takes over,
   readdress moves the services and checks of the local Consul agent to it.
-  Nothing is restarted or deregistered.
+  It deregisters nothing, and restarts no workload. An agent whose own address
+  is lost is restarted on the new one.
 
 contents:
   - {src: "${STAGE}/usr/bin/readdress", dst: /usr/bin/readdress, expand: true}

@@ -2,23 +2,27 @@
 ## Check a change with "readdress validate", see what it would do with "readdress plan",
 ## and apply it with "systemctl reload readdress".
 
-## The one line to set: the interface whose address your services should have.
+## The one line to set: the interface whose address your services should have. "readdress setup" finds it.
 ## It may also be a glob ("en*"), a subnet ("10.0.0.0/8"), "default-route", or a list in order
 ## of preference (["eth0", "eth1"]). "readdress resolve eth0" shows what a selector picks.
 client_interface = "eth0"
 
 ## The rest is optional.
 
-## Restart Consul on the new address when its own is gone. Without this, the node drops out of
-## the cluster. It also needs: systemctl enable --now readdress-agent.socket
-# agent {}
+## When the Consul agent's own address is lost, readdress restarts it on the new one.
+# agent {
+#   ## Never restart it. The node then drops out of the cluster.
+#   enabled = false
+#
+#   ## Also move a server that has peers.
+#   allow_server = true
+# }
 
-## Close the connections of an address that is gone, which keeps Nomad's allocations alive.
-## It also needs the drop-in /usr/share/readdress/net-admin.conf.
-# close_dead_connections = true
+## The connections of a lost address are closed, which keeps Nomad's allocations alive. To leave them open:
+# close_dead_connections = false
 
 ## Move a workload that listens on the old address alone, by passing its ports on in the kernel.
-## It needs the same drop-in.
+## It needs the drop-in /usr/share/readdress/net-admin.conf.
 # forward {}
 
 ## The local agent. The CONSUL_* variables work too.
@@ -27,9 +31,6 @@ client_interface = "eth0"
 #
 #   ## With ACLs on. Keep the file to root, mode 0600: the unit can still read it.
 #   token_file = "/etc/readdress/token"
-#
-#   ## Set this if Consul loads services from its own files, or they can't be moved.
-#   config_dirs = ["/etc/consul.d"]
 # }
 
 # follow {
@@ -46,9 +47,12 @@ client_interface = "eth0"
 #   listen = "127.0.0.1:8550"
 # }
 
-## Lets "readdress can-remove" and "status" name jobs, and find allocations that can't follow. It only reads.
+## Watch this host's Nomad agent, name jobs, and find allocations that can't follow.
 # nomad {
 #   address = "127.0.0.1:4646"
+#
+#   ## Also restart it on the new address, so that new allocations get that.
+#   move = true
 # }
 
 ## /metrics and /healthz. There are alert rules in /usr/share/readdress/alerts.yml.

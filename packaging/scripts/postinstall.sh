@@ -14,6 +14,14 @@ elif ! getent passwd readdress >/dev/null; then
 fi
 [ -d /var/lib/readdress ] || install -d -o readdress -g readdress -m 0700 /var/lib/readdress
 
+# Earlier releases had a unit that let a hook restart Consul.
+link=/etc/systemd/system/paths.target.wants/readdress-restart-consul.path
+if [ -L $link ]; then
+	[ ! -d /run/systemd/system ] || systemctl stop readdress-restart-consul.path || true
+	rm $link
+	echo "readdress now restarts Consul by itself. Delete the hook /etc/readdress.d/restart-consul.hcl, and run: readdress status"
+fi
+
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
 	# Only the service: readdress.socket keeps the proxy's port open meanwhile.
@@ -25,5 +33,6 @@ if [ -d /run/systemd/system ]; then
 fi
 
 if $fresh; then
-	echo "Set client_interface in /etc/readdress.d/readdress.hcl, then: systemctl enable --now readdress"
+	echo "To make this host ready, run: readdress setup"
+	echo "Or by hand: set client_interface in /etc/readdress.d/readdress.hcl, and run: systemctl enable --now readdress"
 fi

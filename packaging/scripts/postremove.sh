@@ -3,8 +3,17 @@
 set -e
 
 case "$1" in
-purge) rm -rf /var/lib/readdress /run/readdress /run/readdress-names ;;
-0) echo "/var/lib/readdress is kept, and may hold Consul tokens. Delete it unless readdress is coming back." ;;
+purge)
+	rm -rf /var/lib/readdress /run/readdress /run/readdress-names
+	# What "readdress setup" has written.
+	rm -f /etc/readdress.d/setup.hcl /etc/readdress/setup-*.token /etc/systemd/system/readdress.*.d/setup.conf
+	rmdir /etc/readdress.d /etc/readdress /etc/systemd/system/readdress.*.d 2>/dev/null || true
+	;;
+remove) rm -rf /var/lib/readdress-agent ;;
+0)
+	rm -rf /var/lib/readdress-agent
+	echo "/var/lib/readdress is kept, and may hold Consul tokens. Delete it unless readdress is coming back."
+	;;
 esac
 
 if [ -d /run/systemd/system ]; then

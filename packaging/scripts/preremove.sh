@@ -33,7 +33,7 @@ if printf '%s\n' "$status" | grep -q '"forwards"'; then
 	END
 fi
 
-units="readdress-restart-consul.path readdress.socket readdress.service readdress-agent.socket"
+units="readdress.socket readdress.service readdress-agent.socket"
 for unit in $units; do
 	if [ -d /run/systemd/system ]; then
 		systemctl stop "$unit" || true

@@ -34,24 +34,15 @@ func TestEveryConfigInTheManualIsValid(t *testing.T) {
 	})
 }
 
-func TestShippedExamplesAreValid(t *testing.T) {
+func TestShippedConfigIsValid(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		dir := filepath.Join(lab.Repository(), "packaging/examples")
-		example := h.ReadFile(filepath.Join(dir, "readdress.hcl"))
+		example := h.ReadFile(filepath.Join(lab.Repository(), "packaging/examples/readdress.hcl"))
 		assertValid(h, "readdress.hcl", example)
 
 		// Prose starts with "##", and a setting with "#".
 		uncommented := regexp.MustCompile(`(?m)^#( |$)`).ReplaceAllString(example, "")
 		require.Contains(h, uncommented, "\nproxy {")
 		assertValid(h, "readdress.hcl with every setting on", uncommented)
-
-		recipes, err := filepath.Glob(filepath.Join(dir, "*.hcl"))
-		require.NoError(h, err)
-		for _, recipe := range recipes {
-			if text := h.ReadFile(recipe); text != example {
-				assertValid(h, recipe, example+text)
-			}
-		}
 	})
 }
 

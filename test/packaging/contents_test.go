@@ -57,16 +57,13 @@ func TestPackagesHoldWhatAnOperatorExpects(t *testing.T) {
 		"/usr/lib/systemd/system/readdress.socket",
 		"/usr/lib/systemd/system/readdress-agent.socket",
 		"/usr/lib/systemd/system/readdress-agent@.service",
-		"/usr/lib/systemd/system/readdress-restart-consul.path",
-		"/usr/lib/systemd/system/readdress-restart-consul.service",
 		"/usr/lib/sysusers.d/readdress.conf",
 		"/usr/share/bash-completion/completions/readdress",
-		"/usr/share/doc/readdress/operate.md",
+		"/usr/share/doc/readdress/install.md",
 		"/usr/share/fish/vendor_completions.d/readdress.fish",
 		"/usr/share/man/man1/readdress.1.gz",
 		"/usr/share/readdress/alerts.yml",
 		"/usr/share/readdress/net-admin.conf",
-		"/usr/share/readdress/restart-consul.hcl",
 	}
 	deb := sh(t, "", "dpkg-deb --fsys-tarfile "+release(t).deb()+" | tar -t | cut -c2-")
 	rpm := sh(t, "", "rpm --query --list --package "+release(t).rpm())

@@ -54,7 +54,7 @@ func TestLifeOfAPackage(t *testing.T) {
 				consul.Register(web())
 
 				// Install, set one line, and start.
-				assert.Contains(m, m.sh(steps.install), "Set client_interface")
+				assert.Contains(m, m.sh(steps.install), "set client_interface")
 				assert.Contains(m, m.sh("readdress version"), "1.0.0")
 				m.sh(`sed -i 's/^client_interface = .*/client_interface = "lan0"/' ` + configFile)
 				config := m.ReadFile(configFile)
@@ -66,7 +66,7 @@ func TestLifeOfAPackage(t *testing.T) {
 				// Only the state tells the next version that 192.0.2.20 was this host's.
 				require.Zero(m, daemon.Stop())
 				link.Renumber("192.0.2.20/24", "192.0.2.30/24")
-				assert.NotContains(m, m.sh(steps.upgrade), "Set client_interface")
+				assert.NotContains(m, m.sh(steps.upgrade), "set client_interface")
 				assert.Contains(m, m.sh("readdress version"), "1.0.0+git")
 				assert.Equal(m, config, m.ReadFile(configFile))
 				daemon = m.start(m.installedService("/usr"))

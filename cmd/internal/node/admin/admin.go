@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"slices"
 
@@ -56,6 +57,8 @@ type worker struct {
 	configDirs            []string
 	// found is the agent's launch, if another process has had to find it.
 	found *launch.Launch
+	// isRootPart says that the request is from a daemon with fewer rights.
+	isRootPart bool
 }
 
 func (w worker) do(ctx context.Context, r Request) (a Answer, err error) {
@@ -87,16 +90,16 @@ func (w worker) doForAgent(ctx context.Context, r Request) (survey Survey, err e
 	case Intend:
 		a.intend()
 	case Restart:
-		err = a.restart(ctx, r.Grace)
+		return survey, a.restart(ctx, r.Grace)
 	case Stop:
-		err = a.stop(ctx)
+		return survey, a.stop(ctx)
 	case Kill:
 		return survey, a.kill()
 	case Remove:
-		err = a.asOwner(func() error { return addressfile.Remove(a.addressFile) })
+		err = errors.Join(a.asOwner(func() error { return addressfile.Remove(a.addressFile) }), a.keepPeers(nil, netip.AddrPort{}))
 	default:
 		return survey, errors.New("not a request: it asks for nothing known")
 	}
-	_ = a.save() // a full disk is no reason to leave the agent stranded
+	a.save()
 	return survey, err
 }

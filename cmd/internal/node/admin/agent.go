@@ -47,6 +47,8 @@ type agent struct {
 	places []string
 	// addressFile is empty if it loads no folder to put one in.
 	addressFile string
+	// mayBeImpostor says that the daemon, or any other user, could have started it to have us write what it likes.
+	mayBeImpostor bool
 }
 
 // usualFiles are in the folders that the programs' own packages load, and sort last there.
@@ -68,6 +70,7 @@ func (w worker) findAgent(ctx context.Context, program launch.Program, port uint
 		a.IntendedAt = time.Time{}
 	}
 
+	a.mayBeImpostor = w.isRootPart && a.Launch.Unit == ""
 	a.places, a.addressFile = a.Launch.Places, w.addressFile
 	if a.Launch.PID == 0 { // its process can't be seen
 		a.addressFile = cmp.Or(w.addressFile, usualFiles[program])
@@ -84,12 +87,11 @@ func (w worker) findAgent(ctx context.Context, program launch.Program, port uint
 	return a
 }
 
-func (a *agent) save() error {
-	data, err := json.Marshal(a.record)
-	if err == nil {
-		_, err = atomicfile.Update(a.recordPath, data, 0o600)
+// save does what it can. A full disk is no reason to leave the agent stranded.
+func (a *agent) save() {
+	if data, err := json.Marshal(a.record); err == nil {
+		_, _ = atomicfile.Update(a.recordPath, data, 0o600)
 	}
-	return err
 }
 
 func (a *agent) intend() {
@@ -132,7 +134,7 @@ func (a *agent) asUser(f func() error) error {
 // asOwner is asUser for the address file. The usual one is nothing that we found, so root writes it if its folder is root's.
 func (a *agent) asOwner(f func() error) error {
 	info, err := os.Lstat(filepath.Dir(a.addressFile))
-	if err == nil && a.addressFile == usualFiles[a.program] && info.Sys().(*syscall.Stat_t).Uid == 0 {
+	if err == nil && !a.mayBeImpostor && a.addressFile == usualFiles[a.program] && info.Sys().(*syscall.Stat_t).Uid == 0 {
 		return f()
 	}
 	return a.asUser(f)

@@ -121,7 +121,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(&r)
 	if err == nil {
-		a, err = worker{stateDir: RootStateDir}.do(ctx, r)
+		a, err = worker{stateDir: RootStateDir, isRootPart: true}.do(ctx, r)
 	}
 	if err != nil {
 		a.Error = err.Error()

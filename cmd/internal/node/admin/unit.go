@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/node/launch"
@@ -19,11 +21,21 @@ func (a *agent) restart(ctx context.Context, grace time.Duration) error {
 	if unit == "" {
 		return fmt.Errorf("%s is not the main process of a system unit", a.program.Title())
 	}
-	if !a.isRunning && time.Since(a.IntendedAt) > intentLasts {
+	if isBeingStopped(ctx, unit) { // a stranded agent takes 30 s over that
+		a.isRunning, a.IntendedAt = false, time.Time{}
+	}
+	a.intend() // so that a start which fails may be tried again
+	a.save()
+	if time.Since(a.IntendedAt) > intentLasts {
 		return errors.New(unit + " is stopped, and stays so")
 	}
 	_, _ = launch.Systemctl(ctx, "reset-failed", "--", unit) // lifts the limit on starts; if it fails, so does the next
 	return a.runJob(ctx, "restart", grace)
+}
+
+func isBeingStopped(ctx context.Context, unit string) bool {
+	job, _ := launch.Systemctl(ctx, "list-jobs", "--no-legend", "--", unit) // if it fails, so does the restart
+	return slices.Contains(strings.Fields(job), "stop")
 }
 
 // stop ends the agent at once, and keeps systemd from starting it again by itself.

@@ -49,28 +49,40 @@ type Launch struct {
 	CommandLine
 }
 
-// Find returns the launch of the agent that listens on a TCP port of this network namespace. Known is returned if it still holds.
+// Find returns the launch of the agent that listens on a TCP port of this network namespace. With none, it returns known.
 func Find(ctx context.Context, program Program, port uint16, known Launch) (_ Launch, isRunning bool) {
 	socket := Listener(port)
-	if socket == 0 || socket == known.Socket {
-		return known, socket != 0
+	if socket == 0 {
+		return known, false
 	}
+	l := known
+	if socket != known.Socket || agentArgs(program, known.PID) == nil { // after a boot, a socket may have the same inode
+		l = findLaunch(program, socket)
+	}
+	if l.PID == 0 && socket == known.Socket { // a process that ends loses its command line before its sockets
+		return known, true
+	}
+	// The owner may have edited the unit. An agent that has just ended keeps the one that it had.
+	if unit, killsChildren := unitOf(ctx, l.PID); unit != "" {
+		l.Unit, l.KillsChildren = unit, killsChildren
+	}
+	return l, true
+}
+
+func findLaunch(program Program, socket uint32) Launch {
 	pid, args := findProcess(program, socket)
 	if pid == 0 {
-		return Launch{}, true
+		return Launch{}
 	}
-
-	l := Launch{PID: pid, Socket: socket, User: userOf(pid), Dir: "/"}
+	l := Launch{PID: pid, Socket: socket, Binary: binaryOf(pid, args[0]), User: userOf(pid), Dir: "/"}
 	if dir, err := os.Readlink(procFile(pid, "cwd")); err == nil {
 		l.Dir = dir
 	}
 	l.CommandLine = parseCommandLine(program, args[2:], l.Dir)
-	if slices.ContainsFunc(l.Places, func(place string) bool { return isElsewhere(pid, place) }) {
-		return Launch{}, true
+	if isElsewhere(pid, l.Binary) || slices.ContainsFunc(l.Places, func(place string) bool { return isElsewhere(pid, place) }) {
+		return Launch{}
 	}
-	l.Binary = binaryOf(pid, args[0])
-	l.Unit, l.KillsChildren = unitOf(ctx, pid)
-	return l, true
+	return l
 }
 
 // Listener returns the inode of a TCP socket that listens on port, or 0. The kernel answers even for an agent that hangs.

@@ -40,6 +40,10 @@ func agentArgs(program Program, pid int) []string {
 	if len(args) < 2 || args[1] != "agent" || !strings.Contains(filepath.Base(args[0]), string(program)) {
 		return nil
 	}
+	// Any user can give a setuid program that command line, and would then choose what is run as root.
+	if binary, err := os.Readlink(procFile(pid, "exe")); err == nil && !strings.Contains(filepath.Base(binary), string(program)) {
+		return nil
+	}
 	return args
 }
 
@@ -61,7 +65,7 @@ func isSameFile(a, b string) bool {
 func isElsewhere(pid int, path string) bool {
 	theirs := procFile(pid, "root") + path
 	_, err := os.Stat(theirs)
-	return err == nil && !isSameFile(theirs, path)
+	return path != "" && err == nil && !isSameFile(theirs, path)
 }
 
 func userOf(pid int) (user syscall.Credential) {

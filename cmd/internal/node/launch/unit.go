@@ -11,11 +11,14 @@ import (
 	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 )
 
+// DaemonUnit is readdress's own, and so never an agent's.
+const DaemonUnit = "readdress.service"
+
 // unitOf returns the system unit whose main process pid is. A unit that merely supervises it does not count.
 func unitOf(ctx context.Context, pid int) (unit string, killsChildren bool) {
 	cgroups, _ := os.ReadFile(procFile(pid, "cgroup"))
 	unit = serviceIn(string(cgroups))
-	if unit == "" {
+	if unit == "" || unit == DaemonUnit {
 		return "", false
 	}
 	properties, err := Properties(ctx, unit, "MainPID", "KillMode")
@@ -41,7 +44,7 @@ func Properties(ctx context.Context, unit string, names ...string) (map[string]s
 	properties := map[string]string{}
 	for line := range strings.SplitSeq(output, "\n") {
 		name, value, _ := strings.Cut(line, "=")
-		properties[name] = value
+		properties[name] = strings.TrimSpace(properties[name] + " " + value) // some come once for each item
 	}
 	return properties, err
 }
@@ -50,10 +53,11 @@ func Properties(ctx context.Context, unit string, names ...string) (map[string]s
 func Systemctl(ctx context.Context, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "systemctl", args...)
 	cmd.Env = systemd.Environment()
-	output, err := cmd.CombinedOutput()
-	text := strings.TrimSpace(string(output))
+	var complaint strings.Builder
+	cmd.Stderr = &complaint
+	output, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, text)
+		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(complaint.String()))
 	}
-	return text, nil
+	return strings.TrimSpace(string(output)), nil
 }
