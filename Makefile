@@ -6,15 +6,21 @@ TESTFLAGS ?= -p 2 -parallel 6 -timeout 30m
 FUZZTIME  ?= 30s
 
 .DEFAULT_GOAL := build
-.PHONY: build test demo fuzz lint clean help
+.PHONY: build unit test docs demo fuzz lint clean help
 
 build: ## Build bin/readdress
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/readdress ./cmd/readdress
+
+unit: ## Run the tests that need no lab, in seconds
+	go test $$(go list ./... | grep -v /test/)
 
 test: ## Run every test, with the race detector, on real Consul and Nomad; CONSUL_BINARY=path picks the Consul
 	@test/packages.sh
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3
 	go test -race $(TESTFLAGS) $(PACKAGES)
+
+docs: ## Write docs/codes.md from the table of problems
+	go test ./registrar/problem -run TestTheManualHasEachCode -update
 
 demo: ## Renumber a host in a real Consul cluster, in throwaway namespaces
 	@test/packages.sh cluster

@@ -2,7 +2,11 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -51,4 +55,22 @@ func (c *Config) warnOfIDs(declared declarations) {
 func survivesInURL(id string) bool {
 	route := strings.TrimSuffix("/deregister/"+id, "/")
 	return path.Clean(route) == route && !strings.ContainsFunc(id, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+// MissingFiles warns of each token, certificate or key that the config names and this machine lacks. Unlike Warnings, it looks at the disk.
+func (c *Config) MissingFiles() (warnings []problem.Problem) {
+	consul, nomad := c.Registrar.Consul, cmp.Or(c.Nomad, &Nomad{})
+	files := map[string]string{
+		"consul.token_file": consul.TokenFile, "consul.ca_file": consul.CAFile, "consul.cert_file": consul.CertFile, "consul.key_file": consul.KeyFile,
+		"nomad.token_file": nomad.TokenFile, "nomad.ca_file": nomad.CAFile, "nomad.cert_file": nomad.CertFile, "nomad.key_file": nomad.KeyFile,
+		"proxy.ca_file": c.Proxy.CAFile, "proxy.cert_file": c.Proxy.CertFile, "proxy.key_file": c.Proxy.KeyFile,
+	}
+	for _, key := range slices.Sorted(maps.Keys(files)) {
+		// One that this user may not see can still be there for the daemon.
+		if _, err := os.Stat(files[key]); files[key] != "" && err != nil && !errors.Is(err, fs.ErrPermission) {
+			finding := fmt.Sprintf("%s: there is no file %s", key, files[key])
+			warnings = append(warnings, problem.ConfigDoubtful.With(finding, "put it there before readdress starts or reloads, or correct the path"))
+		}
+	}
+	return warnings
 }

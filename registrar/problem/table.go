@@ -57,6 +57,7 @@ var (
 
 	StateUnsaved    = state.harm("the state can't be saved, so nothing is moved: {error}", cureDisk)
 	LastGoodUnsaved = state.harm("the last good config can't be saved: {error}", cureDisk)
+	HistoryUnsaved  = state.warning("the history of changes is not saved: {error}", cureDisk)
 	StateUnusable   = state.harm("the state is unusable, so nothing is moved: {error}",
 		"install the readdress that wrote it, or correct state_dir, or move state.json away; then restart readdress")
 	StateDamaged = state.harm("part of the state was corrupt, and readdress has rebuilt what it could; the damaged part is kept as {files}",

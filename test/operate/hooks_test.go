@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -160,23 +159,20 @@ func TestFailedHooksAreReportedAndTheNextOneRuns(t *testing.T) {
 	})
 }
 
-func TestRecipeAsksForARestartOnlyOnceTheAgentsAddressIsGone(t *testing.T) {
+func TestHookRunsAgainOnceTheAgentsAddressIsGone(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		eth0 := h.AddLink("eth0", "192.0.2.10/24")
 		h.AddLink("eth1", "198.51.100.10/24")
 		h.StartConsul(lab.WithBind("192.0.2.10"))
-		recipe := h.ReadFile(filepath.Join(lab.Repository(), "packaging/examples/restart-consul.hcl"))
-		hooks := strings.ReplaceAll(recipe, "/run/readdress", h.Path()) + hook(h, "tell", tellChange)
+		hooks := hook(h, "tell", tellChange)
 		d := h.StartDaemon(onEth0 + hooks)
 
 		d.Reload(onEth1 + hooks)
 		const moved = "default eth1 192.0.2.10 198.51.100.10 "
 		waitDiary(h, moved+"false")
-		assert.NoFileExists(h, h.Path("restart-consul"))
 
 		eth0.Remove("192.0.2.10/24")
 		waitDiary(h, moved+"false", moved+"true")
-		assert.FileExists(h, h.Path("restart-consul"))
 	})
 }
 

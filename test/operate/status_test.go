@@ -45,7 +45,7 @@ func TestPlanIsADiffOfFields(t *testing.T) {
 	})
 }
 
-func TestStatusIsATableWithCuresAndRecentMoves(t *testing.T) {
+func TestStatusIsATableWithCuresAndTheLastChange(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		d := swapWithAHeldService(h)
 		d.Reload(onEth1)
@@ -63,7 +63,10 @@ func TestStatusIsATableWithCuresAndRecentMoves(t *testing.T) {
 		}, "\n"))
 		assert.Regexp(h, `held .*5432.*listen`, status.Stdout)
 		assert.Contains(h, status.Stdout, "\nweb      adopted  198.51.100.10  current")
-		assert.Regexp(h, `\ds ago +web +192.0.2.10 +198.51.100.10 +reload +[\d.]+m?s\n`, status.Stdout)
+		assert.Regexp(h, `Last change: .*\ds ago\), default: 192.0.2.10 -> 198.51.100.10 \(reload\); no outage\n`, status.Stdout)
+		moves := d.Status().RecentMoves
+		require.Len(h, moves, 1)
+		assert.Equal(h, []string{"web", "192.0.2.10", "198.51.100.10", "reload"}, []string{moves[0].ID, moves[0].From, moves[0].To, moves[0].Cause})
 	})
 }
 

@@ -127,6 +127,22 @@ func TestSeriesDoNotGrowWithServicesOrAddresses(t *testing.T) {
 	})
 }
 
+// An alert on a series that appears only with its first problem can't tell all well from a wrong name.
+func TestEachCodeInTheManualHasAMetricFromTheStart(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.StartDaemon(onEth0 + withTelemetry)
+		samples := scrape(h)
+		rows := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| ([a-z ]+) \\|").FindAllStringSubmatch(h.ReadFile(filepath.Join(lab.Repository(), "docs/codes.md")), -1)
+		require.NotEmpty(h, rows)
+
+		for _, row := range rows {
+			for severity := range strings.SplitSeq(row[2], " or ") {
+				assert.Contains(h, samples, fmt.Sprintf("readdress_%ss{code=%q}", severity, row[1]))
+			}
+		}
+	})
+}
+
 // A selector is a metric's name, and its labels if any.
 var selector = regexp.MustCompile(`\b(readdress_\w+)(?:\{(\w+)(?:=~|!~|=)"([^"]*)"\})?`)
 
@@ -134,11 +150,16 @@ func TestAlertRulesAndManualNameOnlySeriesThatExist(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.StartDaemon(onEth0 + withTelemetry)
 		_, page := fetch(h, "/metrics")
-		manual := h.ReadFile(filepath.Join(lab.Repository(), "docs/operate.md"))
+		pages, err := filepath.Glob(filepath.Join(lab.Repository(), "docs/*.md"))
+		require.NoError(h, err)
+		var manual strings.Builder
+		for _, path := range pages {
+			manual.WriteString(h.ReadFile(path))
+		}
 		rules := selector.FindAllStringSubmatch(h.ReadFile(filepath.Join(lab.Repository(), "packaging/examples/alerts.yml")), -1)
 		require.NotEmpty(h, rules)
 
-		for _, match := range append(rules, selector.FindAllStringSubmatch(manual, -1)...) {
+		for _, match := range append(rules, selector.FindAllStringSubmatch(manual.String(), -1)...) {
 			name, label, values := match[1], match[2], match[3]
 			assert.Contains(h, page, "# TYPE "+name+" ")
 			for value := range strings.SplitSeq(values, "|") {
@@ -148,7 +169,7 @@ func TestAlertRulesAndManualNameOnlySeriesThatExist(t *testing.T) {
 			}
 		}
 		for _, metric := range regexp.MustCompile(`# TYPE (readdress_\w+)`).FindAllStringSubmatch(page, -1) {
-			assert.True(h, strings.Contains(manual, "`"+metric[1]+"`"), "the manual lacks %s", metric[1])
+			assert.True(h, strings.Contains(manual.String(), "`"+metric[1]+"`"), "the manual lacks %s", metric[1])
 		}
 	})
 }

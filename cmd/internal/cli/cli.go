@@ -62,6 +62,7 @@ there. client_interface sets the binding named default.`,
 		Example: `  readdress resolve eth0            # which address would be used, and why
   readdress run --interface eth0    # follow eth0
   readdress status                  # how things stand
+  readdress history                 # what happened, and how long it cost
   readdress can-remove 192.0.2.10   # what still needs the old address`,
 		Version:       a.version,
 		SilenceUsage:  true,
@@ -71,7 +72,7 @@ there. client_interface sets the binding named default.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.statusCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
+	root.AddCommand(a.runCommand(), a.statusCommand(), a.historyCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
 		a.canRemoveCommand(), a.fleetCommand(), a.unforwardCommand(),
 		a.validateCommand(), a.resolveCommand(), a.manCommand(),
 		&cobra.Command{

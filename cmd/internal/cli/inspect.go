@@ -27,15 +27,15 @@ func (a *app) validateCommand() *cobra.Command {
 		Short: "Check the configuration",
 		Long: `Check the configuration, and exit 1 with the file, line and cause of each error.
 
-Only the configuration is read: not the network, Consul, tokens or certificates.
-So it gives the same answer on any machine.`,
+Neither the network nor Consul is asked, so the exit status is the same on any
+machine. A token or certificate file that is missing here is a warning.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			cfg, err := config.Load(a.flags)
 			if err != nil {
 				return err
 			}
-			for _, warning := range cfg.Warnings {
+			for _, warning := range slices.Concat(cfg.Warnings, cfg.MissingFiles()) {
 				a.stderr.Linef("warning: %s; %s", warning.Message, warning.Cure)
 			}
 			a.stdout.Linef("The config is valid: %s, %s, %s.", view.Count(len(cfg.Sources), "file"),

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/readdress/readdress/cmd/internal/history"
 )
 
 // ErrNotRunning says that nothing listens on the control socket.
@@ -33,6 +35,12 @@ func (c Client) ConfigPath(ctx context.Context) (path string, err error) {
 func (c Client) Status(ctx context.Context) (status Status, err error) {
 	err = c.call(ctx, http.MethodGet, "/status", func(answer *json.Decoder) error { return answer.Decode(&status) })
 	return status, err
+}
+
+// History returns the last changes of address, oldest first.
+func (c Client) History(ctx context.Context) (changes []history.Change, err error) {
+	err = c.call(ctx, http.MethodGet, "/history", func(answer *json.Decoder) error { return answer.Decode(&changes) })
+	return changes, err
 }
 
 // Reload has the daemon read its configuration again, and waits for the move that follows.

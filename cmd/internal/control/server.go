@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
@@ -27,6 +28,7 @@ const (
 // A Daemon is what the socket gives access to.
 type Daemon interface {
 	Status() Status
+	History() []history.Change
 	// Sync compares with the agent, and waits for the writes.
 	Sync(ctx context.Context) error
 	// Refresh finds out afresh how the servers see the node, and whether its agents could be moved.
@@ -66,6 +68,7 @@ type AgentMove struct {
 func Handler(d Daemon, configPath string) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /config-path", func(w http.ResponseWriter, _ *http.Request) { send(w, configPath) })
+	mux.HandleFunc("GET /history", func(w http.ResponseWriter, _ *http.Request) { send(w, d.History()) })
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), syncWait)
 		defer cancel()

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/cmd/internal/node/mover"
 	"github.com/readdress/readdress/registrar"
 )
@@ -18,7 +19,8 @@ type Status struct {
 	Bindings []Binding `json:"bindings"`
 	registrar.Report
 	// Launch says how the Consul agent was started.
-	Launch mover.Launch `json:"agent_launch,omitzero"`
+	Launch     mover.Launch    `json:"agent_launch,omitzero"`
+	LastChange *history.Change `json:"last_change,omitempty"`
 }
 
 // A Binding is a binder.Binding as it is shown.

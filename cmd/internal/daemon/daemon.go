@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/daemon/hooks"
 	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/node/mover"
 	"github.com/readdress/readdress/cmd/internal/poke"
@@ -41,6 +43,7 @@ type daemon struct {
 	registrar *registrar.Registrar
 	node      *node.Node
 	hooks     *hooks.Runner
+	recorder  *history.Recorder
 	metrics   *telemetry.Metrics
 	systemd   *systemd.Notifier
 
@@ -52,7 +55,8 @@ type daemon struct {
 	// store is nil if state_dir could not be opened.
 	store *state.Store
 	// unusable is why the state is neither read nor written in this run, if that is so.
-	unusable error
+	unusable    error
+	saveHistory func(any) error
 
 	// The loop publishes what it works on.
 	config atomic.Pointer[config.Config]
@@ -71,10 +75,13 @@ type daemon struct {
 // Run is the daemon. It returns when ctx ends, and leaves every registration as it is.
 func Run(ctx context.Context, opts Options) error {
 	d := &daemon{
-		Options: opts, problemLog: problem.NewLog(opts.Log),
+		Options: opts,
 		reloads: make(chan chan<- error), swaps: make(chan swap), recalls: make(chan recall),
 		looked: poke.New(), flushWanted: poke.New(), newHost: poke.New(),
 	}
+	d.recorder = history.NewRecorder(history.Options{IsServed: d.isServed, Changed: d.flushSoon})
+	d.Log = d.recorder.Tee(d.Log)
+	d.problemLog = problem.NewLog(d.Log)
 	d.host.Store(&binder.Host{})
 	d.own = ownProblems{changed: d.flushSoon, open: map[problem.Kind]problem.Problem{}}
 	d.metrics = telemetry.New(d.Status)
@@ -100,14 +107,14 @@ func Run(ctx context.Context, opts Options) error {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	workers.Go(func() { d.loop(work, stored.History) })
-	for _, run := range []func(context.Context){d.registrar.Run, d.node.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
+	for _, run := range []func(context.Context){d.registrar.Run, d.node.Run, d.recorder.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
 		workers.Go(func() { run(work) })
 	}
 	d.supervise(ctx, first)
 	stopWork()
 	workers.Wait()
-	d.flush()
 	d.Log.Info("stopped")
+	d.flush()
 	return nil
 }
 
@@ -129,8 +136,20 @@ func (d *daemon) Status() control.Status {
 	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.own.has(problem.ProxyDown) {
 		status.Setup = append(status.Setup, registrar.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
 	}
-	status.Launch = d.node.Launch()
+	status.Launch, status.LastChange = d.node.Launch(), d.recorder.Last(time.Now())
 	return status
+}
+
+// History implements control.Daemon.
+func (d *daemon) History() []history.Change { return d.recorder.Changes(time.Now()) }
+
+func (d *daemon) isServed(ctx context.Context, host binder.Host) (bool, error) {
+	return d.node.IsServed(ctx, host)
+}
+
+func (d *daemon) agentRestarting() {
+	d.metrics.AgentRestarted()
+	d.recorder.Restarting(d.node.AgentAddress(), time.Now())
 }
 
 // Sync implements control.Daemon.

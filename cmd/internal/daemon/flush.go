@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/cmd/internal/view"
 	"github.com/readdress/readdress/registrar/problem"
 )
@@ -59,5 +60,8 @@ func (d *daemon) flush() (ok bool) {
 		d.metrics.Failed(telemetry.StateError)
 	}
 	d.own.set(problem.StateUnsaved, err)
+	if err == nil {
+		d.own.set(problem.HistoryUnsaved, d.recorder.Save(func(m history.Memory) error { return d.saveHistory(m) }))
+	}
 	return err == nil
 }

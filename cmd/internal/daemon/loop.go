@@ -71,6 +71,7 @@ func (d *daemon) loop(ctx context.Context, history binder.History) {
 		host = seen.Bind(current.config.Bindings, history, time.Now())
 		host, _ = host.Forget(nil, current.config.Registrar.Follow.ForgetAfter, time.Now())
 		host.Cause, host.At = cause, at
+		d.recorder.Update(before, host, time.Now())
 		d.publish(current.generation, host)
 		d.announce(before, host)
 		close(done)

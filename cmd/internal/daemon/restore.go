@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
@@ -26,9 +27,10 @@ func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) 
 	d.own.set(problem.StateUnusable, err)
 
 	memory, memoryErr := node.ReadMemory(cfg.StateDir)
-	if errors.Is(memoryErr, state.ErrCorrupt) && err == nil {
-		memoryErr = d.store.SetAside(node.MemoryFile)
-	}
+	saveMemory := d.saver(node.MemoryFile, memoryErr)
+	changes, changesErr := history.Read(cfg.StateDir)
+	d.recorder.Restore(changes)
+	d.saveHistory = d.saver(history.File, changesErr)
 	if err != nil || len(d.store.KeptAside()) > 0 {
 		d.metrics.Failed(telemetry.StateError)
 	}
@@ -37,15 +39,24 @@ func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) 
 	d.registrar = registrar.New(registrar.Options{Log: d.Log, Memory: stored.Registrar, Save: d.save, Looked: d.noteNamed, Passed: d.passed})
 	d.node = node.New(node.Options{
 		Log: d.Log, StateDir: cfg.StateDir, Memory: memory, Registrar: d.registrar, Recall: d.recall, Stepped: d.nodeStepped,
-		Restarted: d.metrics.AgentRestarted, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
-		Save: func(m node.Memory) error {
-			if failure := errors.Join(d.unusable, memoryErr); failure != nil { // such as a newer release's file, which must stay
-				return failure
-			}
-			return d.store.SaveFile(node.MemoryFile, m)
-		},
+		Restarted: d.agentRestarting, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
+		Save: func(m node.Memory) error { return saveMemory(m) },
 	})
 	return stored, nil
+}
+
+// saver returns what writes one file of state_dir, given how reading it went. A file that was corrupt is set aside
+// now. Any other that could not be read, such as a newer release's, must stay as it is.
+func (d *daemon) saver(file string, readErr error) func(value any) error {
+	if errors.Is(readErr, state.ErrCorrupt) && d.unusable == nil {
+		readErr = d.store.SetAside(file)
+	}
+	return func(value any) error {
+		if err := errors.Join(d.unusable, readErr); err != nil {
+			return err
+		}
+		return d.store.SaveFile(file, value)
+	}
 }
 
 func (d *daemon) save(changes registrar.Memory) error {

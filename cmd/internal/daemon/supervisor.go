@@ -68,6 +68,7 @@ func (d *daemon) supervise(ctx context.Context, first generation) {
 		case <-remade:
 			_ = s.control.Switch(config.Listener{}) // listening nowhere can't fail
 			s.unrecorded = true
+			d.recorder.FileLost()
 		case <-retry:
 		}
 		retry = s.repair(ctx)

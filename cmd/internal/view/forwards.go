@@ -9,9 +9,11 @@ import (
 
 func (p *Printer) forwards(s control.Status) {
 	var rows [][]span
-	for _, service := range slices.Concat(s.Services, s.Checks) {
+	all := slices.Concat(s.Services, s.Checks)
+	label := labels(all)
+	for _, service := range all {
 		for _, f := range service.Forwards {
-			rows = append(rows, []span{{plain, service.ID}, {plain, string(f.Protocol)}, {plain, f.From.String()}, {plain, f.To.String()}})
+			rows = append(rows, []span{{plain, label(service)}, {plain, string(f.Protocol)}, {plain, f.From.String()}, {plain, f.To.String()}})
 		}
 	}
 	if len(rows) > 0 {

@@ -13,9 +13,6 @@ import (
 	"github.com/readdress/readdress/registrar/problem"
 )
 
-// shownMoves is how many of the recent moves are shown. JSON has them all.
-const shownMoves = 10
-
 var (
 	// states is in the order in which they are listed: what needs a look comes first.
 	states      = []registrar.State{registrar.Failed, registrar.Contested, registrar.Held, registrar.Pending, registrar.Current, registrar.Ignored}
@@ -33,8 +30,8 @@ func (p *Printer) Status(s control.Status, now time.Time) {
 	p.services("SERVICE", s.Services)
 	p.services("NODE CHECK", s.Checks)
 	p.forwards(s)
-	p.moves(s.RecentMoves, now)
 	p.line()
+	p.lastChange(s.LastChange, now)
 	if s.NeedsLook() {
 		p.line(span{yellow, "Needs a look: "}, span{plain, tally(s) + "."})
 	} else {
@@ -108,6 +105,9 @@ func (p *Printer) withCures(colour style, sign string, problems []problem.Proble
 			p.line(span{colour, "  " + more})
 		}
 		p.line(span{bold, "  cure: "}, span{plain, one.Cure})
+		if !one.Since.IsZero() {
+			p.line(span{faint, "  since " + clock(one.Since)})
+		}
 		p.line()
 	}
 }
@@ -145,9 +145,10 @@ func (p *Printer) services(heading string, services []registrar.Service) {
 		return
 	}
 	var rows [][]span
+	label := labels(services)
 	for _, s := range byUrgency(services) {
 		rows = append(rows, []span{
-			{plain, s.ID}, {plain, s.Job}, {plain, shortID(s.Allocation)}, {plain, string(s.Kind)}, {plain, cmp.Or(s.Address, "-")}, {plain, s.OwnerAddress}, {plain, s.PinnedTo},
+			{plain, label(s)}, {plain, s.Job}, {plain, shortID(s.Allocation)}, {plain, string(s.Kind)}, {plain, cmp.Or(s.Address, "-")}, {plain, s.OwnerAddress}, {plain, s.PinnedTo},
 			{stateStyles[s.State], string(s.State)}, {plain, s.Reason},
 		})
 	}
@@ -155,29 +156,28 @@ func (p *Printer) services(heading string, services []registrar.Service) {
 	p.table([]string{heading, "JOB", "ALLOCATION", "KIND", "ADDRESS", "OWNER SEES", "PINNED TO", "STATE", "NOTE"}, rows)
 }
 
+// labels returns what names each of services: its name, with its ID if the name and the allocation fit another too.
+func labels(services []registrar.Service) func(registrar.Service) string {
+	type look struct{ name, allocation string }
+	alike := map[look]int{}
+	for _, s := range services {
+		alike[look{s.Name, s.Allocation}]++
+	}
+	return func(s registrar.Service) string {
+		if s.Name != "" && s.Name != s.ID && alike[look{s.Name, s.Allocation}] > 1 {
+			return s.Name + " (" + s.ID + ")"
+		}
+		return cmp.Or(s.Name, s.ID)
+	}
+}
+
 // shortID is an allocation's ID as Nomad's own tables have it.
 func shortID(id string) string { return id[:min(len(id), 8)] }
 
 func byUrgency(services []registrar.Service) []registrar.Service {
 	return slices.SortedFunc(slices.Values(services), func(a, b registrar.Service) int {
-		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), strings.Compare(a.ID, b.ID))
+		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
 	})
-}
-
-func (p *Printer) moves(moves []registrar.Move, now time.Time) {
-	if len(moves) == 0 {
-		return
-	}
-	var rows [][]span
-	for _, m := range moves[max(0, len(moves)-shownMoves):] {
-		took := time.Duration(m.TookSeconds * float64(time.Second))
-		rows = append(rows, []span{
-			{plain, now.Sub(m.Time).Round(time.Second).String() + " ago"}, {plain, m.ID},
-			{plain, cmp.Or(m.From, "-")}, {plain, cmp.Or(m.To, "-")}, {plain, m.Cause}, {plain, rounded(took).String()},
-		})
-	}
-	p.line()
-	p.table([]string{"MOVED", "SERVICE", "FROM", "TO", "CAUSE", "TOOK"}, rows)
 }
 
 // rounded keeps the digits of d that a person cares for.

@@ -15,25 +15,29 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
-var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.Local)
 
 func example() control.Status {
 	move := []registrar.Change{{Field: "Address", From: "192.0.2.1", To: "192.0.2.2"}}
-	return control.NewStatus("1.0", []binder.Binding{{Name: "default", Interface: "eth1", Selector: "eth1", IPv4: netip.MustParseAddr("192.0.2.2")}}, registrar.Report{
+	status := control.NewStatus("1.0", []binder.Binding{{Name: "default", Interface: "eth1", Selector: "eth1", IPv4: netip.MustParseAddr("192.0.2.2")}}, registrar.Report{
 		Agent: registrar.Agent{Address: "http://127.0.0.1:8500", Reachable: true, Version: "1.21.0", Node: "web-1"},
 		Services: []registrar.Service{
-			{ID: "日本", Kind: "proxied", Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: registrar.Current},
+			{ID: "_nomad-task-1", Name: "日本", Kind: "proxied", Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: registrar.Current},
 			{ID: "web", Kind: "declared", Address: "192.0.2.1", State: registrar.Pending, Changes: append(move, registrar.Change{Field: "Port", To: "80"})},
 			{ID: "db", Kind: "adopted", Address: "192.0.2.1", State: registrar.Held, Reason: "make it listen", Changes: move},
 		},
-		Problems:    []problem.Problem{{Code: "acl", Message: "no node:read", Cure: "grant it"}},
-		Setup:       []registrar.Finding{{Topic: "data_dir", Detail: "/opt/consul"}},
-		RecentMoves: []registrar.Move{{Time: now.Add(-time.Minute), ID: "日本", From: "192.0.2.1", To: "192.0.2.2", Cause: "reload", TookSeconds: 0.00512}},
+		Problems: []problem.Problem{{Code: "acl", Message: "no node:read", Cure: "grant it", Since: now.Add(-time.Hour)}},
+		Setup:    []registrar.Finding{{Topic: "data_dir", Detail: "/opt/consul"}},
 	})
+	status.LastChange = &history.Change{
+		At: now.Add(-time.Minute), Binding: "default", From: netip.MustParseAddr("192.0.2.1"), To: netip.MustParseAddr("192.0.2.2"), Cause: "reload", OutageSeconds: new(36.2),
+	}
+	return status
 }
 
 func printed(colour bool, write func(*Printer)) string {
@@ -45,6 +49,7 @@ func printed(colour bool, write func(*Printer)) string {
 func TestStatus(t *testing.T) {
 	assert.Equal(t, `! no node:read
   cure: grant it
+  since 2029-12-31 23:00:00
 
 readdress  1.0
 agent      http://127.0.0.1:8500, Consul 1.21.0, node web-1
@@ -58,12 +63,43 @@ db       adopted   192.0.2.1              held     make it listen
 web      declared  192.0.2.1              pending
 日本     proxied   192.0.2.2  192.0.2.1   current
 
-MOVED     SERVICE  FROM       TO         CAUSE   TOOK
-1m0s ago  日本     192.0.2.1  192.0.2.2  reload  5.1ms
-
+Last change: 2029-12-31 23:59:00 (1m0s ago), default: 192.0.2.1 -> 192.0.2.2 (reload); out for 36.2s
 Needs a look: 3 services (1 held, 1 pending, 1 current), 1 problem.
 `, printed(false, func(p *Printer) { p.Status(example(), now) }))
 	assert.Equal(t, "default: eth1 192.0.2.2; 3 services (1 held, 1 pending, 1 current), 1 problem; no node:read", Summary(example()))
+}
+
+func TestAServiceShowsItsIDOnlyBesideAnotherOfItsName(t *testing.T) {
+	services := []registrar.Service{
+		{ID: "db-1", Name: "db"}, {ID: "web-1", Name: "web"}, {ID: "web", Name: "web"},
+		{ID: "_nomad-task-a", Name: "api", Allocation: "a"}, {ID: "_nomad-task-b", Name: "api", Allocation: "b"},
+	}
+	var shown []string
+	for _, s := range services {
+		shown = append(shown, labels(services)(s))
+	}
+	assert.Equal(t, []string{"db", "web (web-1)", "web", "api", "api"}, shown)
+}
+
+func TestHistory(t *testing.T) {
+	moved := *example().LastChange
+	moved.Events = []history.Event{
+		{At: moved.At, Event: "address lost", Detail: "192.0.2.1", Count: 1},
+		{At: moved.At.Add(1250 * time.Millisecond), Event: "service moved", Detail: "to=192.0.2.2", IDs: strings.Fields("a b c d e f"), Count: 32},
+		{At: moved.At.Add(time.Hour), Event: "problem", Count: 3},
+	}
+	unseen := history.Change{At: now, Binding: "wan", From: moved.From, To: moved.From}
+	open := history.Change{At: now, Binding: "default", From: moved.To, OutageSeconds: new(75.0), Ongoing: true}
+
+	assert.Equal(t, `2029-12-31 23:59:00  default: 192.0.2.1 -> 192.0.2.2 (reload); out for 36.2s
+  +0.0s    address lost   192.0.2.1
+  +1.2s    service moved  a, b, c, d, e and 27 more: to=192.0.2.2
+  +1h0m0s  problem        3 times
+
+2030-01-01 00:00:00  wan: 192.0.2.1 was lost, and came back; outage unknown
+
+2030-01-01 00:00:00  default: 192.0.2.2 was lost, and has no successor; out for 1m15s so far
+`, printed(false, func(p *Printer) { p.History([]history.Change{moved, unseen, open}) }))
 }
 
 func TestPlan(t *testing.T) {
@@ -106,6 +142,9 @@ func TestControlCharactersAreSpelledOut(t *testing.T) {
 	asJSON := printed(false, func(p *Printer) { require.NoError(t, p.JSON(s)) })
 	for _, text := range []string{
 		printed(false, func(p *Printer) { p.Status(s, now) }), printed(false, func(p *Printer) { p.Plan(s) }), Summary(s), log.String(), asJSON,
+		printed(false, func(p *Printer) {
+			p.History([]history.Change{{Binding: odd, Events: []history.Event{{Event: odd, Detail: odd, IDs: []string{odd}}}}})
+		}),
 	} {
 		assert.Contains(t, text, `[2J\r\n`)
 		assert.NotRegexp(t, "[\x1b\r\x7f\u009b\u202e]", text)

@@ -2,7 +2,9 @@
 package telemetry
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -110,6 +112,8 @@ var (
 	agentUp     = describe("readdress_agent_up", "Whether the Consul agent answered when it was last asked.")
 	movesTotal  = describe("readdress_moves_total", "Services moved to another address.")
 	errorsTotal = describe(errorsName, errorsHelp, "kind")
+	lastChange  = describe("readdress_last_change_timestamp_seconds", "When the last change of address began, or 0.")
+	lastOutage  = describe("readdress_last_change_outage_seconds", "The outage of the last change of address so far, or NaN if that is unknown.")
 	lastSync    = describe("readdress_last_sync_timestamp_seconds", "When the agent was last compared in full, or 0.")
 
 	states = []registrar.State{registrar.Current, registrar.Pending, registrar.Held, registrar.Contested, registrar.Failed, registrar.Ignored}
@@ -151,6 +155,12 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	}
 	gauge(agentUp, reachable)
 	gauge(lastSync, int(max(0, status.Totals.LastSync.Unix())))
+	changedAt, outage := 0, 0.0
+	if last := status.LastChange; last != nil {
+		changedAt, outage = int(last.At.Unix()), *cmp.Or(last.OutageSeconds, new(math.NaN()))
+	}
+	gauge(lastChange, changedAt)
+	out <- prometheus.MustNewConstMetric(lastOutage, prometheus.GaugeValue, outage)
 	counter(movesTotal, status.Totals.Moves)
 	counter(errorsTotal, status.Totals.AgentErrors, "agent")
 	counter(errorsTotal, status.Totals.WriteErrors, "write")
