@@ -19,8 +19,9 @@ type Member struct {
 	Name   string         `json:"name"`
 	Gossip netip.AddrPort `json:"gossip"`
 	// RPC is zero for a client.
-	RPC    netip.AddrPort `json:"rpc,omitzero"`
-	Status MemberStatus   `json:"-"`
+	RPC                 netip.AddrPort `json:"rpc,omitzero"`
+	Status              MemberStatus   `json:"-"`
+	Datacenter, Version string         `json:"-"`
 }
 
 // Members asks the agent, which costs the servers nothing. An ACL filters the answer in silence.
@@ -33,13 +34,14 @@ func (c *Client) Servers(ctx context.Context, node string) ([]Member, error) {
 
 func (c *Client) members(ctx context.Context, filter string) ([]Member, error) {
 	var listed []api.AgentMember
-	if err := c.read(ctx, "/v1/agent/members", filter, &listed); err != nil {
+	if _, err := c.query(ctx, readTimeout, "/v1/agent/members", api.QueryOptions{AllowStale: true, Filter: filter}, &listed); err != nil {
 		return nil, err
 	}
 	members := make([]Member, len(listed))
 	for i, m := range listed {
 		addr := definition.ParseAddr(m.Addr)
-		members[i] = Member{Name: m.Name, Gossip: netip.AddrPortFrom(addr, m.Port), Status: MemberStatus(m.Status)}
+		version, _, _ := strings.Cut(m.Tags["build"], ":")
+		members[i] = Member{Name: m.Name, Gossip: netip.AddrPortFrom(addr, m.Port), Status: MemberStatus(m.Status), Datacenter: m.Tags["dc"], Version: version}
 		if port, err := strconv.ParseUint(m.Tags["port"], 10, 16); err == nil && m.IsConsulServer() {
 			members[i].RPC = netip.AddrPortFrom(addr, uint16(port))
 		}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -44,6 +45,25 @@ type Info struct {
 	DataDir string `json:"-"`
 	// GRPCPorts are those on which Envoy gets its configuration.
 	GRPCPorts []uint16 `json:"-"`
+	// NodeTTL and ServiceTTLs say how long its DNS answers may be kept.
+	NodeTTL     time.Duration `json:"-"`
+	ServiceTTLs ServiceTTLs   `json:"-"`
+}
+
+// ServiceTTLs is Consul's dns_config.service_ttl: by a service's name, or by the beginning of one and "*".
+type ServiceTTLs map[string]time.Duration
+
+// Of returns the TTL of the name itself, or else of its longest beginning.
+func (t ServiceTTLs) Of(name string) time.Duration {
+	if ttl, isNamed := t[name]; isNamed {
+		return ttl
+	}
+	for end := len(name); end >= 0; end-- {
+		if ttl, matches := t[name[:end]+"*"]; matches {
+			return ttl
+		}
+	}
+	return 0
 }
 
 // A Key is a setting of Consul's that holds addresses. A dot leads into a block.
@@ -107,6 +127,10 @@ const (
 	Failed
 )
 
+func (s MemberStatus) String() string {
+	return map[MemberStatus]string{Alive: "alive", Leaving: "leaving", Left: "left", Failed: "failed"}[s]
+}
+
 // self is the answer of /v1/agent/self, as far as it is used.
 type self struct {
 	Config struct {
@@ -131,6 +155,8 @@ type self struct {
 		RetryJoinLAN                                                              []string
 		LeaveOnTerm, SkipLeaveOnInt                                               bool
 		GRPCPort, GRPCTLSPort                                                     int
+		DNSNodeTTL                                                                string
+		DNSServiceTTL                                                             map[string]string
 		HTTPMaxConnsPerClient                                                     int64
 
 		ACLsEnabled               bool
@@ -165,7 +191,11 @@ func (s self) info() Info {
 		ACLs: config.ACLsEnabled, StoresTokens: config.ACLEnableTokenPersistence || config.ACLTokens.EnablePersistence,
 		HasPeers: s.Config.Server && (config.BootstrapExpect > 1 || strings.Count(s.Stats.Raft.Members, "Address:") != 1),
 		Members:  s.Stats.LAN.Members, WANMembers: s.Stats.WAN.Members,
-		Addresses: map[Key][]netip.Addr{},
+		Addresses: map[Key][]netip.Addr{}, ServiceTTLs: ServiceTTLs{},
+	}
+	info.NodeTTL, _ = time.ParseDuration(config.DNSNodeTTL) // the agent has spelled these itself
+	for name, ttl := range config.DNSServiceTTL {
+		info.ServiceTTLs[name], _ = time.ParseDuration(ttl)
 	}
 	for _, port := range []int{config.GRPCPort, config.GRPCTLSPort} {
 		if port > 0 {

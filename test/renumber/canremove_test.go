@@ -110,6 +110,7 @@ func TestTheCuresOfServicesAndChecks(t *testing.T) {
 		require.NoError(h, consul.API.Agent().CheckRegister(probe))
 		check("check probe", "follow.exclude", "stop excluding", func() { d.Reload(onEth1) })
 
+		d.Reload(onEth1 + fmt.Sprintf("consul { config_dirs = [%q] }\n", h.Dir("other.d")))
 		h.WriteFile(consul.ConfigDir+"/file.hcl", fmt.Sprintf("service {\nname = \"file\"\naddress = %q\nport = 8080\n}", oldAddress))
 		consul.Reload()
 		withFiles := onEth1 + fmt.Sprintf("consul { config_dirs = [%q] }\n", consul.ConfigDir)

@@ -102,19 +102,42 @@ func TestFleetFindsAnAddressWhereverTheCatalogHasIt(t *testing.T) {
 	})
 }
 
+func TestFleetCountsAnAgentThatSaidGoodbyeAndNeverCameBack(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		c := h.StartCluster()
+		m := addMember(c, 1)
+		m.agent.Stop()
+
+		h.Eventually(func(t require.TestingT) {
+			s := surveyOf(c.FarHost, "", "10.1.0.0/16")
+			require.Equal(t, []entry{{m.Name, "", m.old, "Member.Addr"}}, s.Nodes)
+			require.Equal(t, 2, s.Exit)
+		})
+		assert.Contains(h, fleet(c.FarHost, nil, "10.1.0.0/16").Stdout, "it has left; start its agent, or if it is gone for good, run `consul force-leave -prune app-1`")
+
+		require.NoError(h, c.Far.API.Agent().ForceLeavePrune(m.Name))
+		h.WaitFor("the member to be forgotten", func() bool { return surveyOf(c.FarHost, "", "10.1.0.0/16").Exit == 0 })
+	})
+}
+
 func TestFleetNeverExitsZeroOnWhatItCouldNotSee(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		const nodes, services = `node_prefix "" { policy = "read" }` + "\n", `service_prefix "" { policy = "read" }` + "\n"
 		consul := h.StartConsul(lab.WithACL())
-		reader := consul.Token(nodes + services)
+		policy := step(readPage(h, "security.md")).block("hcl title=fleet-policy")
+		reader := consul.Token(policy)
 		enter(h, consul, instance("db-1", "10.2.0.1", "db", "10.1.0.1"))
 
 		assert.Equal(h, 2, surveyOf(h, reader, "10.1.0.0/16").Exit)
 		assert.Zero(h, surveyOf(h, reader, "10.9.0.0/16").Exit)
+		assert.Zero(h, surveyOf(h, consul.RootToken, "10.9.0.0/16").Exit)
 		for what, token := range map[string]string{
-			"no token":      "",
-			"some services": consul.Token(nodes + `service_prefix "web" { policy = "read" }`),
-			"some nodes":    consul.Token(services + `node_prefix "web" { policy = "read" }`),
+			"no token":         "",
+			"some services":    consul.Token(nodes + `service_prefix "web" { policy = "read" }`),
+			"some nodes":       consul.Token(services + `node_prefix "web" { policy = "read" }`),
+			"a service denied": consul.Token(policy + `service "db" { policy = "deny" }`),
+			"a node denied":    consul.Token(policy + `node_prefix "db-" { policy = "deny" }`),
+			"a service denied, by rules that it may not read": consul.Token(nodes + services + `service "db" { policy = "deny" }`),
 		} {
 			s := surveyOf(h, token, "10.1.0.0/16")
 			assert.True(h, s.ACLFiltered, what)

@@ -32,9 +32,8 @@ func addMember(c *lab.Cluster, n int) *member {
 	h.Sysctl("net/ipv4/conf/default/rp_filter", "0")
 	require.NoError(h, h.Netlink.RouteAdd(h.AddLink("eth0", m.old+"/24").Plug(c.Segment(1)).DefaultRoute("10.1.0.1", 100)))
 	m.eth1 = h.AddLink("eth1").Plug(c.Segment(2))
-	seenFromHere := *c
-	seenFromHere.Host = h
-	m.agent = seenFromHere.StartAgent(lab.Wildcard(m.old))
+	m.agent = h.NewAgent(fmt.Sprintf("retry_join = [%q]\n", lab.ServerAddress), lab.Wildcard(m.old))
+	m.agent.Start()
 	h.ServeHTTP(":8080")
 	return m
 }

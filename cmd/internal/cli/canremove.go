@@ -28,8 +28,9 @@ func (a *app) canRemoveCommand() *cobra.Command {
 		Long: `List all on this host that still needs the address. It changes nothing.
 
 A blocker would no longer be served without the address: the Consul agent, a
-service, a check or a Nomad allocation. A warning is for you to judge, such as an
-open connection, a route, or the address in a tag.
+service, a check, a Nomad allocation, or a client that still has the address from
+DNS. A warning is for you to judge, such as an open connection, a route, or the
+address in a tag.
 
 Exits 0 when there is no blocker, 2 when there is one, and 1 when it can't tell,
 as when Consul or Nomad does not answer.`,

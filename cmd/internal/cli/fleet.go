@@ -15,9 +15,9 @@ func (a *app) fleetCommand() *cobra.Command {
 		Use:   "fleet PREFIX...",
 		Short: "List the nodes and services in Consul's catalog that are still in the old networks",
 		Long: `List the nodes and services in Consul's catalog whose address is in one of the
-prefixes, and all that is unhealthy. It only reads, and works on any machine that
-can reach a Consul agent: it needs no daemon or configuration, only the CONSUL_*
-variables.
+prefixes, the agents that have left or failed there, and all that is unhealthy.
+It only reads, and works on any machine that can reach a Consul agent: it needs
+no daemon or configuration, only the CONSUL_* variables.
 
 Exits 0 when nothing is left in the prefixes, 2 when something is, and 1 when it
 can't tell, as with a token that may not read every node and service.`,

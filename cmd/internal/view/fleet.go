@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/readdress/readdress/cmd/internal/gate/fleet"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // FleetProgress tells a terminal how far `readdress fleet` is, and takes that back at the end.
@@ -23,7 +24,7 @@ func (p *Printer) FleetProgress(done, total int) {
 func (p *Printer) Fleet(r fleet.Report) {
 	var nodes, services, unhealthy [][]span
 	for _, e := range r.Nodes {
-		nodes = append(nodes, []span{{plain, e.Node}, {yellow, e.Address}, {plain, fieldNote(e.Field)}})
+		nodes = append(nodes, []span{{plain, e.Node}, {yellow, e.Address}, {plain, nodeNote(e)}})
 	}
 	for _, e := range r.Services {
 		services = append(services, []span{{plain, e.Name}, {plain, e.Node}, {yellow, e.Address}, {plain, idNote(e.ID, e.Name)}, {plain, fieldNote(e.Field)}})
@@ -69,6 +70,17 @@ func idNote(id, name string) string {
 		return ""
 	}
 	return id
+}
+
+func nodeNote(e fleet.Entry) string {
+	switch {
+	case e.Status == "left" || e.Status == "failed":
+		return fmt.Sprintf("it has %s; start its agent, or if it is gone for good, run `consul force-leave -prune %s`", e.Status, problem.ShellWord(e.Node))
+	case e.Field == "Member.Addr":
+		return "gossip has it there, and the catalog does not"
+	default:
+		return fieldNote(e.Field)
+	}
 }
 
 func fieldNote(field string) string {

@@ -1,9 +1,12 @@
 package plan
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/readdress/readdress/netwatch"
 )
 
 // A Use is a service, or a check of the node, that needs an address or may need it.
@@ -13,6 +16,8 @@ type Use struct {
 	// Fields names the fields that hold the address, as Change.Field does, and Ports are theirs.
 	Fields []string
 	Ports  []uint16
+	// Fixed names the parts that hold the address and that no move rewrites, such as a script's arguments.
+	Fixed []string
 	// Inherits says that the service has no address, and that this one is the node's.
 	Inherits bool
 	// Unreadable holds the IDs of checks whose target can't be learned.
@@ -39,7 +44,19 @@ func Uses(in *Input, addr netip.Addr) (uses []Use) {
 				use.Unreadable = append(use.Unreadable, c.CheckID)
 			}
 		}
-		if len(use.Fields)+len(use.Unreadable) > 0 || use.Inherits {
+		for _, c := range seen.listed {
+			if _, isDefined := seen.have.Check(c.CheckID); !isDefined && (c.Type == "script" || c.Type == "docker") {
+				use.Unreadable = append(use.Unreadable, c.CheckID)
+			}
+		}
+		texts := seen.have.FixedTexts()
+		maps.Copy(texts, seen.live.FixedTexts()) // the listing also has a proxy's central defaults
+		for _, path := range slices.Sorted(maps.Keys(texts)) {
+			if netwatch.Mentions(texts[path], addr) {
+				use.Fixed = append(use.Fixed, path)
+			}
+		}
+		if len(use.Fields)+len(use.Fixed)+len(use.Unreadable) > 0 || use.Inherits {
 			uses = append(uses, use)
 		}
 	}

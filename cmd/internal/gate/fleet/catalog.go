@@ -6,17 +6,22 @@ import (
 	"fmt"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-version"
 
 	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 const (
 	aclGap = `ACLs may have filtered this answer; set CONSUL_HTTP_TOKEN to a token with ` +
 		`node_prefix "" { policy = "read" } and service_prefix "" { policy = "read" }`
+	rulesGap = `ACLs may have filtered this answer: Consul does not say so before 1.11, nor to a caller without a token; ` +
+		`set CONSUL_HTTP_TOKEN to a token that also has acl = "read", so that its rules can be checked`
 	leaderGap = "the server that answered has no leader, so its catalog may be out of date"
 )
 
@@ -29,14 +34,24 @@ type catalog struct {
 	datacenter string
 	pattern    string
 
-	mu   sync.Mutex // guards gaps
-	gaps map[string]bool
+	mu          sync.Mutex // guards gaps and aclFiltered
+	gaps        map[string]bool
+	aclFiltered bool
 }
 
 func (c *catalog) noteGap(reason string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.gaps[reason] = true
+}
+
+// noteFiltering keeps the first sign that ACLs hide something.
+func (c *catalog) noteFiltering(reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.aclFiltered {
+		c.gaps[reason], c.aclFiltered = true, true
+	}
 }
 
 func (c *catalog) read(ctx context.Context, route, filter string, answer any) error {
@@ -52,7 +67,7 @@ func (c *catalog) read(ctx context.Context, route, filter string, answer any) er
 		return fmt.Errorf("reading %s from Consul: %w", route, err)
 	}
 	if meta.ResultsFilteredByACLs {
-		c.noteGap(aclGap)
+		c.noteFiltering(aclGap)
 	}
 	if !meta.KnownLeader {
 		c.noteGap(leaderGap)
@@ -105,12 +120,31 @@ func (c *catalog) criticalChecks(ctx context.Context) (checks api.HealthChecks, 
 	return checks, err
 }
 
-// probeACLs asks for a node and a service that do not exist, on routes that refuse where a list would leave out.
-// Consul itself admits to filtering only since 1.11, and never to a caller without a token.
-func (c *catalog) probeACLs(ctx context.Context) {
+// checkACLs finds out whether the lists may lack something, where Consul itself would not have said so.
+func (c *catalog) checkACLs(ctx context.Context, members []consul.Member) error {
+	// These routes refuse where a list would leave out. The names do not exist, so only a rule for all names allows them.
 	for _, route := range []string{"/v1/coordinate/node/", "/v1/config/service-defaults/"} {
 		if consul.IsDenied(c.read(ctx, route+"readdress-permission-probe", "", new(any))) {
-			c.noteGap(aclGap)
+			c.noteFiltering(aclGap)
+			return nil
 		}
 	}
+	if c.client.Token() != "" && len(members) > 0 && !slices.ContainsFunc(members, filtersInSilence) {
+		return nil
+	}
+	switch denied, err := c.client.DeniedNames(ctx, c.datacenter); {
+	case consul.IsDenied(err):
+		c.noteFiltering(rulesGap)
+	case err != nil:
+		return fmt.Errorf("can't tell whether ACLs have filtered the answer: %w", err)
+	case len(denied) > 0:
+		c.noteFiltering("ACLs may have filtered this answer, since the token's policies deny " + problem.Some(denied) + "; use a token without such rules")
+	}
+	return nil
+}
+
+// filtersInSilence reports a running agent that does not send X-Consul-Results-Filtered-By-ACLs.
+func filtersInSilence(m consul.Member) bool {
+	v, err := version.NewVersion(m.Version)
+	return m.Status == consul.Alive && (err != nil || v.Core().LessThan(version.Must(version.NewVersion("1.11"))))
 }

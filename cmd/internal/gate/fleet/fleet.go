@@ -5,6 +5,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -41,7 +42,10 @@ type Entry struct {
 	Name    string `json:"name,omitempty"`
 	Address string `json:"address"`
 	// Field says where Address is: in "Address", in "TaggedAddresses[TAG]", or for a service that has none, in "Node.Address".
+	// It is "Member.Addr" for a node that only gossip has there.
 	Field string `json:"field"`
+	// Status is how gossip sees a node, such as "alive", "left" or "failed". It is empty for one that gossip does not have there.
+	Status string `json:"status,omitempty"`
 }
 
 // A Failure is a node or a service with critical checks.
@@ -70,6 +74,13 @@ func Survey(ctx context.Context, client *consul.Client, datacenter string, prefi
 			report.Nodes = append(report.Nodes, Entry{Node: node.Node, Address: address, Field: field})
 		}
 	}
+	members, err := client.Members(ctx)
+	if err != nil {
+		return Report{}, fmt.Errorf("asking the Consul agent for the members of its cluster: %w", err)
+	}
+	// An agent gossips with its own datacenter alone.
+	members = slices.DeleteFunc(members, func(m consul.Member) bool { return datacenter != "" && m.Datacenter != datacenter })
+	report.Nodes = prefixes.withMembers(report.Nodes, members)
 	names, err := c.serviceNames(ctx)
 	if err != nil {
 		return Report{}, err
@@ -103,10 +114,31 @@ func Survey(ctx context.Context, client *consul.Client, datacenter string, prefi
 		return Report{}, err
 	}
 	report.Unhealthy = failures(critical)
-	c.probeACLs(ctx)
-	report.ACLFiltered = c.gaps[aclGap]
+	if err := c.checkACLs(ctx, members); err != nil {
+		return Report{}, err
+	}
+	report.ACLFiltered = c.aclFiltered
 	report.Gaps = append([]string{}, slices.Sorted(maps.Keys(c.gaps))...)
 	return report, nil
+}
+
+// withMembers adds to the catalog's nodes what gossip has in the prefixes. An agent that has said goodbye is in no catalog,
+// and one that the cluster refuses on its new address is in the catalog there.
+func (ps Prefixes) withMembers(nodes []Entry, members []consul.Member) []Entry {
+	byName := map[string]Entry{}
+	for _, node := range nodes {
+		byName[node.Node] = node
+	}
+	for _, m := range members {
+		if address := m.Gossip.Addr().String(); ps.contain(address) {
+			node := cmp.Or(byName[m.Name], Entry{Node: m.Name, Address: address, Field: "Member.Addr"})
+			node.Status = m.Status.String()
+			byName[m.Name] = node
+		}
+	}
+	nodes = slices.AppendSeq([]Entry{}, maps.Values(byName))
+	slices.SortFunc(nodes, func(a, b Entry) int { return strings.Compare(a.Node, b.Node) })
+	return nodes
 }
 
 // entries returns those of the instances that are in the prefixes.

@@ -12,12 +12,8 @@ import (
 	"github.com/readdress/readdress/registrar/consul"
 )
 
-func (in *inspection) agent(ctx context.Context) error {
-	agent, err := in.Consul.Self(ctx)
-	if err != nil {
-		return fmt.Errorf("asking the Consul agent for its addresses: %w", err)
-	}
-	in.nodeName = agent.Node
+func (in *inspection) agent() {
+	agent := in.self
 	for _, at := range agent.Listeners {
 		if at.Addr() == in.Address {
 			in.explained[at.Port()] = true
@@ -25,12 +21,11 @@ func (in *inspection) agent(ctx context.Context) error {
 	}
 	if settings := mainKeys(agent.KeysOf(in.Address)); settings != "" {
 		in.agentCure = in.cureAgent(agent, settings)
-		in.block(Agent, in.nodeName, fmt.Sprintf("the Consul agent has %s as its %s, and can change that only by a restart", in.Address, settings), in.agentCure)
+		in.block(Agent, in.self.Node, fmt.Sprintf("the Consul agent has %s as its %s, and can change that only by a restart", in.Address, settings), in.agentCure)
 	}
 	if places := in.mentions(nil, agent.Meta); places != "" {
-		in.warn(Agent, in.nodeName, fmt.Sprintf("%s is in the node's %s", in.Address, places), "change node_meta in Consul's configuration, and run `consul reload`")
+		in.warn(Agent, in.self.Node, fmt.Sprintf("%s is in the node's %s", in.Address, places), "change node_meta in Consul's configuration, and run `consul reload`")
 	}
-	return nil
 }
 
 // mainKeys leaves out each key that defaults to another in the list.
@@ -46,12 +41,12 @@ func mainKeys(keys []consul.Key) string {
 
 func (in *inspection) cureAgent(agent consul.Info, settings string) string {
 	byHand := "put the new address in Consul's configuration (" + settings + "), and restart Consul"
-	name, isBound := in.binding()
+	name, isBound := in.binding(in.Address)
 	switch {
-	case agent.HasPeers && !in.Config.Agent.AllowServer:
-		return byHand + ", one server at a time; or set agent.allow_server = true, reload, and run `readdress move-agent`"
 	case !in.Config.Agent.Enabled, !isBound && !slices.Contains(in.Status.FormerAddresses, in.Address):
 		return byHand
+	case agent.HasPeers && !in.Config.Agent.AllowServer:
+		return "set agent.allow_server = true, and run `readdress reload` and `readdress move-agent`"
 	case isBound:
 		return in.bindingCure(name) + ", then `readdress move-agent`"
 	default:
@@ -69,7 +64,7 @@ func (in *inspection) catalog(ctx context.Context) error {
 		return nil
 	}
 	for began := time.Now(); ; time.Sleep(catalogLag / 30) {
-		node, err := in.Consul.Node(ctx, in.nodeName)
+		node, err := in.Consul.Node(ctx, in.self.Node)
 		if err != nil {
 			return fmt.Errorf("can't tell whether clients are still sent to %s, since Consul's catalog can't be read: %w", in.Address, err)
 		}
@@ -84,7 +79,7 @@ func (in *inspection) inCatalog(node consul.Node) (blockers []Item) {
 	reason := fmt.Sprintf("Consul's catalog still has it on %s, although the agent does not", in.Address)
 	const cure = "wait for the agent to sync, or restart it; if that does not help, its log has the cause"
 	if node.Address == in.Address {
-		blockers = append(blockers, Item{Agent, in.nodeName, reason, cure})
+		blockers = append(blockers, Item{Agent, in.self.Node, reason, cure})
 	}
 	for _, id := range slices.Sorted(maps.Keys(node.Services)) {
 		if addr, _ := netip.ParseAddr(node.Services[id]); addr.Unmap() == in.Address {

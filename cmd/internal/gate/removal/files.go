@@ -12,7 +12,7 @@ import (
 func (in *inspection) consulFiles() error {
 	dirs := in.ConfigDirs
 	if len(dirs) == 0 {
-		in.warn(Source, "consul.config_dirs", "Consul's own files were not searched for the address", `set consul.config_dirs, for example to ["/etc/consul.d"]`)
+		in.warn(Source, "consul.config_dirs", "Consul's own files were not found, and so not searched for the address", `run this as root, or set consul.config_dirs, for example to ["/etc/consul.d"]`)
 	}
 	cure := "put the new address there"
 	if in.Config.Agent.Enabled {

@@ -108,7 +108,7 @@ func (in *inspection) losesGateway(gateway net.IP) bool {
 func (in *inspection) routes() error {
 	const cure = "make sure that a route over the new address replaces it"
 	found := 0
-	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
+	return eachRoute(netlink.FAMILY_ALL, func(r netlink.Route) bool {
 		var reason string
 		switch {
 		case r.Protocol == unix.RTPROT_KERNEL: // the address's own subnet
@@ -127,6 +127,11 @@ func (in *inspection) routes() error {
 		in.warn(Route, netwatch.DescribeRoute(r, ""), reason, cure)
 		return true
 	})
+}
+
+// eachRoute visits the routes of all tables, until visit returns false.
+func eachRoute(family int, visit func(netlink.Route) bool) error {
+	err := netlink.RouteListFilteredIter(family, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE, visit)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return fmt.Errorf("listing routes: %w", err)
 	}

@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/cmd/internal/nomad"
@@ -52,6 +52,7 @@ const (
 	Listener   Kind = "listener"   // the port and protocol
 	Connection Kind = "connection" // the far end, or for incoming ones our port
 	Route      Kind = "route"      // the route, as `ip route` shows it, or "to" and a Consul server
+	DNS        Kind = "dns"        // the setting of Consul's that has the TTL
 	Source     Kind = "source"     // the setting that would let us look
 	Problem    Kind = "problem"    // the code in `readdress status`
 )
@@ -76,8 +77,10 @@ type Input struct {
 // An inspection builds one Report.
 type inspection struct {
 	Input
-	report   Report
-	nodeName string
+	report Report
+	// self is what the agent says of itself, and listing holds its services.
+	self    consul.Info
+	listing consul.Listing
 	// link has the address, as own. Both are zero if the host does not have it.
 	link netwatch.Link
 	own  netwatch.Address
@@ -94,16 +97,20 @@ func Inspect(ctx context.Context, input Input) (Report, error) {
 	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
 	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
 	in.link, in.own = in.Network.Find(in.Address)
-	in.daemon()
-	if err := in.agent(ctx); err != nil {
-		return Report{}, err
+	var err error
+	if in.self, err = in.Consul.Self(ctx); err != nil {
+		return Report{}, fmt.Errorf("asking the Consul agent for its addresses: %w", err)
 	}
+	if err := in.Consul.Services(ctx, &in.listing); err != nil {
+		return Report{}, fmt.Errorf("asking the Consul agent for its services: %w", err)
+	}
+
+	in.daemon()
+	in.agent()
 	in.registrations()
 	in.forwards()
 	in.nomad()
-	if err := in.tagsAndMeta(ctx); err != nil {
-		return Report{}, err
-	}
+	in.tagsAndMeta()
 	for _, look := range []func() error{in.consulFiles, in.neighbours, in.listeners, in.connections, in.routes} {
 		if err := look(); err != nil {
 			return Report{}, err
@@ -112,8 +119,11 @@ func Inspect(ctx context.Context, input Input) (Report, error) {
 	if err := in.catalog(ctx); err != nil {
 		return Report{}, err
 	}
-	err := in.servers(ctx)
-	return in.report, err
+	if err := in.servers(ctx); err != nil {
+		return Report{}, err
+	}
+	in.dns(time.Now(), func() time.Time { return agentStart(ctx, in.self) })
+	return in.report, nil
 }
 
 func (in *inspection) block(kind Kind, id, reason, cure string) {
@@ -135,7 +145,7 @@ func (in *inspection) daemon() {
 	if !in.Running {
 		in.warn(Source, "daemon", "readdress is not running, so nothing is being moved", "start it with `systemctl start readdress`")
 	}
-	if name, isBound := in.binding(); isBound {
+	if name, isBound := in.binding(in.Address); isBound {
 		in.warn(Binding, name, fmt.Sprintf("readdress still uses %s, so it moves nothing away from there", in.Address), in.bindingCure(name))
 	}
 	for _, p := range in.Status.Problems {
@@ -150,10 +160,10 @@ func (in *inspection) daemon() {
 	}
 }
 
-// binding returns the name of a binding that has the address now.
-func (in *inspection) binding() (name string, found bool) {
+// binding returns the name of a binding that has addr now.
+func (in *inspection) binding(addr netip.Addr) (name string, found bool) {
 	for _, b := range in.Status.Bindings {
-		if slices.Contains(b.Addresses, in.Address) {
+		if slices.Contains(b.Addresses, addr) {
 			return b.Name, true
 		}
 	}
@@ -168,16 +178,7 @@ func (in *inspection) bindingCure(name string) string {
 	return "set " + setting + " to the new interface or network, and run `readdress reload`"
 }
 
-// addressLike finds what may be an address in free text.
-var addressLike = regexp.MustCompile(`\d+(?:\.\d+){3}|(?i:[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,7})`)
-
-// isIn reports that text has the address, in any spelling, and not merely a longer one that begins with it.
-func (in *inspection) isIn(text string) bool {
-	return slices.ContainsFunc(addressLike.FindAllString(text, -1), func(word string) bool {
-		addr, _ := netip.ParseAddr(word)
-		return addr == in.Address
-	})
-}
+func (in *inspection) isIn(text string) bool { return netwatch.Mentions(text, in.Address) }
 
 // ParseAddress takes an address as `ip address` shows it, with or without its prefix length.
 func ParseAddress(word string) (netip.Addr, error) {

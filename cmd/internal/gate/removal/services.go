@@ -2,14 +2,12 @@ package removal
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/readdress/readdress/registrar"
-	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -30,9 +28,13 @@ func (in *inspection) registrations() {
 		case use.Inherits:
 			in.block(kind, use.ID, fmt.Sprintf("it has no address of its own, so clients get the Consul agent's, %s", in.Address), in.agentCure)
 		}
+		if len(use.Fixed) > 0 {
+			in.block(kind, use.ID, fmt.Sprintf("%s is in its %s, which readdress never rewrites", in.Address, strings.Join(use.Fixed, ", ")),
+				"have its owner register it with the new address there, or with one that does not change, such as 127.0.0.1 or 0.0.0.0")
+		}
 		for _, id := range use.Unreadable {
 			in.warn(Check, id, "its definition can't be read, and its output names no address, so its target is unknown",
-				"set consul.config_dirs if it comes from Consul's own files, and run this as root")
+				"run this as root; if the check is in Consul's own files, see that consul.config_dirs names them")
 		}
 	}
 }
@@ -57,7 +59,7 @@ func summary(fields []string) string {
 func (in *inspection) explain(s registrar.Service) (reason, cure string) {
 	const byOwner = "have its owner register it on the new address, or remove it"
 	why, what := cmp.Or(s.Why, s.Reason), cmp.Or(s.Cure, byOwner)
-	name, isBound := in.binding()
+	name, isBound := in.binding(in.Address)
 	switch {
 	case s.PinnedTo != "":
 		return "it is pinned to " + s.PinnedTo, byOwner
@@ -87,19 +89,14 @@ func (in *inspection) explain(s registrar.Service) (reason, cure string) {
 	return fmt.Sprintf("it is %s: %s", s.State, why), what
 }
 
-func (in *inspection) tagsAndMeta(ctx context.Context) error {
-	var listing consul.Listing
-	if err := in.Consul.Services(ctx, &listing); err != nil {
-		return fmt.Errorf("asking the Consul agent for its services: %w", err)
-	}
-	for _, id := range slices.Sorted(maps.Keys(listing.ByID)) {
-		s := listing.ByID[id]
+func (in *inspection) tagsAndMeta() {
+	for _, id := range slices.Sorted(maps.Keys(in.listing.ByID)) {
+		s := in.listing.ByID[id]
 		if places := in.mentions(s.Tags(), s.Meta()); places != "" {
 			in.warn(Service, id, fmt.Sprintf("%s is in its %s, which readdress never rewrites", in.Address, places),
 				"if a client reads the address from there, have the owner register the service again")
 		}
 	}
-	return nil
 }
 
 // mentions names the places that have the address. It leaves their values out, which may hold a secret.
