@@ -81,7 +81,9 @@ func TestCampaignOfBlips(t *testing.T) {
 					ours.waitMoved(d, ours.address)
 					require.Subset(h, ours.kept(), bare.kept())
 					require.NotEmpty(h, bare.kept(), "a blip that costs the twin all proves nothing")
-					require.Empty(h, d.Logged("dead connections closed"))
+					for _, closed := range d.Logged("dead connections closed") { // the further addresses do go for good
+						require.NotEqual(h, ours.address, closed["address"])
+					}
 					require.NoFileExists(h, ours.Agent.AddressFile)
 					if selectors != useBoth {
 						require.Empty(h, d.Logged("service moved"))

@@ -16,36 +16,61 @@ import (
 )
 
 // TestCampaign takes SOAK_AGENT_STEPS steps that move the agent, or must not, from SOAK_SEED, a number or "random".
-// Each round has every kind of step once, in a random order.
+// Each round has every kind of step once, in a random order. A server's steps are slow, so it takes one round.
 func TestCampaign(t *testing.T) {
 	seed, steps := lab.Campaign(t, "SOAK_AGENT_STEPS", len(agentSteps))
-	run(t, func(s site) {
-		c := newCampaign(t.Context(), s, seed)
-		var round []int
-		for n := range steps {
-			if len(round) == 0 {
-				round = c.random.Perm(len(agentSteps))
-			}
-			step := agentSteps[round[0]]
-			round = round[1:]
-			restarts, agentAddress, began := s.Agent.Restarts(), c.agentAddress, time.Now()
-			s.Logf("seed %d, step %d: %s", seed, n+1, step.name)
-
-			step.take(c)
-
-			c.judge()
-			s.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), s.Agent.Restarts()-restarts)
-			if c.agentAddress == agentAddress {
-				require.Equal(s, restarts, s.Agent.Restarts(), "restarts of an agent that stays where it is")
-			}
-		}
-		s.Logf("seed %d: %d steps, %d restarts of the agent", seed, steps, s.Agent.Restarts())
+	t.Parallel()
+	t.Run("a client", func(t *testing.T) {
+		run(t, func(s site) { newCampaign(t.Context(), s, seed).run(steps) })
 	})
+	t.Run("a lone server", func(t *testing.T) {
+		lab.SoakOnly(t)
+		lab.Run(t, func(h *lab.Host) {
+			c := h.NewCluster()
+			c.StartLoneServer(lab.BoundTo(lab.OnEth0))
+			newCampaign(t.Context(), withWeb(c, lab.OnEth0), seed).run(len(agentSteps))
+		})
+	})
+	t.Run("a server of three", func(t *testing.T) {
+		lab.SoakOnly(t)
+		lab.Run(t, func(h *lab.Host) {
+			s := newTrio(h, false)
+			stop := write(h, s.Server)
+			c := newCampaign(t.Context(), s.site, seed)
+			c.run(len(agentSteps))
+			s.waitVoter(c.daemon, c.agentAddress)
+			s.Logf("writes: %+v", stop())
+		})
+	})
+}
+
+func (c *campaign) run(steps int) {
+	var round []int
+	for n := range steps {
+		if len(round) == 0 {
+			round = c.random.Perm(len(agentSteps))
+		}
+		step := agentSteps[round[0]]
+		round = round[1:]
+		c.daemon.WaitMovable()
+		restarts, agentAddress, began := c.Agent.Restarts(), c.agentAddress, time.Now()
+		c.Logf("seed %d, step %d: %s", c.seed, n+1, step.name)
+
+		step.take(c)
+
+		c.judge()
+		c.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), c.Agent.Restarts()-restarts)
+		if c.agentAddress == agentAddress {
+			require.Equal(c, restarts, c.Agent.Restarts(), "restarts of an agent that stays where it is")
+		}
+	}
+	c.Logf("seed %d: %d steps, %d restarts of the agent", c.seed, steps, c.Agent.Restarts())
 }
 
 // A campaign is a site, and the model of what a client on another host should see of it.
 type campaign struct {
 	site
+	seed   uint64
 	random *rand.Rand
 	daemon *lab.Daemon
 
@@ -105,7 +130,7 @@ var agentSteps = []struct {
 }
 
 func newCampaign(ctx context.Context, s site, seed uint64) *campaign {
-	c := &campaign{site: s, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0}
+	c := &campaign{site: s, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0}
 	s.Agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
 	require.NoError(s, s.Agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
 	c.daemon = s.start(c.config())
@@ -123,9 +148,9 @@ func newCampaign(ctx context.Context, s site, seed uint64) *campaign {
 
 func (c *campaign) config() string {
 	if c.onEth1 {
-		return lab.UseEth1 + c.Agent.Block()
+		return lab.UseEth1 + lab.AllowServer(c.Agent.Block())
 	}
-	return lab.UseEth0 + c.Agent.Block()
+	return lab.UseEth0 + lab.AllowServer(c.Agent.Block())
 }
 
 func (c *campaign) address() string {

@@ -49,7 +49,11 @@ func TestABadAgentBlockIsReportedWithItsCure(t *testing.T) {
 			require.Contains(s, result.Stderr, bad.cause)
 			require.Contains(s, result.Stderr, bad.cure)
 			require.NotContains(s, result.Stderr, "secret")
-			warning := d.WaitWarning("agent_move")
+			code := "agent_move"
+			if bad.block == "" {
+				code = "agent_not_moved"
+			}
+			warning := d.WaitWarning(code)
 			require.Contains(s, warning.Message, bad.cause)
 			require.Contains(s, warning.Cure, bad.cure)
 			name := fmt.Sprint("late-", i)

@@ -123,7 +123,9 @@ func TestALostCarrierIsSurvivedOnceTheDeadRouteIsPassedOver(t *testing.T) {
 
 		route := d.WaitProblem("dead_route")
 		require.Contains(s, route.Message, "default via 10.1.0.1 dev eth0")
-		require.Contains(s, d.WaitProblem("agent_move").Message, "no Consul server")
+		d.WaitStatus(func(t require.TestingT, status lab.Status) {
+			require.Contains(t, status.Problem("agent_move").Message, "no Consul server")
+		})
 		s.requireNoRestart(d)
 
 		cure := strings.Split(route.Cure, "`")[1]
@@ -345,6 +347,7 @@ func TestAPlannedMoveNamesTheSessionsThatItWouldEnd(t *testing.T) {
 		require.NoError(s, err)
 		d := s.start(lab.UseEth0 + s.Agent.Block())
 		require.Contains(s, d.CLI("plan", "--interface", "eth1").Stdout, "billing-leader")
+		require.Zero(s, d.Plan().Warning("agent_restart"), "with no move in sight")
 		d.Reload(lab.UseEth1 + s.Agent.Block())
 
 		refused := d.CLI("move-agent")
@@ -362,12 +365,12 @@ func TestAnAgentOnASecondIPv6AddressIsMoved(t *testing.T) {
 		c := h.NewCluster()
 		c.IPv6 = true
 		c.Start()
-		c.Eth0.Add("fd00:1::20/64")
-		s := newSite(c, lab.BoundTo("fd00:1::20"), "fd00:1::20")
+		s := newSite(c, lab.BoundTo(lab.OnEth0IPv6), lab.OnEth0IPv6)
+		c.Eth0.Add("fd00:1::20/64") // the kernel lists the newest first
 		d := s.start(lab.UseEth0 + s.Agent.Block())
-		require.NotContains(s, d.Status().Binding("default").Addresses, "fd00:1::20")
+		require.NotContains(s, d.Status().Binding("default").Addresses, lab.OnEth0IPv6)
 
-		s.Eth0.Renumber("fd00:1::20/64", "fd00:1::77/64")
+		s.Eth0.Renumber(lab.OnEth0IPv6+"/64", "fd00:1::77/64")
 
 		s.waitMoved(d, "fd00:1::77")
 	})

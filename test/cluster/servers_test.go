@@ -30,25 +30,14 @@ func newTrio(h *lab.Host, hostLeads bool, options ...lab.ConsulOption) trio {
 	return trio{withWeb(c, lab.OnEth0), servers}
 }
 
-func serverBlock(a *lab.Agent) string {
-	return strings.Replace(a.Block(), "{", "{\nallow_server = true", 1)
-}
-
 // startOn starts readdress on the host of a server, and waits until nothing is in the way of a move.
 func startOn(s lab.Server, config string) *lab.Daemon {
 	s.Host.Helper()
-	d := s.Host.NewDaemon(config + serverBlock(s.Agent))
+	d := s.Host.NewDaemon(config + lab.AllowServer(s.Agent.Block()))
 	d.NetAdmin = true
 	d.Start()
-	waitMovable(d)
+	d.WaitMovable()
 	return d
-}
-
-func waitMovable(d *lab.Daemon) {
-	d.WaitStatus(func(t require.TestingT, status lab.Status) {
-		require.Empty(t, status.Problems)
-		require.Zero(t, status.Warning("agent_move"))
-	})
 }
 
 // waitVoter waits until the host's server is a voter on address, and all is well.
@@ -119,8 +108,8 @@ func TestAFollowerMovesWithTheLeastTokenAndFailsNoWrite(t *testing.T) {
 		config := lab.UseEth0 + fmt.Sprintf("consul { token = %q }\n", s.Server.Token(policyOfAServer(s.Name)))
 		d := s.start(config + s.Agent.Block())
 		require.Contains(s, d.Status().Warning("agent_not_moved").Cure, "allow_server")
-		d.Reload(config + serverBlock(s.Agent))
-		waitMovable(d)
+		d.Reload(config + lab.AllowServer(s.Agent.Block()))
+		d.WaitMovable()
 		stop, began := write(h, s.Server), time.Now()
 
 		s.DHCP.Renumber(fresh)
@@ -161,7 +150,7 @@ func TestThreeServersThatAreAskedAtOnceMoveInTurn(t *testing.T) {
 			if i > 0 {
 				server.Host.Root("ip", "address", "add", addresses[i]+"/24", "dev", "eth0")
 			}
-			daemons[i].Reload(fmt.Sprintf("client_interface = \"%s/32\"\n", addresses[i]) + token + serverBlock(server.Agent))
+			daemons[i].Reload(fmt.Sprintf("client_interface = \"%s/32\"\n", addresses[i]) + token + lab.AllowServer(server.Agent.Block()))
 		}
 		stop := write(h, s.Far)
 
@@ -195,7 +184,7 @@ func TestAServerIsNotMovedWhileThatWouldCostTheQuorum(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false, lab.WithACL())
 		withToken := func(rules string) string {
-			return fmt.Sprintf("consul { token = %q }\n", s.Server.Token(rules)) + serverBlock(s.Agent)
+			return fmt.Sprintf("consul { token = %q }\n", s.Server.Token(rules)) + lab.AllowServer(s.Agent.Block())
 		}
 		d := s.start(lab.UseEth0 + withToken(strings.Replace(policyOfAServer(s.Name), `operator = "read"`, "", 1)))
 		require.Contains(s, d.WaitWarning("agent_move").Cure, `operator = "read"`)
@@ -294,7 +283,7 @@ func TestAKillInEachPhaseOfAServersMoveLosesNothing(t *testing.T) {
 				leases++
 				s.DHCP.Renumber(fmt.Sprint("10.1.0.", leases))
 				return fmt.Sprint("10.1.0.", leases)
-			}, func(address string) { s.waitVoter(d, address); waitMovable(d) })
+			}, func(address string) { s.waitVoter(d, address); d.WaitMovable() })
 			s.waitNoTrace()
 		}
 		s.Logf("writes: %+v", stop())
@@ -306,8 +295,8 @@ func TestAServerThatCannotSayGoodbyeIsHeldStoppedAlsoAcrossAKill(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false)
 		s.NetAdmin = false
-		d := s.start(lab.UseEth0 + serverBlock(s.Agent))
-		waitMovable(d)
+		d := s.start(lab.UseEth0 + lab.AllowServer(s.Agent.Block()))
+		d.WaitMovable()
 		stop := write(h, s.Server)
 
 		s.DHCP.Renumber(fresh)

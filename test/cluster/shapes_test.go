@@ -219,7 +219,7 @@ func TestAPrivateAgentGoesToAPublicAddressOnlyIfThatIsAllowed(t *testing.T) {
 		s.Router.Root("ip", "address", "add", "203.0.113.1/24", "dev", "net1")
 		d := s.start(lab.UseEth0 + s.Agent.Block())
 
-		s.DHCP.Release()
+		s.Eth0.Remove(lab.OnEth0 + "/24")
 		s.Eth0.Add(public+"/24", lab.Lease(3600))
 		require.NoError(s, s.Netlink.RouteAdd(s.Eth0.DefaultRoute("203.0.113.1", 100)))
 

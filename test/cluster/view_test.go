@@ -150,7 +150,7 @@ func TestWhatWouldMakeARestartCostlyIsSaidBeforehand(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c := h.StartCluster(lab.WithACL())
 		agent := c.StartAgent(lab.Wildcard(lab.OnEth0))
-		d := h.StartDaemon(lab.UseEth0 + agent.Block() + fmt.Sprintf("consul { token = %q }", agent.RootToken))
+		d := c.StartDaemon(lab.UseEth0 + agent.Block() + fmt.Sprintf("consul { token = %q }", agent.RootToken))
 		require.Empty(h, d.WaitHealthy().Warnings)
 
 		require.NoError(h, os.Remove(agent.ConfigDir+"/1.hcl")) // as if its tokens had been set through the API

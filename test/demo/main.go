@@ -30,23 +30,22 @@ func main() {
 func story(h *lab.Host) {
 	c := h.StartCluster()
 	// Consul would keep a check's new output from the catalog for 5 minutes.
-	agent := c.StartAgent(lab.Wildcard(lab.OnEth0) + `check_update_interval = "0s"`)
+	agent := c.StartAgent(lab.BoundTo(lab.OnEth0) + `check_update_interval = "0s"`)
 	d := demo{Cluster: c, agent: agent, workload: startWorkload(h)}
 	for _, name := range services {
 		d.agent.Register(&api.AgentServiceRegistration{
 			Name: name, Address: lab.OnEth0, Port: workloadPort,
-			Check: &api.AgentServiceCheck{HTTP: healthURL(lab.OnEth0), Interval: "1s"},
+			Check: &api.AgentServiceCheck{HTTP: healthURL(lab.OnEth0), Interval: "10s"},
 		})
 	}
 	require.NoError(h, d.agent.API.Agent().EnableServiceMaintenance("billing", maintenanceReason))
 	config := func(link string) string {
-		return fmt.Sprintf("client_interface = %q\nclose_dead_connections = true\n%s", link, d.agent.Block())
+		return fmt.Sprintf("client_interface = %q\n%s", link, d.agent.Block())
 	}
-	daemon := h.NewDaemon(config("eth0"))
-	daemon.NetAdmin = true
-	daemon.Start()
+	daemon := c.StartDaemon(config("eth0"))
 
 	fmt.Printf("A Consul %s cluster with a DHCP server is running in throwaway namespaces.\n", daemon.WaitHealthy().Agent.Version)
+	fmt.Println("The host's agent is bound to its address, its checks run every 10 s, and readdress has its defaults.")
 	fmt.Println("A client on another host asks Consul's health API and DNS for web, and calls it, 20 times a second.")
 	heading("1. A workload's two services are on eth0. One is in maintenance.")
 	d.showClientView(lab.OnEth0, lab.OnEth0)

@@ -88,3 +88,17 @@ func (c *Cluster) WaitVoters(addresses ...string) {
 		require.True(t, health.Healthy, "%+v", health)
 	})
 }
+
+// AllowServer returns an agent block with that setting.
+func AllowServer(block string) string {
+	return strings.Replace(block, "{", "{\nallow_server = true", 1)
+}
+
+// WaitMovable waits until status has no problem, and nothing is in the way of the agent's next move.
+func (d *Daemon) WaitMovable() {
+	d.host.Helper()
+	d.WaitStatus(func(t require.TestingT, status Status) {
+		require.Empty(t, status.Problems)
+		require.Zero(t, status.Warning("agent_move"))
+	})
+}

@@ -24,28 +24,28 @@ type File struct {
 	Join []netip.AddrPort
 }
 
-// Read returns the settings in the file at path, which need not exist. It refuses a file that holds anything but addresses.
-func Read(path string) (settings Own, exists bool, err error) {
+// Read returns the settings in the file at path, or nil if there is none. It refuses a file that holds anything but addresses.
+func Read(path string) (Own, error) {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
+		return nil, nil
 	}
 	config := new(stored.ConfigDirs).Read([]string{path}, "")
 	if errors.As(config.Err, new(*fs.PathError)) {
-		return nil, true, config.Err
+		return nil, config.Err
 	}
 	settings, isOurs := Own{}, config.Err == nil && !config.HasMore && len(config.Services)+len(config.Checks) == 0
 	for key, setting := range config.Settings {
 		settings[key], isOurs = Setting{Value: setting.Value, Source: path}, isOurs && (holdsAddresses.MatchString(key) || key == retryJoin)
 	}
 	if !isOurs {
-		return nil, true, fmt.Errorf("%s holds more than addresses, so it is not readdress's to replace", path)
+		return nil, fmt.Errorf("%s holds more than addresses, so it is not readdress's to replace", path)
 	}
-	return settings, true, nil
+	return settings, nil
 }
 
 // Write replaces the file at path, unless it is as it should be or is somebody else's.
 func (f File) Write(path string) (changed bool, err error) {
-	if _, _, err := Read(path); err != nil {
+	if _, err := Read(path); err != nil {
 		return false, err
 	}
 	return atomicfile.Update(path, f.Encode(filepath.Ext(path)), 0o644)
@@ -53,7 +53,7 @@ func (f File) Write(path string) (changed bool, err error) {
 
 // Remove deletes the file at path, unless it is somebody else's.
 func Remove(path string) error {
-	if _, _, err := Read(path); err != nil {
+	if _, err := Read(path); err != nil {
 		return err
 	}
 	return atomicfile.Remove(path)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -56,7 +57,8 @@ func (a *agent) survey(ctx context.Context, r Request) (Survey, error) {
 	s := Survey{Launch: a.Launch, AddressFile: a.addressFile, CanRestart: a.Launch.Unit != "" && os.Geteuid() == 0}
 	fileErr := a.asUser(func() (err error) {
 		config = new(stored.ConfigDirs).ReadWithout(a.places, a.addressFile)
-		present, s.HasFile, err = addressfile.Read(a.addressFile)
+		present, err = addressfile.Read(a.addressFile)
+		s.HasFile = present != nil
 		return err
 	})
 
@@ -83,8 +85,10 @@ func (a *agent) survey(ctx context.Context, r Request) (Survey, error) {
 		s.Obstacles = slices.Concat(a.launchObstacles(), host.Obstacles(own, file, placement, a.addressFile, !isMove))
 	}
 	if isNeeded && fileObstacle.Exists() {
-		s.Obstacles = append(s.Obstacles, fileObstacle)
+		s.Obstacles = slices.Insert(s.Obstacles, 0, fileObstacle)
 	}
+	// A flag may be taken off before the next start, so the file is right without it too.
+	maps.Copy(file.Overrides, host.WorkOut(a.hiddenByFlags(config), placement).Overrides)
 
 	write := func() (err error) {
 		if a.addressFile != "" && !fileObstacle.Exists() {
@@ -136,6 +140,14 @@ func (a *agent) own(config stored.Config, present addressfile.Own, p addressfile
 		own[key] = setting
 	}
 	return own
+}
+
+func (a *agent) hiddenByFlags(config stored.Config) addressfile.Own {
+	hidden := addressfile.Own{}
+	for key := range a.Launch.Flags {
+		hidden[key] = addressfile.Setting{Value: config.Settings[key].Value}
+	}
+	return hidden
 }
 
 // loadsAfter reports that the agent loads one file after another. It loads a folder's files in order of name.

@@ -52,8 +52,9 @@ type Launch struct {
 // Find returns the launch of the agent that listens on a TCP port of this network namespace. With none, it returns known.
 func Find(ctx context.Context, program Program, port uint16, known Launch) (_ Launch, isRunning bool) {
 	socket := Listener(port)
-	if socket == 0 {
-		return known, false
+	if socket == 0 { // a Consul agent that has lost the vote on its name runs on without gossip
+		_, isRunning = known.Process(program)
+		return known, isRunning
 	}
 	l := known
 	if socket != known.Socket || agentArgs(program, known.PID) == nil { // after a boot, a socket may have the same inode

@@ -60,6 +60,8 @@ func (m *Mover) Refresh(ctx context.Context) {
 		request.Action = admin.Look
 	case s.State.Phase == restart.Preparing: // Prepare's file stands
 		return
+	case s.agent.raft.IsValid() && (s.State.Phase == restart.Leaving || s.State.Phase == restart.Starting):
+		return // so does its peers.json: Nomad exits if that goes while it reads it
 	}
 	_, _ = m.takeSurvey(ctx, s, request) // a failure is kept, as an obstacle
 }

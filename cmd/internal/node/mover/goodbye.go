@@ -26,6 +26,8 @@ const (
 	joinLimit = 1500 * time.Millisecond
 	// leaveLimit is above the 5 s for which serf tries to spread the word. A server first leaves Raft and the WAN pool.
 	leaveLimit, serverLeaveLimit = 6 * time.Second, 25 * time.Second
+	// refutePause is well under the 4 s for which a member is suspected before it is failed.
+	refutePause = time.Second
 	// gossipInterval is memberlist's on a LAN. In each, those who know tell three others.
 	gossipInterval = 200 * time.Millisecond
 )
@@ -94,12 +96,20 @@ func (c *consulAgent) leave(ctx context.Context, s situation, known cluster.Know
 	ended := make(chan error, 1)
 	go func() { ended <- s.Consul.Leave(ctx) }()
 
-	hasLeft := func(m consul.Member) bool { return m.Name == known.Agent.Node && m.Status == consul.Left }
-	for {
-		if members, _ := s.Consul.Servers(ctx, known.Agent.Node); slices.ContainsFunc(members, hasLeft) {
+	for joinedAt := time.Now(); ; {
+		members, _ := s.Consul.Servers(ctx, known.Agent.Node)
+		is := func(status consul.MemberStatus) bool {
+			return slices.ContainsFunc(members, func(m consul.Member) bool { return m.Name == known.Agent.Node && m.Status == status })
+		}
+		switch {
+		case is(consul.Left):
 			rounds := 1 + math.Log(float64(max(known.Agent.Members, 1)))/math.Log(4)
 			time.Sleep(time.Duration(rounds * float64(gossipInterval)))
 			return nil
+		case is(consul.Alive) && !s.State.Move.OutSince.IsZero() && time.Since(joinedAt) > refutePause:
+			// A server spends seconds on the WAN pool first. No probe reaches it meanwhile, and it would be failed before it has left.
+			_ = c.joinAgain(ctx, s, known) // at worst, its goodbye comes too late
+			joinedAt = time.Now()
 		}
 		select {
 		case err := <-ended:

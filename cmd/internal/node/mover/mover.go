@@ -221,8 +221,8 @@ func (m *Mover) observe(ctx context.Context) (o restart.Observation, s situation
 	o.Agent.Instance = launch.Listener(s.agent.port)
 	isKnown := o.Agent.Instance == s.agent.instance
 	switch phase := s.State.Phase; {
-	case o.Agent.Instance == 0:
-	case isKnown && phase != restart.Starting && phase != restart.Failed && phase != restart.RollingBack:
+	case o.Agent.Instance == 0 && phase != restart.Refused:
+	case o.Agent.Instance != 0 && isKnown && phase != restart.Starting && phase != restart.Failed && phase != restart.RollingBack:
 		o.Agent.Answers = true // it may hang, but it has said where it is
 	default:
 		ctx, cancel := context.WithTimeout(ctx, quickLook)

@@ -177,7 +177,7 @@ func (s situation) placement(move restart.Move) (p addressfile.Placement, isComp
 	}
 
 	// Only the start that makes the move is told. Even with no change in Raft, Nomad 1.11 may kill tasks without that.
-	if raft := s.agent.raft; raft.IsValid() && move.Exists() && (s.State.Phase == restart.Preparing || s.instance == s.State.Instance) {
+	if raft := s.agent.raft; raft.IsValid() && move.Exists() && s.State.Phase == restart.Preparing {
 		p.Raft = netip.AddrPortFrom(cmp.Or(move.Changes[raft.Addr()], raft.Addr()), raft.Port())
 	}
 

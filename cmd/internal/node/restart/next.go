@@ -112,7 +112,7 @@ func (s State) preparing(o Observation) (State, Action) {
 		return State{}, Finish
 	}
 
-	isSecondStart := o.Agent.IsMoved || o.Agent.Instance == 0
+	isSecondStart := o.Agent.IsMoved || o.Agent.Instance == 0 || !s.Began.IsZero() && !o.Agent.Answers && s.Goodbye.IsSaid
 	s.Began, s.Failure, s.Instance = cmp.Or(s.Began, o.Now), problem.Problem{}, o.Agent.Instance
 	if isSecondStart {
 		return s.start(o)
@@ -182,6 +182,8 @@ func (s State) starting(o Observation) (State, Action) {
 		return s.begin(o)
 	case o.Agent.Answers && sinceEnd > lingerTime:
 		return s.fail(o, problem.NotRestarted.With(), true)
+	case o.Agent.Instance != 0 && o.Agent.Instance != s.Instance && sinceEnd <= HoldTime:
+		// With ACLs, it may not know our token until the cluster has taken it. Before it would, another start is of no use.
 	case sinceEnd > StartTime:
 		return s.fail(o, problem.DoesNotStart.With(StartTime), false)
 	}
@@ -235,14 +237,14 @@ func (s State) joining(o Observation) (State, Action) {
 	switch {
 	case o.isDue() && o.Agent.Answers && s.isFor(o.Wanted): // Nomad tells all its addresses only once it has joined
 		return s.fail(o, problem.StillOnOldAddress.With(s.Move.From), true)
-	case o.isDue() && o.Agent.Instance != 0:
+	case o.isDue() && o.Agent.runs():
 		return s.begin(o)
 	case c.IsUnknowable, isFresh && c.IsAlive && s.isTaken(o):
 		if !s.FailedAt.IsZero() {
 			s.Took = o.Now.Sub(s.Began)
 		}
 		return s.enter(Syncing, o), ReportMoved
-	case s.Phase == Refused && o.Agent.Instance != 0 && s.StartedAt.Before(s.FailedAt.Add(refusedFor)) && !o.Now.Before(s.AcceptedAt()):
+	case s.Phase == Refused && o.Agent.runs() && s.StartedAt.Before(s.FailedAt.Add(refusedFor)) && !o.Now.Before(s.AcceptedAt()):
 		return s.enter(Preparing, o), Prepare
 	case s.Phase == Refused && s.age(o) > owedFor, s.Phase == Joining && s.age(o) > followedFor && !c.IsAlive:
 		return State{}, Finish // from here on, it is the cluster's view that reports the node

@@ -164,6 +164,9 @@ type Agent struct {
 	IsMoved bool
 }
 
+// runs is also true of a Consul agent that has lost the vote on its name. It has shut down its gossip, and so has no Instance.
+func (a Agent) runs() bool { return a.Instance != 0 || a.Answers }
+
 // Cluster is the node as a server last had it.
 type Cluster struct {
 	// AskedAt is when the server was asked. It is zero if none has answered.
