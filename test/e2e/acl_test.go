@@ -13,12 +13,12 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-// documented returns the ACL rules that docs/acl.md has under a title.
+// documented returns the ACL rules that docs/security.md has under a title.
 func (s *site) documented(title string) string {
 	s.Helper()
-	page := s.ReadFile(filepath.Join(lab.Repository(), "docs", "acl.md"))
+	page := s.ReadFile(filepath.Join(lab.Repository(), "docs", "security.md"))
 	match := regexp.MustCompile("(?s)```hcl title=" + title + "\n(.*?)```").FindStringSubmatch(page)
-	require.NotNil(s, match, "docs/acl.md has no block %q", title)
+	require.NotNil(s, match, "docs/security.md has no block %q", title)
 	return match[1]
 }
 

@@ -262,7 +262,7 @@ func TestCanRemoveWithNomadsACLs(t *testing.T) {
 		h.AddLink("eth0", oldAddress+"/24")
 		h.StartConsul()
 		nomad := nomadlab.Start(h, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: lab.ConsulHTTP, ACL: true})
-		policy := step(readPage(h, "nomad.md")).block("hcl title=nomad-policy")
+		policy := documentedPolicy(h, "nomad-policy")
 		with := func(token string) lab.Result {
 			return h.NewDaemon(onEth0+fmt.Sprintf("nomad { token = %q }", token)).CLI("can-remove", oldAddress)
 		}

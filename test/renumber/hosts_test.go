@@ -56,8 +56,8 @@ func shell(h *lab.Host, d *lab.Daemon, script string, env ...string) *exec.Cmd {
 
 func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		steps := readRunbook(h, "renumber-fleet.md")
-		config, script := steps[1].block("hcl")+"close_dead_connections = true\n", steps[3].block("sh")
+		runbook := readStep(h, "A fleet")
+		config, script := runbook.block("hcl"), runbook.block("sh")
 		c := h.StartCluster()
 		members := []*member{addMember(c, 1), addMember(c, 2), addMember(c, 3)}
 		left := func(n int) {
@@ -70,7 +70,7 @@ func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
 		}
 		for i, m := range members {
 			m.agent.Register(service(m.serviceName, []string{m.old, "", m.old}[i], 8080))
-			m.daemon = m.NewDaemon(config + []string{m.agent.Block(), m.agent.Block(), ""}[i])
+			m.daemon = m.NewDaemon(config + []string{m.agent.Block(), m.agent.Block(), "agent { enabled = false }"}[i])
 			m.daemon.NetAdmin = true
 			m.daemon.Start()
 		}
@@ -87,7 +87,7 @@ func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
 			case 1: // Its service has no address of its own.
 				cure := waitBlockers(m.Host, m.daemon, m.old, "agent "+m.Name, "service "+m.serviceName)[1]
 				require.Equal(h, []string{"readdress move-agent"}, cure.commands())
-			case 2: // It has no agent block.
+			case 2: // Its agent is not to be restarted.
 				cure := waitBlockers(m.Host, m.daemon, m.old, "agent "+m.Name)[0]
 				require.Contains(h, cure.Cure, "put the new address in Consul's configuration (advertise_addr), and restart Consul")
 				require.Equal(h, 2, surveyOf(c.FarHost, "", "10.1.0.0/16").Exit, "with only an agent left")
@@ -108,11 +108,11 @@ func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
 
 func TestRollingBackWhileBothAddressesWork(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		script := readRunbook(h, "renumber-fleet.md")[3].block("sh")
+		script := readStep(h, "A fleet").block("sh")
 		c := h.StartCluster()
 		m := addMember(c, 1)
 		m.agent.Register(service(m.serviceName, m.old, 8080))
-		rest := "\nclose_dead_connections = true\n" + m.agent.Block()
+		rest := "\n" + m.agent.Block()
 		m.daemon = m.NewDaemon(`client_interface = ["10.2.0.0/16", "10.1.0.0/16"]` + rest)
 		m.daemon.NetAdmin = true
 		m.daemon.Start()
@@ -131,15 +131,15 @@ func TestRollingBackWhileBothAddressesWork(t *testing.T) {
 
 func TestTheFleetsScriptKeepsTheLastRouteToTheServers(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		steps := readRunbook(h, "renumber-fleet.md")
+		runbook := readStep(h, "A fleet")
 		c := h.StartCluster()
 		m := addMember(c, 1)
 		m.agent.Register(service(m.serviceName, m.old, 8080))
-		m.daemon = m.NewDaemon(steps[1].block("hcl") + "close_dead_connections = true\n" + m.agent.Block())
+		m.daemon = m.NewDaemon(runbook.block("hcl") + m.agent.Block())
 		m.daemon.NetAdmin = true
 		m.daemon.Start()
 		run := func() lab.Result {
-			return m.Exec(shell(m.Host, m.daemon, steps[3].block("sh"), "OLD_ADDRESS="+m.old, "PREFIX_LENGTH=24", "OLD_INTERFACE=eth0"))
+			return m.Exec(shell(m.Host, m.daemon, runbook.block("sh"), "OLD_ADDRESS="+m.old, "PREFIX_LENGTH=24", "OLD_INTERFACE=eth0"))
 		}
 		m.eth1.Add(m.next + "/24") // and no route
 

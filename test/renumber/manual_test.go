@@ -10,28 +10,31 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-// A step is the text under one numbered heading of a runbook.
+// A step is the text under one heading of the manual.
 type step string
 
-var (
-	numbered = regexp.MustCompile(`^\d+\. `)
-	fence    = regexp.MustCompile("(?ms)^```(.*?)\n(.*?)^```$")
-)
+var fence = regexp.MustCompile("(?ms)^```(.*?)\n(.*?)^```$")
 
 func readPage(h *lab.Host, page string) string {
 	h.Helper()
 	return h.ReadFile(filepath.Join(lab.Repository(), "docs", page))
 }
 
-func readRunbook(h *lab.Host, page string) (steps []step) {
+// readStep returns the part of the runbook whose heading begins like this.
+func readStep(h *lab.Host, heading string) step {
 	h.Helper()
-	for section := range strings.SplitSeq(readPage(h, page), "\n## ") {
-		if numbered.MatchString(section) {
-			steps = append(steps, step(section))
-		}
-	}
-	require.NotEmpty(h, steps)
-	return steps
+	_, rest, found := strings.Cut(readPage(h, "renumber.md"), "\n## "+heading)
+	require.True(h, found, "the runbook has no heading %q", heading)
+	text, _, _ := strings.Cut(rest, "\n## ")
+	return step(text)
+}
+
+// documentedPolicy returns the ACL rules that the manual has under a title.
+func documentedPolicy(h *lab.Host, title string) string {
+	h.Helper()
+	rules := step(readPage(h, "security.md")).block("hcl title=" + title)
+	require.NotEmpty(h, rules, title)
+	return rules
 }
 
 // block returns the step's code blocks of one kind, joined.

@@ -3,6 +3,7 @@ package renumber
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,56 +15,47 @@ import (
 	"github.com/readdress/readdress/test/internal/nomadlab"
 )
 
-const (
-	readPolicy = `agent_prefix "" { policy = "read" }
-		node_prefix "" { policy = "read" }
-		service_prefix "" { policy = "read" }`
+// The job "published" listens here, as in a container, and is reached through the rule that publish makes.
+const containerAddress, publishedPort = "172.17.0.1", 8082
 
-	// The job "published" listens here, as in a container, and is reached through the rule that publish makes.
-	containerAddress, publishedPort = "172.17.0.1", 8082
-)
-
-// An operator follows the host's runbook. The lab has no systemd, so that is played here; all else runs as it is written.
+// An operator follows the host's runbook. Each command runs as it is written, but for `setup`, which takes systemd.
 type operator struct {
 	*lab.Cluster
-	agent  *lab.Agent
 	nomad  *nomadlab.Agent
 	daemon *lab.Daemon
-	// paths puts the lab's files in place of the package's.
-	paths *strings.Replacer
 }
 
-// follow returns the result of the step's last command. The others must succeed.
-func (o *operator) follow(s step) (last lab.Result) {
+// follow returns the result of the step's last command, or of the first that fails.
+func (o *operator) follow(heading string) (last lab.Result) {
 	o.Helper()
-	if config := s.block("hcl"); config != "" {
-		o.daemon.WriteConfig(o.paths.Replace(config))
-	}
-	if config := s.block("hcl title=nomad"); config != "" {
-		o.nomad.HCL = strings.Replace(config, "consul {", fmt.Sprintf("consul {\ntoken = %q", o.Server.RootToken), 1)
-	}
-	for _, command := range s.commands() {
-		require.Zero(o, last.Exit, last.Output())
-		switch {
-		case strings.HasPrefix(command, "sudo install") && strings.HasSuffix(command, "readdress.service.d/net-admin.conf"):
-			o.daemon.NetAdmin = true
-		case command == "sudo systemctl daemon-reload", command == "sudo systemctl enable --now readdress-agent.socket":
-		case command == "sudo systemctl enable readdress && sudo systemctl restart readdress":
-			o.daemon.Start()
-		case command == "sudo systemctl restart nomad":
-			o.nomad.Restart()
-		default:
-			require.NotContains(o, command, "systemctl", "that would reach the machine's own systemd")
-			last = o.run(command)
+	commands := readStep(o.Host, heading).commands()
+	require.NotEmpty(o, commands)
+	for _, command := range commands {
+		if command == "sudo readdress setup" {
+			o.setUp()
+		} else if last = o.run(command); last.Exit != 0 {
+			break
 		}
 	}
 	return last
 }
 
-func (o *operator) mustFollow(steps ...step) (last lab.Result) {
+// setUp does what `setup` does on a host with Nomad, and gives readdress the manual's policy.
+func (o *operator) setUp() {
 	o.Helper()
-	for _, s := range steps {
-		last = o.follow(s)
+	const proxy = "127.0.0.1:8550"
+	token := o.Server.Token(documentedPolicy(o.Host, "policy") + documentedPolicy(o.Host, "goodbye-policy"))
+	o.daemon = o.StartDaemon(onEth0 + o.Agent.Block() + o.nomad.Block() +
+		fmt.Sprintf("forward { exclude = [\"unforwarded\"] }\nproxy { listen = %q }\nconsul { token = %q }\n", proxy, token))
+	o.nomad.Consul = proxy
+	o.nomad.Restart()
+	o.daemon.WaitHealthy()
+}
+
+func (o *operator) mustFollow(headings ...string) (last lab.Result) {
+	o.Helper()
+	for _, heading := range headings {
+		last = o.follow(heading)
 		require.Zero(o, last.Exit, last.Output())
 	}
 	return last
@@ -71,7 +63,7 @@ func (o *operator) mustFollow(steps ...step) (last lab.Result) {
 
 func (o *operator) run(command string) lab.Result {
 	o.Helper()
-	result := o.Exec(shell(o.Host, o.daemon, o.paths.Replace(command)))
+	result := o.Exec(shell(o.Host, o.daemon, strings.ReplaceAll(command, "/etc/readdress.d", filepath.Dir(o.daemon.ConfigPath))))
 	o.Logf("$ %s\n%s", command, result.Output())
 	return result
 }
@@ -88,19 +80,14 @@ func (o *operator) publish() {
 
 func TestTheHostsRunbook(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		steps := readRunbook(h, "renumber-host.md")
-		require.Len(h, steps, 8)
 		c := h.StartCluster(lab.WithACL())
 		c.Eth1.Remove(lab.OnEth1 + "/24")
 		h.AddLink("docker0", containerAddress+"/16")
-		o := &operator{Cluster: c, agent: c.StartAgent(lab.Wildcard(lab.OnEth0)), daemon: h.NewDaemon("")}
+		c.StartAgent(lab.BoundTo(lab.OnEth0))
+		o := &operator{Cluster: c}
 		o.nomad = nomadlab.Start(h, nomadlab.Config{
 			Version: nomadlab.V1_6, Cluster: c, Interface: "eth0", Consul: lab.ConsulHTTP, HCL: fmt.Sprintf("consul { token = %q }\n", c.Server.RootToken),
 		})
-		o.paths = strings.NewReplacer(
-			"/etc/readdress.d/readdress.hcl", o.daemon.ConfigPath, "/etc/consul.d", o.agent.ConfigDir, "agent {}", o.agent.Block(),
-			"forward {}", `forward { exclude = ["unforwarded"] }`, "/etc/readdress/token", h.WriteFile("token", c.Server.Token(readPolicy)),
-		)
 		o.publish()
 		o.nomad.Run(
 			nomadlab.Job{Name: "everywhere"},
@@ -116,15 +103,13 @@ func TestTheHostsRunbook(t *testing.T) {
 			before[job] = o.nomad.Allocation(job)
 		}
 
-		rehearsal := o.mustFollow(steps[0], steps[1]).Stdout
+		rehearsal := o.mustFollow("Before you start").Stdout
 		for job, allocation := range before {
 			assert.Equal(h, !slices.Contains(untouched, job), strings.Contains(rehearsal, "nomad alloc stop "+allocation.ID), "whether the rehearsal has a cure for %s", job)
 		}
 
-		o.mustFollow(steps[2:5]...)
-		contested := canRemove(h, o.daemon, lab.OnEth0).Blockers.named("service " + o.nomad.ServiceID("everywhere"))
-		assert.Contains(h, contested.Cure, "set Nomad's consul.address to readdress's proxy")
-		o.mustFollow(steps[5])
+		o.mustFollow("1.", "2.")
+		assert.Equal(h, []int{1, 1}, []int{c.Agent.Restarts(), o.nomad.Restarts()})
 		for _, job := range untouched {
 			c.WaitReached(job, lab.OnEth1)
 		}
@@ -133,14 +118,14 @@ func TestTheHostsRunbook(t *testing.T) {
 		assert.Equal(h, []string{lab.Held, before["unforwarded"].ID, "unforwarded"}, []string{held.State, held.Allocation, held.Job})
 
 		blockers := waitBlockers(h, o.daemon, lab.OnEth0, "service "+held.ID, "allocation "+before["native"].ID)
-		require.Equal(h, 2, o.follow(steps[6]).Exit)
+		require.Equal(h, 2, o.follow("3.").Exit)
 		for _, blocker := range blockers {
 			require.Len(h, blocker.commands(), 1, blocker.Cure)
 			o.nomad.Type(blocker.commands()[0])
 		}
 		waitBlockers(h, o.daemon, lab.OnEth0)
 
-		o.mustFollow(steps[6:]...)
+		o.mustFollow("3.")
 		assert.Zero(h, o.daemon.Status().Warning("dead_connections"))
 		o.nomad.WaitHeartbeats(1)
 		for _, job := range append(untouched, "unforwarded") {
