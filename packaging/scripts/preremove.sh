@@ -8,9 +8,13 @@ remove | 0) ;;
 *) exit 0 ;;
 esac
 
+# This stops the removal, once, if Nomad must be restarted by hand first.
+released=$(readdress release-nomad)
+[ -z "$released" ] || echo "$released"
+
 status=$(readdress status --json 2>/dev/null) || true
 
-if printf '%s\n' "$status" | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; then
+if [ -z "$released" ] && printf '%s\n' "$status" | grep -Eq '"kind": *"proxied"|"topic": *"nomad"'; then
 	cat >&2 <<-END
 		warning: readdress's Consul proxy is in use, and is about to stop.
 		Point Nomad, and whatever else calls the proxy, back at the Consul agent now:
@@ -32,6 +36,10 @@ if printf '%s\n' "$status" | grep -q '"forwards"'; then
 		Restart those workloads, so that they listen on the host's present address.
 	END
 fi
+
+for file in /etc/readdress.d/setup.hcl /etc/readdress/setup-*.token /etc/systemd/system/readdress.service.d/setup.conf; do
+	[ ! -e "$file" ] || echo "To undo the rest of \"readdress setup\", delete $file. A purge does that."
+done
 
 units="readdress.socket readdress.service readdress-agent.socket"
 for unit in $units; do

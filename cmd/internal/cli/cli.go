@@ -72,7 +72,7 @@ there. client_interface sets the binding named default.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.statusCommand(), a.historyCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
+	root.AddCommand(a.setupCommand(), a.runCommand(), a.statusCommand(), a.historyCommand(), a.planCommand(), a.reloadCommand(), a.moveAgentCommand(),
 		a.canRemoveCommand(), a.fleetCommand(), a.unforwardCommand(),
 		a.validateCommand(), a.resolveCommand(), a.manCommand(),
 		&cobra.Command{
@@ -81,7 +81,7 @@ there. client_interface sets the binding named default.`,
 			Args:  cobra.NoArgs,
 			Run:   func(*cobra.Command, []string) { a.stdout.Linef("readdress %s", a.version) },
 		})
-	root.AddCommand(a.packageCommands()...)
+	root.AddCommand(append(a.packageCommands(), a.releaseNomadCommand())...)
 	return root
 }
 

@@ -27,6 +27,9 @@ type Agent struct {
 	// Raft is where a server is known to Raft.
 	Raft netip.AddrPort `json:"raft,omitzero"`
 
+	// Consul is where it calls Consul's API, and ConsulTLS says that it uses HTTPS for that.
+	Consul    string `json:"-"`
+	ConsulTLS bool   `json:"-"`
 	// Files holds the config files that it has loaded.
 	Files []string `json:"-"`
 	// DownAt is when the servers give a client up, unless they hear from it before. It is zero until they have had it register.
@@ -41,6 +44,8 @@ type self struct {
 		Ports                     struct{ HTTP uint16 }
 		LeaveOnInt, LeaveOnTerm   bool
 		Files                     []string
+		Consul                    consulBlock // up to Nomad 1.6
+		Consuls                   []consulBlock
 		Client                    struct{ Drain *struct{} }
 		Server                    struct {
 			Enabled         bool
@@ -58,6 +63,11 @@ type self struct {
 		}
 		Serf struct{ Members string }
 	}
+}
+
+type consulBlock struct {
+	Name, Addr string
+	EnableSSL  bool
 }
 
 // ReadAgent asks the agent alone, which answers even while it is cut off from its servers.
@@ -80,6 +90,13 @@ func (c client) agent(ctx context.Context) (Agent, error) {
 		NodeID: stats.Client.NodeID, IsServer: conf.Server.Enabled, Drains: conf.Client.Drain != nil && (conf.LeaveOnInt || conf.LeaveOnTerm),
 		Addresses: map[string][]netip.Addr{}, HTTPPort: conf.Ports.HTTP, Files: conf.Files,
 	}
+	for _, block := range conf.Consuls {
+		if block.Name == "default" {
+			conf.Consul = block
+		}
+	}
+	a.Consul, a.ConsulTLS = conf.Consul.Addr, conf.Consul.EnableSSL || strings.HasPrefix(conf.Consul.Addr, "https://")
+
 	words := map[string]string{"bind_addr": conf.BindAddr, "addresses.http": conf.Addresses.HTTP, "advertise.http": conf.AdvertiseAddrs.HTTP}
 	if a.IsServer {
 		words["addresses.rpc"], words["advertise.rpc"] = conf.Addresses.RPC, conf.AdvertiseAddrs.RPC

@@ -85,6 +85,9 @@ func listener(configured string) (at netip.AddrPort) {
 
 var errDenied = errors.New("Nomad refuses the token") //nolint:staticcheck // Nomad is a name.
 
+// IsDenied reports that the token is unknown, or lacks a permission.
+func IsDenied(err error) bool { return errors.Is(err, errDenied) }
+
 func (c client) get(ctx context.Context, path, namespace string, answer any) error {
 	_, err := c.api.Raw().Query(path, answer, (&api.QueryOptions{Namespace: namespace}).WithContext(ctx))
 	refusal, _ := errors.AsType[api.UnexpectedResponseError](err)

@@ -111,21 +111,27 @@ func (a *agent) survey(ctx context.Context, r Request) (Survey, error) {
 	return s, err
 }
 
-// own returns the agent's own settings, and brings record.Values up to date. Present holds those of the address file.
-func (a *agent) own(config stored.Config, present addressfile.Own, p addressfile.Placement) addressfile.Own {
+// settings returns what the files in config say, and the agent's flags.
+func (a *agent) settings(config stored.Config) addressfile.Own {
 	own := addressfile.Own{}
 	for key, setting := range config.Settings {
 		own[key] = addressfile.Setting{Value: setting.Value, Source: setting.File, IsLate: a.loadsAfter(setting.File, a.addressFile)}
 	}
+	for key, flag := range a.Launch.Flags {
+		own[key] = addressfile.Setting{Value: flag.Value, Source: flag.Name, IsFlag: true}
+	}
+	return own
+}
+
+// own returns the agent's own settings, and brings record.Values up to date. Present holds those of the address file.
+func (a *agent) own(config stored.Config, present addressfile.Own, p addressfile.Placement) addressfile.Own {
+	own := a.settings(config)
 	if config.Err != nil { // any key may be set in what we can't read
 		for key, wanted := range p.Wanted {
 			if _, isSet := own[key]; !isSet && !slices.Equal(wanted, p.Wanted[string(consul.Key(key).Default())]) {
 				own[key] = addressfile.Unreadable
 			}
 		}
-	}
-	for key, flag := range a.Launch.Flags {
-		own[key] = addressfile.Setting{Value: flag.Value, Source: flag.Name, IsFlag: true}
 	}
 
 	isFirst := a.Values == nil

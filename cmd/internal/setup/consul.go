@@ -1,0 +1,105 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/cmd/internal/node/admin"
+	"github.com/readdress/readdress/cmd/internal/node/launch"
+	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/consul"
+)
+
+const consulPort = 8500
+
+func (s *survey) lookAtConsul(ctx context.Context) error {
+	var addresses []string
+	listeners, _ := netwatch.ListenersOn(netwatch.TCP, consulPort) // the call says what is wrong
+	for _, l := range listeners {
+		if l.Addr.Addr().IsGlobalUnicast() {
+			addresses = append(addresses, l.Addr.String())
+		}
+	}
+	var agent consul.Info
+	err := s.reach(ctx, consulAPI, addresses, func(ctx context.Context, cfg *config.Config) error {
+		client, err := consul.New(cfg.Registrar.Consul, nil)
+		if err == nil {
+			agent, err = client.Self(ctx)
+		}
+		return err
+	})
+	switch {
+	case consul.IsDenied(err):
+		return fmt.Errorf("the Consul agent refuses the token: %w\ncure: use one with %s", err, consulAPI.policy)
+	case err != nil:
+		return fmt.Errorf("the Consul agent can't be asked: %w\ncure: start it; or set CONSUL_HTTP_ADDR, and CONSUL_CACERT for TLS, as for the consul command", err)
+	}
+
+	answer, err := root.Do(ctx, admin.Request{Action: admin.Look, Program: launch.Consul, Port: agent.GossipPort})
+	if err != nil {
+		return err
+	}
+	started, role := answer.Survey.Launch, "a client"
+	if agent.IsServer {
+		role = "a server"
+	}
+	s.Found = append(s.Found, fmt.Sprintf("Consul %s runs%s as %s, on %s.", agent.Version, in(started.Unit), role, agent.Address))
+
+	settings := s.draft.config().Registrar.Consul
+	s.units.show(started.Places...)
+	s.units.show(settings.ConfigDirs...)
+	s.units.show(settings.TokenFile, settings.CAFile, settings.CertFile, settings.KeyFile)
+	if s.units.show(agent.DataDir) {
+		s.units.hide(filepath.Join(agent.DataDir, "raft"), filepath.Join(agent.DataDir, "serf"))
+	}
+	if agent.HasPeers && s.draft.offer("Move this server too, while the others have a quorum.", "agent { allow_server = true }") {
+		s.cost("this server has peers, so it would stay out of the cluster until a person moved it")
+	}
+	return s.pickInterface(agent.Address, agent.AddressOf(consul.SerfLAN))
+}
+
+func in(unit string) string {
+	if unit == "" {
+		return ""
+	}
+	return " in " + unit
+}
+
+// pickInterface has the default binding follow the first of the agent's addresses that a selector can. An advertised one may be a NAT's.
+func (s *survey) pickInterface(addrs ...netip.Addr) error {
+	cfg, unset := s.draft.parse(s.draft.own, config.Flags{})
+	if unset == nil && follows(cfg.Bindings, addrs[0]) {
+		return nil
+	}
+	network, err := netwatch.Read(netwatch.Options{})
+	if err != nil {
+		return err
+	}
+	for _, addr := range addrs {
+		link, address := network.Find(addr)
+		for _, text := range []string{link.Name, address.Prefix.Masked().String()} { // a link may have several addresses
+			selectors, err := config.ParseSelectors([]string{text})
+			if err != nil || !follows([]binder.Spec{{Name: binder.Default, Selectors: selectors}}, addr) {
+				continue
+			}
+			if !s.draft.offerInterface(text) && !follows(cfg.Bindings, addr) {
+				s.leave("The agent's address is on %s, which your client_interface does not pick. If that is not meant, set it to %q.", link.Name, text)
+			}
+			return nil
+		}
+	}
+	if unset != nil {
+		return errors.New("the Consul agent's address is on no interface that readdress could follow\ncure: set client_interface, and run setup again")
+	}
+	return nil
+}
+
+func follows(specs []binder.Spec, addr netip.Addr) bool {
+	host, err := bind(specs, nil)
+	return err == nil && host.Follows(addr)
+}
