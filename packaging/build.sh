@@ -16,9 +16,9 @@ compile() {
 		-ldflags "-s -w -X main.version=$VERSION" -o "$work/readdress-$1" ./cmd/readdress
 }
 
-# Debian requires a changelog. The history is git's.
+# Debian requires a changelog in its own format.
 changelog() {
-	printf 'readdress (%s) unstable; urgency=medium\n\n  * See the git log for changes.\n\n -- %s  %s\n' \
+	printf 'readdress (%s) unstable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- %s  %s\n' \
 		"$VERSION-1" "$MAINTAINER" "$(date -u -R -d "@$SOURCE_DATE_EPOCH")"
 }
 

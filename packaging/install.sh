@@ -46,8 +46,10 @@ for file in "$here"/examples/*; do
 	write "$root/share/readdress/${file##*/}" relocated "$file"
 done
 for file in "$here"/../docs/*.md; do
-	write "$root/share/doc/readdress/${file##*/}" cat "$file"
+	write "$root/share/doc/readdress/${file##*/}" sed 's|](\.\./CHANGELOG|](CHANGELOG|g' "$file"
 done
+
+write "$root/share/doc/readdress/CHANGELOG.md" sed 's|](docs/|](|g' "$here/../CHANGELOG.md"
 
 # For tokens and certificates. The sandbox shows it only if it is there when the unit starts.
 mkdir -p "$DESTDIR$SYSCONFDIR/readdress"

@@ -26,6 +26,14 @@ groups:
           summary: "{{ $labels.instance }} is cut off from its Consul cluster: {{ $labels.code }}"
           description: Clients on other hosts may find none of its services. "readdress status" there has the cure.
 
+      - alert: ReaddressNomadOut
+        expr: readdress_problems{code=~"nomad_address|nomad_move|nomad_down"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nomad on {{ $labels.instance }} has not followed the host's address: {{ $labels.code }}"
+          description: Its allocations are replaced, or new ones can't start. "readdress status" there has the cure.
+
       - alert: ReaddressCatalogDiffers
         expr: readdress_problems{code="catalog_differs"} > 0
         for: 5m
@@ -36,7 +44,7 @@ groups:
 
       # Nothing is broken yet, so route this to a ticket.
       - alert: ReaddressWouldNotSurvive
-        expr: readdress_warnings{code=~"agent_not_moved|agent_move|agent_restart|dead_connections|wrong_network"} > 0
+        expr: readdress_warnings{code=~"agent_not_moved|agent_move|agent_restart|dead_connections|nomad_move|nomad_direct|wrong_network"} > 0
         for: 1h
         labels: {severity: info}
         annotations:
@@ -77,7 +85,7 @@ groups:
           description: Run "readdress can-remove ADDRESS" there before that address is removed.
 
       - alert: ReaddressNeedsAttention
-        expr: readdress_problems{code!~"agent_address_gone|agent_unreachable|no_address|node_failed|servers_unreachable|dead_route|agent_move|catalog_differs"} > 0
+        expr: readdress_problems{code!~"agent_address_gone|agent_unreachable|no_address|node_failed|servers_unreachable|dead_route|agent_move|catalog_differs|nomad_address|nomad_move|nomad_down"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -9,7 +9,7 @@ remove | 0) ;;
 esac
 
 # This stops the removal, once, if Nomad must be restarted by hand first.
-released=$(readdress release-nomad)
+released=$(readdress release-nomad) || [ $? != 2 ] || exit 1
 [ -z "$released" ] || echo "$released"
 
 status=$(readdress status --json 2>/dev/null) || true

@@ -59,6 +59,7 @@ func TestPackagesHoldWhatAnOperatorExpects(t *testing.T) {
 		"/usr/lib/systemd/system/readdress-agent@.service",
 		"/usr/lib/sysusers.d/readdress.conf",
 		"/usr/share/bash-completion/completions/readdress",
+		"/usr/share/doc/readdress/CHANGELOG.md",
 		"/usr/share/doc/readdress/install.md",
 		"/usr/share/fish/vendor_completions.d/readdress.fish",
 		"/usr/share/man/man1/readdress.1.gz",

@@ -78,11 +78,15 @@ func (a *app) releaseNomadCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, _ := config.Load(a.flags) // without it, Nomad is asked at its usual address
 			removed, err := setup.ReleaseNomad(cmd.Context(), cfg)
-			if err == nil && removed != "" {
+			if err != nil {
+				a.stderr.Error(err)
+				return errNeedsLook
+			}
+			if removed != "" {
 				a.stdout.Linef("%s is deleted, and Nomad no longer calls readdress's proxy.", removed)
 				a.stdout.Linef("It registers each allocation on the address that it was placed on. If that is gone, run `nomad alloc stop`.")
 			}
-			return err
+			return nil
 		},
 	}
 }
