@@ -29,10 +29,10 @@ var (
 
 // What a change of address has cost a service, or would.
 var (
-	NotServed = notServed.harm("these services answered before they were moved, and do not answer on their new address: {services}",
-		"restart each workload, or replace its Nomad allocation, so that it listens on the new address or on all (for Envoy: bind_address in proxy.config)")
-	CheckCritical = checkCritical.harm("these checks were healthy before the address changed, and are critical now: {checks}",
-		"see each check's output in Consul, and correct what still leads to the old address")
+	NotServed           = notServed.harm("these services answered on an address that is gone, and do not answer on their new one: {services}", cureListen)
+	AllocationNotServed = notServed.harm("these Nomad services answered on an address that is gone, and do not answer on their new one: {services}", cureReplace)
+	CheckCritical       = checkCritical.harm("these checks were healthy before the address changed, and are failing now: {checks}",
+		"look for the old address in each check's script and output, and in its service's config, certificate and firewall rules")
 	CheckNotRun = checkCritical.harm("these checks were healthy before the Consul agent was restarted, and have yet to run again: {checks}",
 		"wait for one interval of each")
 	CheckStale = checkStale.harm("these checks have had time to run since their service moved, and their output still names the old address: {checks}",
@@ -71,7 +71,15 @@ var (
 		cureForward+"; or remove them with `sudo readdress unforward`")
 	ForwardsBroken = forward.harm("the forwards can't be put right: {error}",
 		"see that no other program uses the link readdress0 or forward.route_table, and that the kernel has NAT in nftables; readdress keeps trying")
-	ForwardsImpossible = forward.warning("nothing can be forwarded: {error}", cureForward)
+	ForwardRefused      = forward.harm("no forward can be made for these services, since {reason}: {services}", cureListen)
+	Forwarded           = forwarded.warning("these services are reached through a forward, and could not start again on their old address once that is gone: {services}", cureListen)
+	AllocationForwarded = forwarded.warning("these Nomad services are reached through a forward, and could not start again on their old address once that is gone: {services}", cureReplace)
+	ForwardsImpossible  = forward.warning("nothing can be forwarded: {error}", cureForward)
+)
+
+const (
+	cureListen  = "make each listen on all addresses or on the new one (for Envoy: bind_address in proxy.config), and restart it"
+	cureReplace = "once Nomad is on the new address, replace each allocation: {commands}"
 )
 
 // CureAddForward ends the cure for a service that is held.

@@ -40,6 +40,7 @@ func oneLine(text string) string { return strings.Join(strings.Fields(text), " "
 
 func TestACheckWhoseFileMakesNoSenseIsLeftAloneAndReported(t *testing.T) {
 	run(t, func(s *site) {
+		s.ServeHTTP(":8080")
 		s.Consul.Register(service("checked", onEth0, httpCheck(onEth0)))
 		files, err := filepath.Glob(filepath.Join(s.Consul.DataDir, "checks", "*"))
 		require.NoError(s, err)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -127,5 +128,47 @@ func TestSIGTERMDoesNotWaitForAnAgentThatHangs(t *testing.T) {
 		s.WaitFor("a call that hangs", func() bool { return len(s.Front.Requests()) > 0 })
 
 		require.Zero(s, d.Stop())
+	})
+}
+
+func TestAStartBeforeConsulAnswersBlamesOnlyThat(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", onEth0+"/24")
+		d := h.StartDaemon(lab.UseEth0 + `agent { restart = ["true"] }`)
+
+		d.WaitProblem("agent_unreachable")
+
+		require.Empty(h, d.Status().Warnings)
+		require.NotContains(h, d.CLI("status").Output()+d.Log(), "invalid IP")
+	})
+}
+
+func TestAServiceThatConsulHasDeletedIsNotMissedInTheCatalog(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		const agentAddress = "10.7.0.10"
+		h.AddLink("eth2", agentAddress+"/24")
+		s := newSite(h, lab.WithBind(agentAddress))
+		check := httpCheck(onEth0)
+		check.DeregisterCriticalServiceAfter = "1ms"
+		s.Consul.Register(service("web", onEth0, check))
+		d := s.StartDaemon(lab.UseEth0)
+		s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.Method == http.MethodPut {
+				w.WriteHeader(http.StatusBadRequest)
+				return
+			}
+			agent.ServeHTTP(w, r)
+		})
+		s.Renumber(onEth0, fresh)
+		d.WaitState("web", lab.Failed)
+
+		require.NoError(s, s.Consul.API.Agent().ServiceDeregister("web")) // as the agent would, a minute later
+		require.Contains(s, d.Status().Service("web").Reason, "Consul has deleted it")
+
+		// This expires once a difference would have lasted long enough to count.
+		s.Consul.Register(service("yardstick", "127.0.0.1", ttlCheck("yardstick", "11s")))
+		d.Sync(1)
+		s.Consul.WaitCheck("yardstick", api.HealthCritical)
+		require.Zero(s, d.Status().Problem("catalog_differs"))
 	})
 }

@@ -130,3 +130,22 @@ func get(t require.TestingT, client *http.Client, url string) string {
 	require.NoError(t, err)
 	return string(body)
 }
+
+func TestAStaticAddressThatReturnsFirstFromAFlushDragsNothing(t *testing.T) {
+	run(t, func(s *site) {
+		const static = "192.168.100.5/24"
+		s.Eth0.Add(onEth0+"/24", lab.Lease(3600))
+		s.Eth0.Add(static)
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
+
+		s.Root("ip", "-4", "address", "flush", "dev", "eth0")
+		s.Eth0.Add(static)
+		s.WaitFor("the daemon to see the loss", func() bool { return d.Status().Exit != 0 || len(s.written()) > 0 })
+		s.Eth0.Add(onEth0+"/24", lab.Lease(3600))
+
+		waitBinding(d, "eth0", onEth0)
+		d.WaitHealthy()
+		s.Consul.WaitAddress("web", onEth0)
+	})
+}

@@ -114,6 +114,7 @@ func (s *site) definitions() map[string]record {
 
 func TestAMoveIsLoggedAndRemembered(t *testing.T) {
 	run(t, func(s *site) {
+		s.ServeHTTP(":8080")
 		s.Consul.Register(service("adopted", onEth0, httpCheck(onEth0)))
 		d := s.StartDaemon(lab.UseEth0 + declaredWeb)
 		d.WaitHealthy()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -61,4 +62,16 @@ func TestPlanFailsWithoutTheAgent(t *testing.T) {
 		require.Equal(h, 1, plan.Exit)
 		require.Contains(h, plan.Output(), lab.ConsulHTTP)
 	})
+}
+
+func TestPlanSaysInItsSummaryThatAMoveWouldFail(t *testing.T) {
+	run(t, func(s *site) {
+		s.loadFile("web.hcl")
+		d := s.NewDaemon(lab.UseEth0 + fmt.Sprintf("consul { config_dirs = [%q] }", s.Dir("empty")))
+
+		plan := d.CLI("plan").Stdout
+
+		require.Regexp(s, `service "web" .* would fail to move\n.*consul.config_dirs`, plan)
+		require.Regexp(s, `Plan: .* A move would fail for web, and for the Consul agent\.`, plan)
+	}, lab.WithBind(onEth0))
 }

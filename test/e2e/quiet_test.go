@@ -44,6 +44,7 @@ func TestServicesOnOtherAddressesGetNoWrite(t *testing.T) {
 func requireUnnoticed(t *testing.T, events func(s *site, d *lab.Daemon)) {
 	t.Helper()
 	run(t, func(s *site) {
+		s.ServeHTTP(":8080")
 		s.Consul.Register(service("web", onEth0, httpCheck(onEth0)))
 		d := s.StartDaemon(lab.UseEth0)
 

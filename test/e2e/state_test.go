@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -99,6 +100,37 @@ func TestACorruptStateIsKeptAsideAndReported(t *testing.T) {
 		s.Renumber(onEth0, fresh)
 		s.Consul.WaitAddress("web", fresh)
 	})
+}
+
+func TestDamagedStateCostsNoMoveAndStaysAProblem(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		files  string
+		damage func(string) string
+	}{
+		"half of state.json":      {"state.json", func(text string) string { return text[:len(text)/2] }},
+		"a bad value in a record": {"records/*", strings.NewReplacer(`"at":"`+onEth0, `"at":"10.0.0.x`).Replace},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s *site) {
+				s.Consul.Register(service("web", onEth0), service("db", onEth0))
+				d := s.StartDaemon(lab.UseEth0)
+				d.Stop()
+				files, err := filepath.Glob(filepath.Join(d.StateDir, c.files))
+				require.NoError(s, err)
+				s.WriteFile(files[0], c.damage(s.ReadFile(files[0])))
+				s.Renumber(onEth0, fresh)
+
+				d.Start()
+				d.Stop()
+				d.Start()
+
+				s.Consul.WaitAddress("web", fresh)
+				s.Consul.WaitAddress("db", fresh)
+				require.Contains(s, d.WaitProblem("state").Message, "corrupt")
+			})
+		})
+	}
 }
 
 func TestAStateFromANewerVersionIsRefusedUntouched(t *testing.T) {

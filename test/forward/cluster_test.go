@@ -54,9 +54,8 @@ func TestAClusterReachesEachKindOfWorkloadAfterDHCPHasTakenItsAddress(t *testing
 
 func TestANomadJobThatBindsItsAddressKeepsItsAllocation(t *testing.T) {
 	runInCluster(t, func(s *site, c *lab.Cluster, agent *lab.Agent) {
-		const proxy = "127.0.0.1:8550"
-		d := s.StartDaemon(lab.UseEth0 + forwarding + closeDead + agent.Block() + `proxy { listen = "` + proxy + `" }`)
-		nomad := nomadlab.Start(s.Host, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: proxy, Cluster: c})
+		d := s.StartDaemon(lab.UseEth0 + forwarding + closeDead + agent.Block() + withProxy)
+		nomad := nomadlab.Start(s.Host, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: proxyAddress, Cluster: c})
 		nomad.Run(nomadlab.Job{Name: "job", BindNomadIP: true})
 		c.WaitReached("job", s.old)
 		allocation := nomad.Allocation("job")
@@ -67,9 +66,16 @@ func TestANomadJobThatBindsItsAddressKeepsItsAllocation(t *testing.T) {
 		nomad.WaitHeartbeats(2) // longer than the server would have waited
 		require.Equal(s, allocation, nomad.Allocation("job"))
 		c.WaitReached("job", s.fresh)
-		require.Len(s, d.WaitHealthy().Service(nomad.ServiceID("job")).Forwards, 1)
+		status := d.WaitHealthy()
+		require.Len(s, status.Service(nomad.ServiceID("job")).Forwards, 1)
+		stop := "`nomad alloc stop " + allocation.ID + "`"
+		require.Contains(s, status.Warning("forwarded").Cure, stop)
+
+		nomad.Type("nomad alloc restart " + allocation.ID) // and the task can't listen again
+		require.Contains(s, d.WaitProblem("not_served").Cure, stop)
 
 		nomad.StopJob("job")
+		d.WaitHealthy()
 		s.WaitFor("the rules to go", func() bool { return !ours.MatchString(s.kernel()) })
 	})
 }

@@ -147,15 +147,13 @@ func TestADeclaredServiceComesThroughTwoRenumberingsAndARestart(t *testing.T) {
 
 func TestAJobThatStartsOnTheOldAddressAfterTheMoveIsForwarded(t *testing.T) {
 	run(t, func(s *site) {
-		const proxy = "proxy { listen = \"127.0.0.1:8550\" }\n"
 		docker := s.StartDocker(s.gateway)
 		s.Eth0.Add(s.fresh + s.bits)
-		d := s.StartDaemon(use(s.old) + forwarding + lab.EventsOnly + proxy)
-		d.Reload(use(s.fresh) + forwarding + lab.EventsOnly + proxy)
-		owner, err := api.NewClient(&api.Config{Address: "127.0.0.1:8550"})
-		require.NoError(s, err)
+		d := s.StartDaemon(use(s.old) + forwarding + lab.EventsOnly + withProxy)
+		d.Reload(use(s.fresh) + forwarding + lab.EventsOnly + withProxy)
+		owner := s.throughProxy()
 		register := func(name string, port int) {
-			require.NoError(s, owner.Agent().ServiceRegister(service(name, s.old, port)))
+			require.NoError(s, owner.ServiceRegister(service(name, s.old, port)))
 		}
 
 		s.ServeMirror(at(s.old, 8079))
@@ -175,7 +173,7 @@ func TestAJobThatStartsOnTheOldAddressAfterTheMoveIsForwarded(t *testing.T) {
 		j.requireNoLoss(s)
 
 		j.during(func() { j.ids = j.ids[1:] })
-		require.NoError(s, owner.Agent().ServiceDeregister("early"))
+		require.NoError(s, owner.ServiceDeregister("early"))
 		s.waitClosed(at(s.fresh, 8079))
 	})
 }
@@ -206,7 +204,7 @@ func TestAUDPClientThatKeepsSendingFollowsTheForward(t *testing.T) {
 func TestLargeAnswersFitANarrowPath(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c := h.NewCluster()
-		s := &site{Site: &lab.Site{Host: h, Consul: h.StartConsul()}}
+		s := &site{Site: &lab.Site{Host: h, Consul: h.StartConsul(), NetAdmin: true}}
 		narrow, err := c.Router.Netlink.LinkByName("net9")
 		require.NoError(h, err)
 		require.NoError(h, c.Router.Netlink.LinkSetMTU(narrow, 1300))

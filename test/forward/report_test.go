@@ -5,6 +5,7 @@ import (
 	"io"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -99,5 +100,19 @@ func TestCanRemoveListsAForwardAndIsNotBlockedByIt(t *testing.T) {
 		}
 		require.Contains(s, reasons["forward web"], "10.1.0.77:8080/tcp, 10.1.0.77:8080/udp")
 		require.NotContains(s, reasons, "listener 8080/tcp")
+	})
+}
+
+func TestPlanShowsTheForwardsOfAServiceThatIsStillContested(t *testing.T) {
+	run(t, func(s *site) {
+		s.ServeMirror(at(s.old, 8080))
+		s.Consul.Register(&api.AgentServiceRegistration{ID: "_nomad-task-job", Name: "job", Address: s.old, Port: 8080})
+		s.Eth0.Add(s.fresh + s.bits)
+		d := s.NewDaemon(use(s.old) + forwarding)
+
+		plan := d.CLI("plan", "--interface", s.fresh+"/32").Stdout
+
+		require.Contains(s, plan, "is contested")
+		require.Contains(s, plan, "+ forward 10.1.0.77:8080/tcp -> 10.1.0.10:8080")
 	})
 }

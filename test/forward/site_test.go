@@ -161,3 +161,11 @@ func (s *site) waitKernel(want string) {
 	s.Helper()
 	s.Eventually(func(t require.TestingT) { require.Equal(t, want, s.kernel()) })
 }
+
+// throughProxy returns a client of [withProxy].
+func (s *site) throughProxy() *api.Agent {
+	s.Helper()
+	client, err := api.NewClient(&api.Config{Address: proxyAddress})
+	require.NoError(s, err)
+	return client.Agent()
+}

@@ -104,3 +104,24 @@ func TestRecentMovesSurviveARestart(t *testing.T) {
 		assert.Equal(h, moves, d.Status().RecentMoves)
 	})
 }
+
+func TestStrictPassesAServiceThatMovesWithTheAgent(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		eth0 := h.AddLink("eth0", oldAddress+"/24")
+		h.AddLink("eth1", newAddress+"/24")
+		h.StartConsul(lab.WithBind(oldAddress)).Register(service("heir", "", 8080))
+		d := h.StartDaemon(onEth0)
+
+		plan := d.CLI("plan", "--strict", "--interface", "eth1")
+		assert.Zero(h, plan.Exit, plan.Output())
+		assert.Contains(h, plan.Stdout, "1 to move with the agent")
+		d.WriteConfig(onEth1)
+		assert.Zero(h, d.CLI("reload", "--strict").Exit)
+
+		d.WriteConfig(onEth1 + `agent { restart = ["/no/such/program"] }`)
+		assert.Equal(h, 2, d.Plan("--strict").Exit, "the agent would not move")
+		d.WriteConfig(onEth1)
+		eth0.Remove(oldAddress + "/24")
+		assert.Equal(h, 2, d.Plan("--strict").Exit, "it is cut off meanwhile")
+	})
+}

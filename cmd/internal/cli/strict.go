@@ -23,10 +23,16 @@ func leavesSomethingBehind(plan control.Status) bool {
 }
 
 // leftSomethingBehind is stricter than `status`, to which these are warnings: an allocation on an address that still
-// works, and a new address that reaches no server.
+// works, and a new address that reaches no server. But it lets a service wait for the agent, whose move is the next step.
 func leftSomethingBehind(status control.Status) bool {
-	blocks := func(w problem.Problem) bool {
-		return w.HasCodeOf(problem.AllocationFixed) || w.HasCodeOf(problem.WrongNetwork)
+	waitsForAgent := func(s registrar.Service) bool { return s.WaitsForAgent && len(s.Changes) == 0 }
+	if slices.ContainsFunc(status.Services, waitsForAgent) && !slices.ContainsFunc(status.Warnings, hasCodeOf(problem.AgentWouldStick)) {
+		status.Services = slices.DeleteFunc(slices.Clone(status.Services), waitsForAgent)
+		status.Problems = slices.DeleteFunc(slices.Clone(status.Problems), hasCodeOf(problem.Inherited))
 	}
-	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, blocks)
+	return status.NeedsLook() || slices.ContainsFunc(status.Warnings, hasCodeOf(problem.AllocationFixed, problem.WrongNetwork))
+}
+
+func hasCodeOf(kinds ...problem.Kind) func(problem.Problem) bool {
+	return func(p problem.Problem) bool { return slices.ContainsFunc(kinds, p.HasCodeOf) }
 }

@@ -25,7 +25,7 @@ func (p *Printer) forwards(s control.Status) {
 // plannedForwards writes the forwards that s would have after its move.
 func (p *Printer) plannedForwards(s registrar.Service) {
 	for _, f := range s.Forwards {
-		if s.State == registrar.Pending {
+		if len(s.Changes) > 0 {
 			p.line(span{green, "    + "}, span{plain, "forward " + f.From.String() + "/" + string(f.Protocol) + " -> "}, span{green, f.To.String()})
 		}
 	}

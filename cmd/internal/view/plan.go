@@ -3,11 +3,13 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // Plan writes what `readdress plan` shows: each field that would change, and each service that would not.
@@ -15,10 +17,19 @@ func (p *Printer) Plan(s control.Status) {
 	p.problems(s)
 	p.bindings(s.Bindings)
 	counts := map[registrar.State]int{}
+	var withAgent int
+	var doomed []string
 	show := func(noun string, list []registrar.Service) {
 		for _, service := range byUrgency(list) {
-			counts[service.State]++
-			if service.State != registrar.Current && service.State != registrar.Ignored {
+			if service.WaitsForAgent && len(service.Changes) == 0 {
+				withAgent++
+			} else {
+				counts[service.State]++
+			}
+			if service.WouldFailToMove() {
+				doomed = append(doomed, service.ID)
+			}
+			if service.State.NeedsLook() || service.WouldFailToMove() {
 				p.line()
 				p.diff(noun, service)
 				p.plannedForwards(service)
@@ -27,26 +38,51 @@ func (p *Printer) Plan(s control.Status) {
 	}
 	show("service", s.Services)
 	show("check", s.Checks)
+
 	totals := []string{fmt.Sprintf("%d to change", counts[registrar.Pending])}
+	if withAgent > 0 {
+		totals = append(totals, fmt.Sprintf("%d to move with the agent", withAgent))
+	}
 	for _, state := range states {
 		if state != registrar.Pending && counts[state] > 0 {
 			totals = append(totals, fmt.Sprintf("%d %s", counts[state], state))
 		}
 	}
 	p.line()
-	p.line(span{bold, "Plan: "}, span{plain, strings.Join(totals, ", ") + ". Nothing was written."})
+	p.line(span{bold, "Plan: "}, span{plain, strings.Join(totals, ", ") + ". "}, span{red, failures(s, doomed)}, span{plain, "Nothing was written."})
+}
+
+// failures is the summary's sentence on what a move would leave behind, though it is well now. It is empty if nothing would be.
+func failures(s control.Status, services []string) string {
+	var parts []string
+	if len(services) > 0 {
+		parts = append(parts, problem.Some(services))
+	}
+	has := func(kind problem.Kind) bool {
+		return slices.ContainsFunc(slices.Concat(s.Problems, s.Warnings), func(p problem.Problem) bool { return p.HasCodeOf(kind) })
+	}
+	if has(problem.AgentWouldStick) || has(problem.AgentNotMoved) {
+		parts = append(parts, "the Consul agent")
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return "A move would fail for " + strings.Join(parts, ", and for ") + ". "
 }
 
 func (p *Printer) diff(noun string, s registrar.Service) {
 	sign, verdict := span{yellow, "~ "}, ""
-	if s.State != registrar.Pending {
+	switch {
+	case s.WouldFailToMove():
+		sign, verdict = span{red, "! "}, " would fail to move"
+	case s.State != registrar.Pending:
 		sign, verdict = span{stateStyles[s.State], "! "}, " is "+string(s.State)
 	}
 	about := string(s.Kind)
 	if s.Job != "" {
 		about += ", job " + s.Job
 	}
-	p.line(sign, span{bold, fmt.Sprintf("%s %q", noun, s.ID)}, span{plain, " (" + about + ")"}, span{stateStyles[s.State], verdict})
+	p.line(sign, span{bold, fmt.Sprintf("%s %q", noun, s.ID)}, span{plain, " (" + about + ")"}, span{sign.style, verdict})
 	if s.Reason != "" {
 		p.line(span{faint, "    # " + s.Reason})
 	}

@@ -28,6 +28,8 @@ type Field struct {
 	// MorePorts holds the rest, for a service that has several.
 	MorePorts []uint16
 	Protocols []netwatch.Protocol
+	// NeedsCertificate says that the field is the target of a check that fails unless a TLS certificate names Host.
+	NeedsCertificate bool
 }
 
 // InSidecar reports a field of the sidecar or of one of its checks.
@@ -125,7 +127,8 @@ func (s Service) ownSites(prefix, inherited string) []site {
 	sites := make([]site, 0, 3+len(s.Checks)) // Address and its two automatic tags
 	add := func(path string, in object, key, value string, host span, protocols []netwatch.Protocol) {
 		text := value[host.start:host.end]
-		sites = append(sites, site{Field{prefix + path, value, text, ParseAddr(text), host.port, nil, protocols}, in, key, host})
+		field := Field{Path: prefix + path, Value: value, Host: text, Addr: ParseAddr(text), Port: host.port, Protocols: protocols}
+		sites = append(sites, site{field, in, key, host})
 	}
 	addBare := func(path string, in object, key, value, portKey string) {
 		add(path, in, key, value, bareHost(value, uint16(integer(in, portKey))), tcpOrUDP)
@@ -153,10 +156,23 @@ func (s Service) ownSites(prefix, inherited string) []site {
 		for _, target := range checkTargets {
 			if value := get[string](c.Body, target.key); value != "" {
 				add("Check["+c.ID+"]."+target.key, c.Body, target.key, value, targetHost(value), target.protocols)
+				sites[len(sites)-1].NeedsCertificate = c.verifiesHost(target.key)
 			}
 		}
 	}
 	return sites
+}
+
+// verifiesHost reports a check that uses TLS, and compares the certificate with the host in the target of this key.
+func (c Check) verifiesHost(key string) bool {
+	usesTLS := get[bool](c.Body, key+"UseTLS")
+	switch key {
+	case "HTTP":
+		usesTLS = strings.HasPrefix(strings.ToLower(get[string](c.Body, key)), "https://")
+	case "H2PING":
+		usesTLS = get[any](c.Body, "H2PingUseTLS") != false // unlike the others, it is on by default
+	}
+	return usesTLS && !get[bool](c.Body, "TLSSkipVerify") && get[string](c.Body, "TLSServerName") == ""
 }
 
 // ParseAddr reads any spelling of an address into one comparable value. It is zero for anything else.

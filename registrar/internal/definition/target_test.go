@@ -71,3 +71,21 @@ func FuzzCheckTarget(f *testing.F) {
 		}
 	})
 }
+
+func TestWhichChecksNeedACertificateForTheirHost(t *testing.T) {
+	for check, needs := range map[string]bool{
+		`"HTTP": "HTTPS://10.0.0.1/"`:                          true,
+		`"HTTP": "http://10.0.0.1/"`:                           false,
+		`"HTTP": "https://10.0.0.1/", "tls_skip_verify": true`: false,
+		`"HTTP": "https://10.0.0.1/", "TLSServerName": "web"`:  false,
+		`"GRPC": "10.0.0.1:80", "GRPCUseTLS": true`:            true,
+		`"GRPC": "10.0.0.1:80"`:                                false,
+		`"TCP": "10.0.0.1:80", "TCPUseTLS": true`:              true,
+		`"H2PING": "10.0.0.1:80"`:                              true,
+		`"H2PING": "10.0.0.1:80", "H2PingUseTLS": false`:       false,
+	} {
+		request, err := definition.ParseServiceRequest([]byte(`{"Name": "web", "Check": {` + check + `}}`))
+		require.NoError(t, err)
+		require.Equal(t, needs, request.Definition("").Fields()[1].NeedsCertificate, check)
+	}
+}

@@ -11,14 +11,15 @@ func (c Check) DeregistersAfter() time.Duration {
 	return duration(c.Body, "DeregisterCriticalServiceAfter")
 }
 
-// RunsWithin returns how long after its registration c may take to have a result. The agent
-// begins at a random point of the first interval, which is a second at least.
+// RunsWithin returns how long after its registration c may take to show a failure. The agent begins
+// at a random point of the first interval, which is a second at least, and may let some failures pass.
 func (c Check) RunsWithin() time.Duration {
 	timeout := 10 * time.Second
 	if c.IsScript() {
 		timeout = 30 * time.Second
 	}
-	return max(c.Interval(), duration(c.Body, "TTL"), time.Second) + cmp.Or(duration(c.Body, "Timeout"), timeout)
+	oneRun := max(c.Interval(), duration(c.Body, "TTL"), time.Second) + cmp.Or(duration(c.Body, "Timeout"), timeout)
+	return oneRun * time.Duration(max(1, integer(c.Body, "FailuresBeforeCritical")))
 }
 
 // Interval is 0 for a check that the agent does not run, such as a TTL.

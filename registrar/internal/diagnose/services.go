@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -13,30 +14,78 @@ import (
 
 // harm finds where a move that Consul has taken has left clients without their service.
 func harm(all services) (d Diagnosis) {
-	var unserved, critical, notRun, stale []string
+	var failing, notRun, stale []string
 	for _, s := range all {
 		if s.Unserved.IsValid() {
-			unserved = append(unserved, fmt.Sprintf("%s (was on %s)", s.ID, s.Unserved))
 			continue // which explains its checks
 		}
 		for _, c := range s.StaleChecks {
-			stale = append(stale, fmt.Sprintf("%s of %s (on %s)", c.ID, s.ID, c.At))
+			stale = append(stale, fmt.Sprintf("%s (on %s)", checkLabel(s, c.ID), c.At))
 		}
 		for _, id := range s.HarmedChecks {
 			switch {
 			case slices.ContainsFunc(s.StaleChecks, func(c plan.CheckAt) bool { return c.ID == id }):
 			case slices.Contains(s.NotRunChecks, id):
-				notRun = append(notRun, id+" of "+s.ID)
+				notRun = append(notRun, checkLabel(s, id))
 			default:
-				critical = append(critical, id+" of "+s.ID)
+				failing = append(failing, checkLabel(s, id))
 			}
 		}
 	}
-	d.addIf(problem.NotServed, unserved)
-	d.addIf(problem.CheckCritical, critical)
+	d.addWorkloads(problem.NotServed, problem.AllocationNotServed, all, "%s (was on %s)", func(s plan.Findings) netip.AddrPort { return s.Unserved })
+	d.addIf(problem.CheckCritical, failing)
 	d.addIf(problem.CheckNotRun, notRun)
 	d.addIf(problem.CheckStale, stale)
 	return d
+}
+
+// forwards finds the workloads that live on a forward, and those that can't have one.
+func forwards(all services) (d Diagnosis) {
+	d.addWorkloads(problem.Forwarded, problem.AllocationForwarded, all, "%s (on %s)", func(s plan.Findings) netip.AddrPort { return s.Forwarded })
+	refused := map[string][]string{}
+	for _, s := range all {
+		if s.Unforwardable != "" {
+			refused[s.Unforwardable] = append(refused[s.Unforwardable], label(s))
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(refused)) {
+		d.Problems = append(d.Problems, problem.ForwardRefused.With(reason, problem.Some(refused[reason])))
+	}
+	return d
+}
+
+// addWorkloads adds problems for the services that have a port. Nomad's get their own, since a restarted task keeps its old address.
+func (d *Diagnosis) addWorkloads(plain, nomads problem.Kind, all services, format string, port func(plan.Findings) netip.AddrPort) {
+	var others, tasks, commands []string
+	for _, s := range all {
+		switch allocation := plan.AllocationOf(s.ID); {
+		case !port(s).IsValid():
+		case allocation == "":
+			others = append(others, fmt.Sprintf(format, label(s), port(s)))
+		default:
+			tasks, commands = append(tasks, fmt.Sprintf(format, label(s), port(s))), append(commands, "`nomad alloc stop "+allocation+"`")
+		}
+	}
+	d.addIf(plain, others)
+	if len(tasks) > 0 {
+		slices.Sort(commands)
+		d.Problems = append(d.Problems, nomads.With(problem.Some(tasks), problem.Some(slices.Compact(commands))))
+	}
+}
+
+// label names a service. The ID that Nomad gives one is too long to read.
+func label(s plan.Findings) string {
+	if allocation := plan.AllocationOf(s.ID); allocation != "" && s.Name != "" {
+		return fmt.Sprintf("%s in allocation %.8s", s.Name, allocation)
+	}
+	return s.ID
+}
+
+func checkLabel(s plan.Findings, id string) string {
+	if id == s.ID { // a check of the node
+		return id
+	}
+	return id + " of " + label(s)
 }
 
 // scripts warns of the checks that would draw out a restart of the agent.
@@ -87,7 +136,7 @@ func addresses(in *plan.Input, all services) (d Diagnosis) {
 	for _, s := range all {
 		on := func(list []string, where fmt.Stringer, isSo bool) []string {
 			if isSo {
-				return append(list, fmt.Sprintf("%s (on %s)", s.ID, where))
+				return append(list, fmt.Sprintf("%s (on %s)", label(s), where))
 			}
 			return list
 		}

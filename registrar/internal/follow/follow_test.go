@@ -64,6 +64,8 @@ func (w *world) Usable(a netip.Addr) bool {
 	return w.Network.Works(a)
 }
 
+func (*world) LosesCertificate(_, _ netip.AddrPort) Answer { return No }
+
 func (w *world) Serves(protocol netwatch.Protocol, at netip.AddrPort) Answer {
 	return YesIf(protocol == netwatch.TCP && (slices.Contains(w.listening, at.String()) || slices.Contains(w.listening, fmt.Sprint("*:", at.Port()))))
 }

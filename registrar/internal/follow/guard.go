@@ -35,6 +35,8 @@ type Probe interface {
 	IsBound(protocol netwatch.Protocol, at netip.AddrPort) Answer
 	// ServedElsewhere asks whether another machine takes a TCP connection on an address that has left this host.
 	ServedElsewhere(at netip.AddrPort) Answer
+	// LosesCertificate asks whether the TLS certificate at old is valid for that address, and the one for next would not be.
+	LosesCertificate(old, next netip.AddrPort) Answer
 }
 
 // A Question asks the guard where one service may go.
@@ -77,6 +79,8 @@ type Hold struct {
 	Goal     netip.Addr
 	// Conflict is the service that answers on Goal in its place, if one does.
 	Conflict string
+	// Certificate says that it answers on Goal too, but that a check would refuse its certificate there.
+	Certificate bool
 	// Unknown says that the probe could not tell whether the port would be cut off.
 	Unknown bool
 }
@@ -107,7 +111,7 @@ func Guard(q Question, probe Probe) GuardResult {
 			result.Answered = cmp.Or(result.Answered, q.Answered) // nothing can be learned between two leases
 			continue
 		}
-		if field.At == field.Goal && !canReturn && !q.WasSilent && !q.Answered.Lost {
+		if field.At == field.Goal && !canReturn && !q.WasSilent && !q.Answered.On.IsValid() {
 			continue
 		}
 		for _, port := range field.Ports() {
@@ -148,16 +152,21 @@ func Place(fields TrackedFields, probe Probe) GuardResult {
 	if hold, held := cutOff(fields, here, goal, probe); held {
 		gain, gains := cutOff(fields, origin, here, probe)
 		if _, loses := cutOff(fields, here, origin, probe); !gains || gain.Unknown || loses {
-			return GuardResult{Hold: hold, Watch: true, Placement: fields.place(here)}
+			return hold.at(fields.place(here))
 		}
 	}
 	switch hold, held := cutOff(fields, origin, goal, probe); {
 	case hold.Unknown:
-		return GuardResult{Hold: hold, Watch: true, Placement: fields.place(here)}
+		return hold.at(fields.place(here))
 	case held:
-		return GuardResult{Hold: hold, Watch: true, Placement: fields.place(origin)}
+		return hold.at(fields.place(origin))
 	}
 	return GuardResult{Placement: fields.ToGoals()}
+}
+
+// at holds a service in a place. A new certificate is left to the next sync, which spares the workload a handshake each second.
+func (h Hold) at(place definition.Placement) GuardResult {
+	return GuardResult{Hold: h, Watch: !h.Certificate, Placement: place}
 }
 
 // refuge is where fields wait out a hold. One whose place there is gone moves regardless.
@@ -179,15 +188,19 @@ func cutOff(fields TrackedFields, from, to spot, probe Probe) (hold Hold, found 
 		for _, port := range field.Ports() {
 			old, next := netip.AddrPortFrom(from(field), port), netip.AddrPortFrom(to(field), port)
 			for _, p := range field.Protocols {
-				lost, conflict := isLost(probe, p, old, next), ""
+				this := Hold{Protocol: p, Answers: old, Goal: field.Goal}
+				lost := isLost(probe, p, old, next)
 				if lost == No && field.Conflict != "" && to(field) == field.Goal {
-					lost, conflict = probe.IsBound(p, old), field.Conflict
+					lost, this.Conflict = probe.IsBound(p, old), field.Conflict
+				}
+				if lost == No && field.NeedsCertificate {
+					lost, this.Certificate = probe.LosesCertificate(old, next), true
 				}
 				if lost == Yes {
-					return Hold{p, old, field.Goal, conflict, false}, true
+					return this, true
 				}
 				if lost == Unknown && !found {
-					hold, found = Hold{p, old, field.Goal, "", true}, true
+					hold, found = Hold{Protocol: p, Answers: old, Goal: field.Goal, Unknown: true}, true
 				}
 			}
 		}

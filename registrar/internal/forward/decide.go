@@ -127,7 +127,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 			}
 		}
 		if m := (Memory{Forwards: outcomes[s.ID].Forwards, Published: h.published(s, forwardsOf(s.ID, old))}); !m.IsZero() || why != "" {
-			outcomes[s.ID] = Outcome{m, why}
+			outcomes[s.ID] = Outcome{Memory: m, Refusal: why}
 		}
 	}
 	return outcomes

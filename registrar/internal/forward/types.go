@@ -96,8 +96,9 @@ func (m Memory) service(id string) Service {
 // An Outcome is how things stand for one service.
 type Outcome struct {
 	Memory
-	// Refusal says why a port is not forwarded to its goal.
-	Refusal string
+	// Refusal says why a port is not forwarded to its goal, and IsImpossible that no setting would change that.
+	Refusal      string
+	IsImpossible bool
 }
 
 // A State is the result of a look. It is never changed in place.

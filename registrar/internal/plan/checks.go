@@ -10,17 +10,28 @@ import (
 	"github.com/readdress/readdress/registrar/internal/follow"
 )
 
-// A change of address, or a restart of the agent, can leave a check critical that was healthy. This file finds where it has.
+// A change of address, or a restart of the agent, can leave a check failing that was healthy. This file finds where it has.
 
-const critical = "critical"
+const (
+	passing  = "passing"
+	critical = "critical"
+)
+
+// runsWithinUnknown is how long a check is given for a result when its definition, and so its interval, can't be found.
+const runsWithinUnknown = 5 * time.Minute
 
 // A CheckRecord is what is stored of a check that is healthy, or was until a change.
 type CheckRecord struct {
-	// Status is the last that was not critical.
+	// Status is the last that it had while it was neither critical nor Harmed.
 	Status string `json:"status"`
-	// Harmed says that it has been critical ever since a change.
+	// Harmed says that it has been worse than that ever since a change.
 	Harmed bool     `json:"harmed,omitempty"`
 	Early  EarlyRun `json:"early,omitzero"`
+}
+
+// isBetterThan counts a warning as a loss too: many clients ask for passing instances only.
+func (r CheckRecord) isBetterThan(live consul.Check) bool {
+	return r.Status != "" && live.Status == critical || r.Status == passing && live.Status != passing
 }
 
 // A CheckAt is a check, and the address that its output names.
@@ -35,8 +46,8 @@ type checkFindings struct {
 	stranded []string
 	// stale holds those that have had time to run since the move, and still name a former address.
 	stale []CheckAt
-	// harmed holds those that have been critical ever since a change, and notRun those of them that have had no result since.
-	harmed, notRun []string
+	// notRun holds those that were healthy, and have had no result since we restarted the agent.
+	notRun []string
 	// areAwaited says that some have yet to show whether they have outlived the last change.
 	areAwaited bool
 	look       nextLook
@@ -61,27 +72,24 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 		record, wasHealthy := m.Record.Checks[id]
 		// A check that is first seen in the round after a change may be older than that.
 		isAwaited := !changedAt.Equal(in.Outlived) && !changedAt.Equal(m.Outlived[id]) && (wasHealthy || in.Overview.At.Before(changedAt))
+		due := t.resultsDue(id, changedAt)
 
-		if live.Status == critical {
-			if wasHealthy && (isAwaited || record.Harmed) {
-				records[id] = CheckRecord{record.Status, true, record.Early}
-				found.harmed = append(found.harmed, id)
-				if live.Output == "" && in.Now.Before(t.resultsDue(id, changedAt)) {
-					found.notRun = append(found.notRun, id)
-				}
-				found.look = found.look.by(in.backingOff(changedAt))
-			} else if record.Early.Own != 0 {
-				records[id] = record // so that it gets its own interval back
+		switch {
+		case record.isBetterThan(live) && (isAwaited || record.Harmed):
+			records[id] = CheckRecord{record.Status, true, record.Early}
+			found.look = found.look.by(in.backingOff(changedAt))
+			if live.Output == "" && changedAt.Equal(in.RestartedAt) && in.Now.Before(due) {
+				found.notRun = append(found.notRun, id)
 			}
-			continue
-		}
-
-		records[id] = CheckRecord{Status: live.Status, Early: record.Early}
-		if due := t.resultsDue(id, changedAt); isAwaited && !record.Harmed && in.Now.Before(due) && !in.passesInPlace(t, live) {
-			found.areAwaited = true
-			found.look = found.look.by(due).by(in.backingOff(changedAt))
-		} else if !changedAt.Equal(in.Outlived) {
-			outlived[id] = changedAt
+		case live.Status == critical:
+			if record.Early.Own != 0 {
+				records[id] = CheckRecord{Status: record.Status, Early: record.Early} // so that it gets its own interval back
+			}
+		case isAwaited && in.Now.Before(due) && !in.hasPassedSince(changedAt, t, live):
+			records[id] = CheckRecord{Status: live.Status, Early: record.Early}
+			found.areAwaited, found.look = true, found.look.by(due).by(in.backingOff(changedAt))
+		default:
+			records[id], outlived[id] = CheckRecord{Status: live.Status, Early: record.Early}, changedAt
 		}
 	}
 	m.Record.Checks, m.Outlived = nilIfEmpty(records), nilIfEmpty(outlived)
@@ -97,8 +105,11 @@ func nilIfEmpty[V any](m map[string]V) map[string]V {
 
 // resultsDue returns by when a check has run since a change. It is a whole second, so that many checks share a round.
 func (t tracked) resultsDue(id string, changedAt time.Time) time.Time {
-	c, _ := t.have.Check(id)
-	return later(changedAt, t.memory.WrittenAt).Add(c.RunsWithin() + time.Second).Truncate(time.Second)
+	within := runsWithinUnknown
+	if c, isDefined := t.have.Check(id); isDefined {
+		within = c.RunsWithin()
+	}
+	return later(changedAt, t.memory.WrittenAt).Add(within + time.Second).Truncate(time.Second)
 }
 
 // backingOff returns the next of the times 1, 2, 4 and so on to 64 s after a change, or zero after those.
@@ -111,10 +122,22 @@ func (in *Input) backingOff(changedAt time.Time) time.Time {
 	return time.Time{}
 }
 
-// passesInPlace reports a check whose output shows that it has passed where it belongs.
-func (in *Input) passesInPlace(t tracked, live consul.Check) bool {
+// hasPassedSince reports a healthy check whose result must be newer than the change: it names the
+// address that the change brought, or the change was a restart, which clears all results.
+func (in *Input) hasPassedSince(changedAt time.Time, t tracked, live consul.Check) bool {
 	field, follows := t.checkField(live.CheckID)
-	return follows && field.At == field.Goal && targetIn(live.Output) == field.At && in.Host.Network.Works(field.At)
+	isNewer := changedAt.Equal(in.RestartedAt) || changedAt.Equal(in.Host.Entry(field.At).TakenAt)
+	return follows && isNewer && field.At == field.Goal && targetIn(live.Output) == field.At && in.Host.Network.Works(field.At)
+}
+
+// harmedChecks returns those that have been failing ever since a change.
+func (r Record) harmedChecks() (ids []string) {
+	for id, c := range r.Checks {
+		if c.Harmed {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // checkField returns the tracked field that is a check's target.
@@ -128,8 +151,9 @@ func (t tracked) checkField(id string) (follow.TrackedField, bool) {
 
 // WithHealthy returns m once a check has been seen healthy outside a round, just before a restart of the agent.
 func (m Memory) WithHealthy(live consul.Check) Memory {
-	if live.Status != critical {
-		m.Record.Checks = with(m.Record.Checks, live.CheckID, CheckRecord{Status: live.Status, Early: m.Record.Checks[live.CheckID].Early})
+	record := m.Record.Checks[live.CheckID]
+	if live.Status != critical && !record.isBetterThan(live) {
+		m.Record.Checks = with(m.Record.Checks, live.CheckID, CheckRecord{Status: live.Status, Early: record.Early})
 	}
 	return m
 }
@@ -138,7 +162,7 @@ func (m Memory) WithHealthy(live consul.Check) Memory {
 func (p Past) StatusBefore(k Key, live consul.Check) string {
 	target := targetIn(live.Output)
 	hasRun := live.Output != "" && (!p.Host.IsFormer(target) || p.Host.Network.Works(target))
-	if live.Status != critical || hasRun {
+	if live.Status != critical || hasRun || live.Type == "ttl" { // a restart keeps a TTL's status, whose output may well be empty
 		return ""
 	}
 	return p.Memory[k].Record.Checks[live.CheckID].Status

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"slices"
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
@@ -40,10 +39,10 @@ func (o observed) withOwnIntervals(record Record) observed {
 
 // runsEarly reports a check that is to have our interval now.
 func (in *Input) runsEarly(s service, c definition.Check) bool {
-	since := s.memory.Record.Checks[c.ID].Early.Since
-	isFirst := since.Before(in.ChangedAt())
-	return slices.Contains(s.checks.harmed, c.ID) && c.CanRunEarly() && c.Interval() > earlyInterval &&
-		(isFirst || in.Now.Before(since.Add(earlyFor)))
+	record := s.memory.Record.Checks[c.ID]
+	live, _ := s.listing(c.ID)
+	hasTimeLeft := record.Early.Since.Before(in.ChangedAt()) || in.Now.Before(record.Early.Since.Add(earlyFor))
+	return record.Harmed && live.Status == critical && c.CanRunEarly() && c.Interval() > earlyInterval && hasTimeLeft
 }
 
 // withEarlyRuns adds to an action the checks whose interval is to change. It returns the records to store before the write.

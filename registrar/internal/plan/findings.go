@@ -2,6 +2,7 @@ package plan
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
@@ -26,11 +27,15 @@ type Findings struct {
 	Gone, Doubted netip.Addr
 	// Unserved is where it answered before a move cut it off. Bound is where it listens, if that is one address alone.
 	Unserved, Bound netip.AddrPort
+	// Forwarded is a port on an old address that the kernel passes its clients on to.
+	Forwarded netip.AddrPort
+	// Unforwardable says why it can't have the forward that it needs, where that is not the operator's choice.
+	Unforwardable string
 
 	// These are about its owner.
 	UsesProxy, Reverts, Contests bool
 
-	// HarmedChecks have been critical ever since a change, and NotRunChecks have had no result since.
+	// HarmedChecks have been failing ever since a change, and NotRunChecks are those that have had no result since a restart.
 	HarmedChecks, NotRunChecks []string
 	// StaleChecks still name an old address in their output.
 	StaleChecks []CheckAt
@@ -40,8 +45,9 @@ type Findings struct {
 	DeletedAfter time.Duration
 }
 
-// Findings returns those of each service that the agent lists, or that we declare.
-func (r Result) Findings() (all []Findings) {
+// Findings returns those of each service that the agent lists or that we declare, and the harm that is remembered of others.
+func (r Result) Findings() []Findings {
+	all := slices.Clone(r.remembered)
 	for _, d := range r.Decisions {
 		if d.in != nil {
 			all = append(all, d.findings())
@@ -50,20 +56,34 @@ func (r Result) Findings() (all []Findings) {
 	return all
 }
 
+// findings is for a service that this round could not look at.
+func (r Record) findings(k Key) Findings {
+	f := Findings{ID: k.ID(), HarmedChecks: r.harmedChecks()}
+	if r.Answered.Lost {
+		f.Unserved = r.Answered.On
+	}
+	return f
+}
+
 func (d Decision) findings() Findings {
 	s, guard, record := d.service, d.action.guard, d.Memory.Record
 	f := Findings{
 		ID: d.Key.ID(), Name: s.name(), Kind: s.kind, Follows: len(s.fields) > 0,
-		Undefined: s.source == nowhere, InheritsFormer: s.inherited.isStale, StaleFile: s.staleFile,
-		Gone: s.goneAddress, Doubted: record.Doubted, Bound: guard.Bound,
+		Undefined: s.source == nowhere, InheritsFormer: s.inherited.isStale && !d.in.foreseesAgentsMove(s), StaleFile: s.staleFile,
+		Gone: s.goneAddress, Doubted: record.Doubted, Bound: guard.Bound, Unforwardable: s.unforwardable,
 		UsesProxy: s.owner.usesProxy, Reverts: s.owner.reverts, Contests: s.owner.contests,
-		HarmedChecks: s.checks.harmed, NotRunChecks: s.checks.notRun, StaleChecks: s.checks.stale,
+		HarmedChecks: record.harmedChecks(), NotRunChecks: s.checks.notRun, StaleChecks: s.checks.stale,
 	}
 	if tie, isTied := record.Ties[definition.AddressPath]; isTied && len(s.addressFields) > 0 {
 		f.At, f.Moved = netip.AddrPortFrom(tie.At, s.addressFields[0].Port), tie.Displaced()
 	}
 	if record.Answered.Lost && guard.Silent.IsValid() && d.action.state != Pending {
 		f.Unserved = record.Answered.On
+	}
+	for _, status := range d.Memory.Statuses {
+		if len(status.Forwards) > 0 {
+			f.Forwarded = status.Forwards[0].Replaces
+		}
 	}
 
 	var following []definition.Check

@@ -32,7 +32,7 @@ func (in *Input) forwardable(s service) forward.Service {
 	if pattern, found := firstMatch(in.Settings.ForwardExclude, s.key.ID(), s.name()); found {
 		f.Barred = fmt.Sprintf("forward.exclude has %q", pattern)
 	}
-	isContested := s.owner.contests && (!in.DryRun || !IsNomads(s.key.ID())) // a plan looks ahead to when Nomad uses the proxy
+	isContested := s.owner.contests && !in.DryRun // a plan looks ahead to when the owner uses the proxy
 	if isContested || s.source == nowhere && s.declared == nil {
 		f.Stays = "it can't be moved"
 	}
@@ -56,10 +56,26 @@ func (r Round) WithForwards(state *forward.State) Round {
 	for i := range r.services {
 		s := &r.services[i]
 		outcome := state.Outcomes[string(s.key)]
+		s.memory.Record.Answered = s.memory.Record.answeredAfter(outcome.Memory)
 		s.memory.Record.Forwarding, s.takenPorts = outcome.Memory, state.Taken
 		s.notForwarded = whyNotForwarded(outcome, state.Err)
+		if outcome.IsImpossible {
+			s.unforwardable = outcome.Refusal
+		}
 	}
 	return r
+}
+
+// answeredAfter returns r.Answered once the service has these forwards. If one has ended, the guard
+// is to find out whether its workload has died: that could not listen on a lost address again.
+func (r Record) answeredAfter(next forward.Memory) follow.Answered {
+	for _, f := range r.Forwarding.Forwards {
+		goesOn := slices.ContainsFunc(next.Forwards, func(n follow.Forward) bool { return n.Home == f.Home && n.Protocol == f.Protocol })
+		if f.Answers && !goesOn && !r.Answered.Lost {
+			return follow.Answered{On: f.Home}
+		}
+	}
+	return r.Answered
 }
 
 // whyNotForwarded is empty unless the forwarder has met an obstacle.

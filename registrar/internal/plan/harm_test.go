@@ -1,13 +1,18 @@
 package plan
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/internal/definition"
+	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -131,4 +136,73 @@ func TestAPaceThatWouldCostServicesIsWarnedOfAndTheirLossIsTold(t *testing.T) {
 		require.NotContains(t, w.Memory, ServiceKey("web-0"))
 		w.wait(time.Minute)
 	}
+}
+
+func TestACheckIsWatchedForAsLongAsItMayTakeToFail(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit    func(w *world, check definition.Check)
+		after   time.Duration
+		problem bool
+	}{
+		"within its interval":     {after: 15 * time.Second, problem: true},
+		"long after":              {after: 50 * time.Second},
+		"it lets failures pass":   {func(_ *world, c definition.Check) { c.Body["FailuresBeforeCritical"] = json.Number("3") }, 50 * time.Second, true},
+		"its interval is unknown": {func(w *world, _ definition.Check) { clear(w.Agent.Persisted.Checks) }, 50 * time.Second, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			web := w.web("web", "127.0.0.1")
+			if w.register(web); c.edit != nil {
+				c.edit(w, web.Checks[0])
+			}
+			w.swap()
+			w.wait(c.after)
+			require.Empty(t, w.harm())
+
+			w.Agent.Checks["web"][0].Status = critical
+
+			require.Equal(t, c.problem, len(w.harm()) > 0)
+		})
+	}
+}
+
+func TestHarmStandsWhileTheOwnerIsWriting(t *testing.T) {
+	w := newWorld(t)
+	w.register(w.web("web", oldIP))
+	w.swap()
+	w.Agent.Checks["web"][0].Status = critical
+	w.round()
+
+	w.Busy = map[Key]bool{ServiceKey("web"): true}
+
+	require.Equal(t, []string{"check_critical"}, codes(w.harm()))
+}
+
+func TestNomadIsShownTheStatusFromBeforeARestartOnlyUntilTheCheckHasRun(t *testing.T) {
+	w := newWorld(t)
+	w.register(w.web("web", oldIP))
+	w.swap()
+	w.loseOldAddress()
+	for want, checks := range map[string][]consul.Check{
+		passing: {{Type: "http"}, {Type: "tcp", Output: "dial tcp " + oldIP + ":80: i/o timeout"}},
+		"":      {{Type: "ttl"}, {Type: "tcp", Output: "dial tcp " + newIP + ":80: connection refused"}},
+	} {
+		for _, live := range checks {
+			live.CheckID, live.Status = "service:web", critical
+			require.Equal(t, want, w.StatusBefore(ServiceKey("web"), live), live)
+		}
+	}
+}
+
+func TestATaskThatNomadStopsTryingIsAProblemNoLonger(t *testing.T) {
+	const id = "_nomad-task-0d6f3a52-7c1e-4b09-8a44-5e2f9c7b1d30-server-web-http"
+	w := newWorld(t)
+	lost := Memory{Record: Record{Answered: follow.Answered{On: netip.MustParseAddrPort(oldIP + ":80"), Lost: true}}}
+	w.Memory[ServiceKey(id)], _ = lost.Gone(ServiceKey(id), w.Now)
+	w.restart()
+	require.Equal(t, []string{"not_served"}, codes(w.harm()))
+
+	w.Now = w.round().Next
+
+	require.Empty(t, w.harm())
 }

@@ -67,7 +67,7 @@ type Record struct {
 	SidecarHadTCP bool `json:"sidecar_had_tcp,omitempty"`
 	// Rebind is the last move that its sidecar or gateway has yet to follow.
 	Rebind Rebind `json:"rebind,omitzero"`
-	// Answered is where it answers while it is held, and where it did if a move has cut it off.
+	// Answered is where it answers while it is held, and where it did if a move or the end of a forward has cut it off.
 	Answered follow.Answered `json:"answered,omitzero"`
 	// Checks holds those that are healthy, or were until a change.
 	Checks map[string]CheckRecord `json:"checks,omitempty"`
@@ -75,7 +75,7 @@ type Record struct {
 	Doubted netip.Addr `json:"doubted,omitzero"`
 	// Forwarding holds its forwards, and where its published ports lead.
 	Forwarding forward.Memory `json:"forwarding,omitzero"`
-	// GoneSince is set for a service that is gone, of which only the pins are kept.
+	// GoneSince is set for a service that is gone, of which little is kept: see Memory.Gone.
 	GoneSince time.Time `json:"gone_since,omitzero"`
 }
 

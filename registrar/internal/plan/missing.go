@@ -2,9 +2,11 @@ package plan
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/readdress/readdress/registrar/consul/stored"
+	"github.com/readdress/readdress/registrar/internal/forward"
 )
 
 // longGrace is the grace for a service that the agent may yet load again, as at the end of a slow reload.
@@ -17,6 +19,9 @@ func (in *Input) decideMissing(k Key, m Memory) Decision {
 	switch hidden := in.Agent.Hidden; {
 	case !m.Record.GoneSince.IsZero():
 		d.Forget = in.pinsHaveExpired(m.Record)
+		if by := m.Record.restartsBy(k); in.Now.Before(by) {
+			d.look = d.look.by(by)
+		}
 	case !m.Record.IsLive():
 		d.Forget = true
 	case hidden.Unchecked:
@@ -28,7 +33,7 @@ func (in *Input) decideMissing(k Key, m Memory) Decision {
 			d.look = d.look.by(due)
 		} else {
 			var keep bool
-			d.Memory, keep = m.Gone(in.Now)
+			d.Memory, keep = m.Gone(k, in.Now)
 			d.Forget = !keep
 		}
 	}
@@ -53,10 +58,27 @@ func (in *Input) graceFor(k Key, m Memory) time.Duration {
 	return grace
 }
 
-// Gone returns what is kept of a service that is gone: its pins, which must outlast its restart.
-func (m Memory) Gone(now time.Time) (_ Memory, keep bool) {
-	pins := m.Record.Ties.Pins()
-	return Memory{Record: Record{Ties: pins, GoneSince: now}}, len(pins) > 0
+// Gone returns what is kept of a service that is gone, and must outlast its restart: its pins, and for
+// Nomad's, the old address that it listened on. A task that is restarted is given that address again.
+func (m Memory) Gone(k Key, now time.Time) (_ Memory, keep bool) {
+	kept := Record{Ties: m.Record.Ties.Pins(), GoneSince: now}
+	if AllocationOf(k.ID()) != "" {
+		kept.Answered = m.Record.answeredAfter(forward.Memory{})
+	}
+	return Memory{Record: kept}, len(kept.Ties) > 0 || kept.Answered.On.IsValid()
+}
+
+// taskRestartPause is ample for Nomad's default pause between two starts of a task, which is 15 to 19 s.
+const taskRestartPause = 30 * time.Second
+
+// restartsBy returns until when a service that is gone counts as cut off, or zero if it does not. Nomad
+// registers a task's own service only while the task runs, so one that keeps crashing is hardly ever listed.
+func (r Record) restartsBy(k Key) time.Time {
+	isGroups := strings.Contains(k.ID(), AllocationOf(k.ID())+"-group-")
+	if r.GoneSince.IsZero() || !r.Answered.Lost || isGroups {
+		return time.Time{}
+	}
+	return r.GoneSince.Add(taskRestartPause)
 }
 
 // pinsHaveExpired reports the record of a service that has been gone for follow.forget_after.

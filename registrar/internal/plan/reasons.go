@@ -105,6 +105,8 @@ func (in *Input) whyMove(s service, guard follow.GuardResult) string {
 // whyNotFollowing judges what no move can mend.
 func (in *Input) whyNotFollowing(s service) verdict {
 	switch {
+	case in.foreseesAgentsMove(s):
+		return verdict{state: Pending, why: "it has no address of its own, so it moves with the Consul agent, at `readdress move-agent`"}
 	case s.inherited.isStale:
 		return verdict{Failed, "it has no address of its own, so it uses " + in.WhereAgentIs(), problem.Inherited.Cure}
 	case len(s.checks.stranded) > 0:
@@ -117,6 +119,9 @@ func (in *Input) whyNotFollowing(s service) verdict {
 		return verdict{state: Ignored, why: in.whyLeftAlone(s)}
 	}
 }
+
+// foreseesAgentsMove reports a plan for a service that waits for the agent, whose move is a later step of a planned swap.
+func (in *Input) foreseesAgentsMove(s service) bool { return in.DryRun && s.inherited.waitsForAgent() }
 
 func whyDoubted(addr netip.Addr) verdict {
 	return verdict{state: Ignored, why: fmt.Sprintf("it came after %s had left this host, so it may be another machine's; it moves once its port answers here and not there", addr)}
@@ -136,7 +141,7 @@ func (in *Input) whyContested(s service, guard follow.GuardResult) verdict {
 	case in.DryRun && isNomads: // plan shows that reason first, since operators run it before they put the proxy in
 		return in.whyHeld(s, guard.Hold)
 	default:
-		v.cure += fmt.Sprintf("; it will then be held, since it answers on %s alone", guard.Hold.Answers)
+		v.cure += "; it will then be held, since " + in.whyHeld(s, guard.Hold).why
 	}
 	return v
 }
@@ -147,11 +152,15 @@ func (in *Input) whyHeld(s service, hold follow.Hold) verdict {
 		return verdict{Held, fmt.Sprintf("%s, and on %s that port belongs to the service %s", answers, hold.Goal, hold.Conflict),
 			"give one of them another port, or add this one to follow.exclude"}
 	}
+	if hold.Certificate {
+		return verdict{Held, fmt.Sprintf("its certificate on %s does not name %s, so its check would fail there", hold.Answers, hold.Goal),
+			"give it a certificate that does, or give the check a tls_server_name; it then moves at the next sync"}
+	}
 
 	v := verdict{state: Held, why: fmt.Sprintf("%s, but not on %s", answers, hold.Goal)}
 	v.cure = cmp.Or(s.proxyBindCure(hold.Answers.Port()), "make it listen there or on all addresses") + ", and it moves by itself"
 	if allocation := AllocationOf(s.key.ID()); allocation != "" { // a restarted task would get the allocation's address again
-		v.cure = fmt.Sprintf("once Nomad's network_interface is the new one, replace the allocation with `nomad alloc stop %s`", allocation)
+		v.cure = fmt.Sprintf("once Nomad is on the new address, replace the allocation with `nomad alloc stop %s`", allocation)
 	}
 	if !in.Settings.Forwards {
 		v.cure += "; " + problem.CureAddForward

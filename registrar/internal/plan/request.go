@@ -66,8 +66,9 @@ func (r *Request) Place(probe follow.Probe) follow.GuardResult {
 	if r.stays {
 		return follow.GuardResult{Placement: r.fields.InPlace()}
 	}
-	forwarding := r.in.Memory[r.Key].Record.Forwarding.ForGuard(r.in.Overview.Forwarded)
-	return follow.Guard(follow.Question{Fields: r.fields, Forwarding: forwarding}, probe)
+	record := r.in.Memory[r.Key].Record
+	forwarding := record.Forwarding.ForGuard(r.in.Overview.Forwarded)
+	return follow.Guard(follow.Question{Fields: r.fields, Answered: record.Answered, Forwarding: forwarding}, probe)
 }
 
 // Addresses returns those of the host's that the owner believes in.

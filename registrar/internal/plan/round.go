@@ -29,6 +29,8 @@ type service struct {
 	// takenPorts holds those of every service's forwards, and notForwarded says what is in the way of its own.
 	takenPorts   map[follow.Port]bool
 	notForwarded string
+	// unforwardable is as in Findings.
+	unforwardable string
 }
 
 // Prepare finds each service's definition, and works out where its fields belong.
@@ -101,6 +103,9 @@ type Result struct {
 	Forwarding forward.State
 	// Outlived is the next round's Past.Outlived.
 	Outlived time.Time
+
+	// remembered holds the findings of the services that are busy, or that Nomad has taken away for a restart.
+	remembered []Findings
 }
 
 // Due returns the decisions that are to be written now.
@@ -128,8 +133,14 @@ func (r Round) Decide(answers Answers) Result {
 		}
 	}
 	for k, m := range in.Memory {
-		if !present[k] && !in.Busy[k.Family()] {
+		if present[k] {
+			continue
+		}
+		if !in.Busy[k.Family()] {
 			result.Decisions = append(result.Decisions, in.decideMissing(k, m))
+		}
+		if in.Busy[k.Family()] && m.Record.GoneSince.IsZero() || in.Now.Before(m.Record.restartsBy(k)) {
+			result.remembered = append(result.remembered, m.Record.findings(k))
 		}
 	}
 	slices.SortFunc(result.Decisions, byUrgency)

@@ -33,6 +33,11 @@ func TestEachStateAndReason(t *testing.T) {
 		w.Agent.Files.Services["web"] = stored.Service{Service: w.web("web", oldIP), File: stored.Stamp{Path: "/etc/consul.d/web.hcl"}}
 		unstored(w)
 	}
+	https := func(w *world) {
+		web := w.web("web", oldIP)
+		web.Checks[0].Body["HTTP"] = "https://" + oldIP + ":80/"
+		w.register(web)
+	}
 	denied := api.StatusError{Code: http.StatusForbidden}
 	type steps = []func(*world)
 
@@ -56,10 +61,12 @@ func TestEachStateAndReason(t *testing.T) {
 		"read again":   {steps: steps{swapped, unstored}, state: Pending, reason: "to be read again"},
 		"file is gone": {steps: steps{adopted, inFile, (*world).swap, write(nil), func(w *world) { clear(w.Agent.Files.Services); w.round(); w.wait(grace) }}, state: Pending, reason: "to be removed", writes: true},
 
-		"bound to the old address": {steps: steps{swapped, bound}, state: Held, reason: "but not on " + newIP},
-		"bound, and that is gone":  {steps: steps{swapped, bound, again, (*world).loseOldAddress}, state: Pending, reason: "to be moved", writes: true},
-		"port conflict":            {steps: steps{func(w *world) { w.register(w.web("admin", newIP)) }, swapped, func(w *world) { w.listening = []string{oldIP + ":80", newIP + ":80"} }}, state: Held, reason: "belongs to the service admin"},
-		"the probe can't tell":     {steps: steps{swapped, func(w *world) { w.probeErr = syscall.EMFILE }}, state: Held, reason: "too many open files"},
+		"bound to the old address":  {steps: steps{swapped, bound}, state: Held, reason: "but not on " + newIP},
+		"bound, and that is gone":   {steps: steps{swapped, bound, again, (*world).loseOldAddress}, state: Pending, reason: "to be moved", writes: true},
+		"port conflict":             {steps: steps{func(w *world) { w.register(w.web("admin", newIP)) }, swapped, func(w *world) { w.listening = []string{oldIP + ":80", newIP + ":80"} }}, state: Held, reason: "belongs to the service admin"},
+		"certificate":               {steps: steps{func(w *world) { w.certified = []string{oldIP} }, https, (*world).swap}, state: Held, reason: "does not name " + newIP},
+		"certificate, address gone": {steps: steps{func(w *world) { w.certified = []string{oldIP} }, https, (*world).swap, (*world).loseOldAddress}, state: Pending, reason: "to be moved", writes: true},
+		"the probe can't tell":      {steps: steps{swapped, func(w *world) { w.probeErr = syscall.EMFILE }}, state: Held, reason: "too many open files"},
 
 		"reverted thrice":         {steps: steps{swapped, write(nil), again, adopted, write(nil), again, adopted, write(nil), again, adopted}, state: Contested, reason: "keeps putting the old address back"},
 		"Nomad, direct":           {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)) }}, id: nomads, state: Contested, reason: "add a proxy block"},

@@ -60,6 +60,8 @@ type Status struct {
 	Allocation string `json:"allocation,omitempty"`
 	// Job is that allocation's job. The registrar leaves it to a caller that can ask Nomad.
 	Job string `json:"job,omitempty"`
+	// WaitsForAgent says that it has no address of its own, and moves when the agent leaves one that still works.
+	WaitsForAgent bool `json:"waits_for_agent,omitempty"`
 	// Changes is what a move would rewrite, or would if it were not held back.
 	Changes []Change `json:"changes,omitempty"`
 	// Forwards holds the ports that the kernel passes on to it, or would after a move that is pending.
@@ -73,6 +75,9 @@ func (s Status) with(v verdict) Status {
 	}
 	return s
 }
+
+// WouldFailToMove reports a service that is well where it is, and that the next change of address would strand.
+func (s Status) WouldFailToMove() bool { return s.State == Current && s.Cure != "" }
 
 // A Change is one field of a move. From is empty for a field that is new, and To for one that goes.
 type Change struct {
@@ -98,6 +103,7 @@ func (s service) statuses(v verdict, changes []Change) []Status {
 		return nil
 	}
 	status := Status{ID: s.key.ID(), Name: s.name(), Kind: s.kind, Address: live.Address(), Allocation: AllocationOf(s.key.ID()), Changes: changes}.with(v)
+	status.WaitsForAgent = s.inherited.waitsForAgent()
 	if s.key.IsCheck() {
 		for _, f := range s.addressFields {
 			status.Address = f.Host

@@ -38,7 +38,11 @@ type inheritance struct {
 	address netip.Addr
 	// isStale says that it is a former address, and that nothing will be done about that.
 	isStale bool
+	works   bool
 }
+
+// waitsForAgent reports that clients reach the service until the agent is moved, and that this moves the service too.
+func (i inheritance) waitsForAgent() bool { return i.isStale && i.works }
 
 // track works out which fields of a service follow which binding.
 func (in *Input) track(seen observed) tracked {
@@ -129,7 +133,7 @@ func (in *Input) inheritance(o observed) ([]definition.Field, inheritance) {
 			fields[i].Addr = node
 		}
 	}
-	return fields, inheritance{node, isFormer && !in.Settings.Inherited}
+	return fields, inheritance{node, isFormer && !in.Settings.Inherited, in.Host.Network.Works(node)}
 }
 
 // A LocalAddress is the address that an owner gave its service, at a time when that was on this host.

@@ -37,6 +37,8 @@ type world struct {
 	listening []string
 	// elsewhere holds those that another machine serves.
 	elsewhere []string
+	// certified holds the addresses that the workloads' certificate names.
+	certified []string
 	// from is follow.from.
 	from []netip.Addr
 	// probeErr makes every answer of the probe unknown.
@@ -91,6 +93,10 @@ func (w *world) loseOldAddress() {
 
 func (w *world) ServedElsewhere(at netip.AddrPort) follow.Answer {
 	return follow.YesIf(slices.Contains(w.elsewhere, at.String()))
+}
+
+func (w *world) LosesCertificate(old, next netip.AddrPort) follow.Answer {
+	return follow.YesIf(slices.Contains(w.certified, old.Addr().String()) && !slices.Contains(w.certified, next.Addr().String()))
 }
 
 func (w *world) Usable(addr netip.Addr) bool {

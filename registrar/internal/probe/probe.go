@@ -35,9 +35,10 @@ type Probe struct {
 	err     atomic.Pointer[error]
 
 	// listeners returns a table that has at least this port.
-	listeners func(netwatch.Protocol, uint16) socketTable
-	locate    func(netip.Addr) location
-	connects  func(netip.AddrPort) follow.Answer
+	listeners   func(netwatch.Protocol, uint16) socketTable
+	locate      func(netip.Addr) location
+	connects    func(netip.AddrPort) follow.Answer
+	certificate func(netip.AddrPort) shown
 }
 
 // A socketTable holds the listening sockets by port. It is nil if it could not be read.
@@ -63,6 +64,7 @@ func New(ctx context.Context, network netwatch.Snapshot) *Probe {
 		}
 		return p.connect(ctx, at, remoteTimeout)
 	})
+	p.certificate = memoize(func(at netip.AddrPort) shown { return p.handshake(ctx, at) })
 	return p
 }
 
@@ -90,7 +92,11 @@ func (p *Probe) Fresh(ctx context.Context) *Probe {
 
 // WithoutConnecting returns a Probe that takes a port with no socket for closed.
 func (p *Probe) WithoutConnecting() *Probe {
-	return &Probe{listeners: p.listeners, locate: p.locate, connects: func(netip.AddrPort) follow.Answer { return follow.No }}
+	return &Probe{
+		listeners: p.listeners, locate: p.locate,
+		connects:    func(netip.AddrPort) follow.Answer { return follow.No },
+		certificate: func(netip.AddrPort) shown { return shown{} },
+	}
 }
 
 // Err returns why an answer was unknown, unless that was only for the context's ending.

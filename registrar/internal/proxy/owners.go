@@ -70,8 +70,8 @@ func (x exchange) deregisterService(ctx context.Context, id string, send func() 
 		}
 		var checks []string
 		x.Store.Update(k, func(m plan.Memory) (plan.Memory, bool) {
-			checks, needsRound = m.Record.CheckIDs(), !m.Record.Forwarding.IsZero()
-			return m.Gone(time.Now())
+			checks, needsRound = m.Record.CheckIDs(), !m.Record.Forwarding.IsZero() || m.Record.Answered.Lost
+			return m.Gone(k, time.Now())
 		})
 		x.Store.Deregistered(checks...)
 		return needsRound || x.settings.Declares(k.Family())
@@ -87,7 +87,7 @@ func (x exchange) deregisterCheck(ctx context.Context, id string, send func() bo
 		x.Store.Deregistered(id)
 		x.Store.Update(k, func(m plan.Memory) (plan.Memory, bool) {
 			if k.IsCheck() {
-				return m.Gone(time.Now())
+				return m.Gone(k, time.Now())
 			}
 			return m.WithoutCheck(id), m.Record.IsLive() || m.Statuses != nil
 		})
