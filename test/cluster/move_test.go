@@ -29,7 +29,7 @@ func TestAHostSurvivesARenumbering(t *testing.T) {
 		s.WaitReached("heir", fresh)
 		s.waitMoved(d, fresh)
 		require.Equal(s, "migration", s.Agent.Checks()[api.ServiceMaintPrefix+"billing"].Notes)
-		require.JSONEq(s, `{"bind_addr": "10.1.0.77", "retry_join": ["10.9.0.2:8301"]}`, s.ReadFile(s.Agent.AddressFile))
+		require.JSONEq(s, `{"bind_addr": "10.1.0.77", "retry_join": ["10.9.0.2:8301"], "rejoin_after_leave": true}`, s.ReadFile(s.Agent.AddressFile))
 		log := d.Log()
 		require.Less(s, strings.Index(log, "restarting the Consul agent"), strings.Index(log, "service moved"))
 

@@ -56,7 +56,7 @@ type Setting struct {
 }
 
 // isKept matches the keys of Settings: Consul's, and those of Nomad, whose agent has files of the same form.
-var isKept = regexp.MustCompile(`^(advertise_addr\w*|bind_addr|client_addr|serf_[lw]an(_allowed_cidrs)?|(addresses|advertise)\.\w+|retry_join|` +
+var isKept = regexp.MustCompile(`^(advertise_addr\w*|bind_addr|client_addr|serf_[lw]an(_allowed_cidrs)?|(addresses|advertise)\.\w+|retry_join|rejoin_after_leave|` +
 	`client\.network_interface|(server\.)?data_dir|server\.bootstrap_expect)$`)
 
 // Read returns the definitions in places, each a directory or a file. As in Consul, a later file

@@ -34,19 +34,21 @@ func (c *Cluster) StartServers(hostLeads bool) []Server {
 	c.Helper()
 	addresses := []string{OnEth0, ServerAddress, thirdServerAddress}
 	role := fmt.Sprintf("server = true\nbootstrap_expect = 3\nretry_interval = \"1s\"\nretry_join = [\"%s\"]\n", strings.Join(addresses, `", "`))
-	leader := 2
+	leader := 1
 	if hostLeads {
 		leader = 0
 	}
 	var servers []Server
 	for i, h := range []*Host{c.Host, c.ServerHost, c.AddHost("third", thirdServerAddress+"/24")} {
 		a := h.NewAgent(role, BoundTo(addresses[i]), c.options...)
-		if i == leader { // It is the first to stand for election. The others keep the usual timing.
-			a.Configure(BoundTo(addresses[i]) + "performance { raft_multiplier = 2 }")
-		}
 		a.Bind = addresses[i]
-		a.Run(a.StartScript)
 		servers = append(servers, Server{a, h})
+	}
+	// This one is the first to stand for election. The others keep the usual timing.
+	servers[leader].Configure(BoundTo(addresses[leader]) + "performance { raft_multiplier = 2 }")
+	for i := range servers {
+		s := servers[(leader+i)%3]
+		s.Run(s.StartScript)
 	}
 	c.Agent, c.Consul, c.Server = servers[0].Agent, servers[0].Consul, servers[1].Consul
 	for _, s := range servers {
@@ -55,9 +57,14 @@ func (c *Cluster) StartServers(hostLeads bool) []Server {
 	}
 	c.startFar(FarAddress)
 	c.WaitVoters(addresses...)
-	found, err := c.Server.API.Status().Leader()
-	require.NoError(c, err)
-	require.Equal(c, hostLeads, found == OnEth0+":8300", "the leader is %s", found)
+	leads := func(s Server) bool { found, _ := s.API.Status().Leader(); return found == s.Bind+":8300" }
+	for leads(servers[0]) != hostLeads { // as when the host alone has bootstrapped
+		at := slices.IndexFunc(servers, leads)
+		servers[at].Signal("STOP")
+		c.WaitFor("another leader", func() bool { return leads(servers[(at+1)%3]) || leads(servers[(at+2)%3]) })
+		servers[at].Signal("CONT")
+		c.WaitVoters(addresses...)
+	}
 	return servers
 }
 

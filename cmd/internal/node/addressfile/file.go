@@ -35,7 +35,7 @@ func Read(path string) (Own, error) {
 	}
 	settings, isOurs := Own{}, config.Err == nil && !config.HasMore && len(config.Services)+len(config.Checks) == 0
 	for key, setting := range config.Settings {
-		settings[key], isOurs = Setting{Value: setting.Value, Source: path}, isOurs && (holdsAddresses.MatchString(key) || key == retryJoin)
+		settings[key], isOurs = Setting{Value: setting.Value, Source: path}, isOurs && (holdsAddresses.MatchString(key) || key == retryJoin || key == rejoin)
 	}
 	if !isOurs {
 		return nil, fmt.Errorf("%s holds more than addresses, so it is not readdress's to replace", path)
@@ -73,7 +73,9 @@ func (f File) Encode(extension string) []byte {
 		}
 	}
 	if len(f.Join) > 0 {
-		tree[retryJoin] = f.Join
+		// These come after the owner's entries, each dead one of which costs up to 10 s, and holds up any other join.
+		// With rejoin, the agent calls the members that it last knew beside those.
+		tree[retryJoin], tree[rejoin] = f.Join, true
 	}
 	if extension == ".hcl" {
 		return appendHCL([]byte("# readdress writes this file, and replaces it whenever an address changes.\n"), tree, "")

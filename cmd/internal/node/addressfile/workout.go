@@ -69,6 +69,7 @@ const (
 	NetworkInterface = "client.network_interface"
 	AllowedCIDRs     = "serf_lan_allowed_cidrs"
 	retryJoin        = "retry_join"
+	rejoin           = "rejoin_after_leave"
 )
 
 // holdsAddresses matches the keys that the file may override.

@@ -101,6 +101,12 @@ func (w *Watcher) Departures(host binder.Host) []binder.Departure {
 		if since := w.paths.cutOffSince[d.From]; d.Works() && !since.IsZero() && time.Since(since) >= binder.Grace {
 			departures[i].OutSince = since
 		}
+		// After a planned move, nobody waits for the old address to come back.
+		to := host.Entry(d.To)
+		isPlanned := d.To.IsValid() && !to.StandsInFor.IsValid() && !d.StoodIn && to.TakenAt.Before(d.OutSince)
+		if isPlanned && !host.Network.Has(d.From) && len(w.known.Agent.KeysOf(d.From)) == 0 {
+			departures[i].ToNewcomer = true
+		}
 	}
 	return departures
 }

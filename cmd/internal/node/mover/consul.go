@@ -103,9 +103,9 @@ func (c *consulAgent) cluster(s situation) restart.Cluster {
 	if !view.Asked {
 		return seen
 	}
-	seen.AskedAt, seen.SkipsGossip = view.At, known.IsLone
+	seen.AskedAt, seen.SkipsGossip = view.At, known.IsLone || isVoter(known)
 	seen.IsAlive, seen.IsFailed, seen.IsAbsent = view.Node.IsAliveOn(s.agent.address), view.Node.Failed, view.Node.HealthIndex == 0
-	seen.IsCaughtUp, seen.Lags = view.IsServed && (!s.State.Move.HasPeers || isHealthyVoter(known)), view.HealthLags(healthLag)
+	seen.IsCaughtUp, seen.Lags = view.IsServed && (!s.State.Move.HasPeers || isVoter(known) && known.Raft.IsHealthy), view.HealthLags(healthLag)
 	return seen
 }
 
@@ -169,7 +169,7 @@ func (c *consulAgent) act(ctx context.Context, s situation, action restart.Actio
 	case restart.Leave:
 		return c.sayGoodbye(ctx, s)
 	case restart.Join:
-		c.join(ctx, s)
+		c.registrar.Pause()() // it may have been backing off from the stopped agent
 	case restart.Resend:
 		c.opts.Log.Info("making the Consul agent sync, since the catalog lags")
 		c.registrar.Resend()
@@ -181,14 +181,6 @@ func (c *consulAgent) act(ctx context.Context, s situation, action restart.Actio
 	c.endShadow(ctx, s)
 	c.endTurn(ctx, s)
 	return restart.Goodbye{}
-}
-
-// join spares the new agent the entries of its own retry_join, each dead one of which costs 10 s. A failure leaves it to those.
-func (c *consulAgent) join(ctx context.Context, s situation) {
-	c.registrar.Pause()() // it may have been backing off from the stopped agent
-	for _, server := range c.reached[:min(len(c.reached), 1)] {
-		go func() { _ = s.Consul.Join(ctx, server.Gossip.String()) }()
-	}
 }
 
 // changed keeps the registrar away from an agent that is about to be restarted: its calls would hang, and hold up the goodbye.

@@ -49,9 +49,10 @@ func judgeRaft(raft consul.Raft, readErr string) problem.Problem {
 	return problem.Problem{}
 }
 
-func isHealthyVoter(known cluster.Known) bool {
+// isVoter reports that Raft has the server where it is now. A leader puts it there only on the word of gossip.
+func isVoter(known cluster.Known) bool {
 	isUs := func(m consul.Member) bool { return m.Name == known.Agent.Node && m.RPC.Addr() == known.Agent.Address }
-	return known.Raft.IsHealthy && slices.ContainsFunc(known.Raft.Voters, isUs)
+	return slices.ContainsFunc(known.Raft.Voters, isUs)
 }
 
 // clearServer lets a server leave only if the others go on without it.

@@ -274,6 +274,8 @@ func (s State) isTaken(o Observation) bool {
 	switch {
 	case o.Cluster.SkipsGossip || s.Move.From == s.Move.To:
 		return true
+	case !s.Move.OutSince.IsZero() && s.age(o) > HoldTime:
+		return true // a leader that was away has missed it; a member on a dead address would have failed by now
 	case s.Goodbye.Joined && s.FailedAt.IsZero() && s.age(o) < 2*noticedAfter:
 		return now.Join != s.Before.Join // our own join may have changed its health
 	default:

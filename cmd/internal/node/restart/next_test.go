@@ -65,6 +65,8 @@ func TestNext(t *testing.T) {
 			step{4, Observation{Agent: newAgent, Cluster: accepted}, Idle, Finish}),
 		"the catalog's word alone does not end it": then(joining(said),
 			step{3, Observation{Agent: newAgent, Cluster: Cluster{IsAlive: true, Indexes: before.Indexes}}, Joining, None}),
+		"but it does once the old member would have failed": then(joining(said),
+			step{43, Observation{Agent: newAgent, Cluster: Cluster{IsAlive: true, Indexes: before.Indexes}}, Syncing, ReportMoved}),
 		"a move waits until it is due": {
 			{4, Observation{Wanted: later, Agent: oldAgent}, Idle, None},
 			{5, Observation{Wanted: later, Agent: oldAgent}, Preparing, Prepare},

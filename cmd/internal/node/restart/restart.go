@@ -54,7 +54,7 @@ const (
 	Stop     Action = "stop"
 	Start    Action = "start"
 	RollBack Action = "roll back"
-	// Join has the new agent join the members that the old one knew.
+	// Join says that the new agent answers, and is joining the cluster.
 	Join Action = "join"
 	// Resend makes the agent sync with the servers.
 	Resend Action = "resend"
