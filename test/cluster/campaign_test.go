@@ -55,10 +55,12 @@ func (c *campaign) run(steps int) {
 		c.daemon.WaitMovable()
 		restarts, agentAddress, began := c.Agent.Restarts(), c.agentAddress, time.Now()
 		c.Logf("seed %d, step %d: %s", c.seed, n+1, step.name)
+		changes, stop := len(c.daemon.History()), c.Observe("web")
 
 		step.take(c)
 
 		c.judge()
+		c.judgeHistory(changes, stop())
 		c.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), c.Agent.Restarts()-restarts)
 		if c.agentAddress == agentAddress {
 			require.Equal(c, restarts, c.Agent.Restarts(), "restarts of an agent that stays where it is")
@@ -77,7 +79,6 @@ type campaign struct {
 	lease, agentAddress string
 	onEth1              bool // client_interface
 	leases              int
-	restarts            int // of the agent, at the last judgement
 	// leaked says that the client has been sent to the service in maintenance.
 	leaked atomic.Bool
 }
@@ -198,9 +199,9 @@ func (c *campaign) judge() {
 		if len(problems) == 0 {
 			require.NotNil(c, node, "status is green, and the catalog lacks the node")
 			require.Equal(c, c.agentAddress, node.Node.Address, "status is green, and the catalog has the node elsewhere")
-			if c.Agent.Restarts() > c.restarts {
-				_, err := c.Reach("web")
-				require.NoError(c, err, "status is green after a restart, and the client is not served")
+			if _, err := c.Reach("web"); err != nil { // one call may time out on a busy machine
+				_, err = c.Reach("web")
+				require.NoError(c, err, "status is green, and the client is not served")
 			}
 		}
 		require.Empty(t, problems)
@@ -215,6 +216,27 @@ func (c *campaign) judge() {
 		require.Equal(t, c.address(), entries[0].Service.Address)
 		require.Equal(t, api.HealthMaint, entries[0].Checks.AggregatedStatus())
 	})
-	c.restarts = c.Agent.Restarts()
 	require.False(c, c.leaked.Load(), "the client was sent to a service in maintenance")
+}
+
+// judgeHistory holds the outage that history gives a step to the client's. Changes that overlap count the same seconds, so the longest stands for them.
+func (c *campaign) judgeHistory(before int, seen time.Duration) {
+	c.Helper()
+	var changes []lab.AddressChange
+	c.WaitFor("the changes to end", func() bool {
+		changes = c.daemon.History()[before:]
+		return !slices.ContainsFunc(changes, func(change lab.AddressChange) bool { return change.Ongoing })
+	})
+	var longest, sum float64
+	for _, change := range changes {
+		if change.OutageSeconds == nil { // readdress was not running
+			return
+		}
+		longest, sum = max(longest, *change.OutageSeconds), sum+*change.OutageSeconds
+	}
+	if len(changes) > 0 { // a blip is no change
+		c.Logf("  the client was out for %s; history has %.1f s in %d changes", seen.Round(100*time.Millisecond), sum, len(changes))
+		require.LessOrEqual(c, longest, seen.Seconds()+2, "%+v", changes)
+		require.GreaterOrEqual(c, sum, seen.Seconds()-2, "%+v", changes)
+	}
 }

@@ -92,20 +92,15 @@ func write(h *lab.Host, through *lab.Consul) (stop func() writes) {
 	}
 }
 
-// policyOfAServer returns the least rules that a server with peers needs.
-func policyOfAServer(node string) string {
-	return fmt.Sprintf(`
-		agent %[1]q { policy = "write" }
-		node %[1]q { policy = "read" }
-		service_prefix "" { policy = "read" }
-		operator = "read"
-		key "readdress/moving-server" { policy = "write" }`, node)
+// policyOfAServer returns the least rules that the manual gives for a server with peers.
+func policyOfAServer(h *lab.Host) string {
+	return strings.ReplaceAll(h.Policy("policy")+h.Policy("goodbye-policy")+h.Policy("server-policy"), "web-1", h.Name)
 }
 
 func TestAFollowerMovesWithTheLeastTokenAndFailsNoWrite(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false, lab.WithACL())
-		config := lab.UseEth0 + fmt.Sprintf("consul { token = %q }\n", s.Server.Token(policyOfAServer(s.Name)))
+		config := lab.UseEth0 + fmt.Sprintf("consul { token = %q }\n", s.Server.Token(policyOfAServer(h)))
 		d := s.start(config + s.Agent.Block())
 		require.Contains(s, d.Status().Warning("agent_not_moved").Cure, "allow_server")
 		d.Reload(config + lab.AllowServer(s.Agent.Block()))
@@ -145,7 +140,7 @@ func TestThreeServersThatAreAskedAtOnceMoveInTurn(t *testing.T) {
 		addresses := []string{lab.OnEth1, "10.9.0.12", "10.9.0.14"}
 		var daemons []*lab.Daemon
 		for i, server := range s.servers {
-			token := fmt.Sprintf("consul { token = %q }\n", s.Server.Token(policyOfAServer(server.Host.Name)))
+			token := fmt.Sprintf("consul { token = %q }\n", s.Server.Token(policyOfAServer(server.Host)))
 			daemons = append(daemons, startOn(server, lab.UseEth0+token))
 			if i > 0 {
 				server.Host.Root("ip", "address", "add", addresses[i]+"/24", "dev", "eth0")
@@ -186,9 +181,9 @@ func TestAServerIsNotMovedWhileThatWouldCostTheQuorum(t *testing.T) {
 		withToken := func(rules string) string {
 			return fmt.Sprintf("consul { token = %q }\n", s.Server.Token(rules)) + lab.AllowServer(s.Agent.Block())
 		}
-		d := s.start(lab.UseEth0 + withToken(strings.Replace(policyOfAServer(s.Name), `operator = "read"`, "", 1)))
+		d := s.start(lab.UseEth0 + withToken(strings.Replace(policyOfAServer(h), `operator = "read"`, "", 1)))
 		require.Contains(s, d.WaitWarning("agent_move").Cure, `operator = "read"`)
-		d.Reload(lab.UseEth1 + withToken(policyOfAServer(s.Name)))
+		d.Reload(lab.UseEth1 + withToken(policyOfAServer(h)))
 		requireRefused := func(why string) {
 			result := d.CLI("move-agent")
 			require.Equal(s, 1, result.Exit, result.Output())

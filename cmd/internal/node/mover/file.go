@@ -131,7 +131,9 @@ func (m *Mover) takeSurvey(ctx context.Context, s situation, request admin.Reque
 		if m.surveyErr, m.surveyedAt = err, time.Now(); err != nil {
 			return
 		}
-		m.survey, m.memory.Named = &survey, survey.Named
+		if m.memory.Named = survey.Named; s.agent.port != 0 { // without one, the agent was not looked for
+			m.survey = &survey
+		}
 		if survey.HasFile && request.Action != admin.Look {
 			m.memory.File, m.memory.Removed = survey.AddressFile, ""
 		}
