@@ -52,12 +52,11 @@ func TestARouteThatTheAgentWouldNotUseDoesNotCount(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c := h.StartCluster()
 		m := addMember(c, 1)
-		m.daemon = m.StartDaemon(onEth0 + m.agent.Block())
 		m.eth1.Add(m.next + "/24")
 		m.Root("ip", "route", "add", "default", "via", "10.2.0.1", "table", "100")
 		m.Root("ip", "rule", "add", "from", m.next, "table", "100")
-		m.daemon.Reload(onEth1 + m.agent.Block())
-		require.Zero(h, m.daemon.CLI("move-agent").Exit)
+		m.restartAgent(lab.Wildcard(m.next))
+		m.daemon = m.StartDaemon(onEth1)
 
 		waitBlockers(m.Host, m.daemon, m.old, "route to "+lab.ServerAddress)
 
@@ -73,10 +72,8 @@ func TestClientsMayHaveTheAddressFromDNSUntilItsTTLRunsOut(t *testing.T) {
 		const ttl = 8 * time.Second
 		c := h.StartCluster()
 		m := addMember(c, 1)
-		m.agent.Stop()
 		m.addNext()
-		m.agent.Configure(lab.Wildcard(m.next) + fmt.Sprintf(`dns_config { service_ttl { "app*" = %q "*" = "1h" } }`, ttl))
-		m.agent.Start()
+		m.restartAgent(lab.Wildcard(m.next) + fmt.Sprintf(`dns_config { service_ttl { "app*" = %q "*" = "1h" } }`, ttl))
 		m.agent.Register(service(m.serviceName, m.old, 8080))
 		m.daemon = m.StartDaemon(onEth0)
 
@@ -86,25 +83,24 @@ func TestClientsMayHaveTheAddressFromDNSUntilItsTTLRunsOut(t *testing.T) {
 		waitBlockers(m.Host, m.daemon, m.old)
 		assert.Greater(h, time.Since(began), ttl)
 
-		m.agent.Stop()
-		m.agent.Configure(lab.Wildcard(m.next) + `dns_config { node_ttl = "1h" }`)
-		m.agent.Start()
+		m.restartAgent(lab.Wildcard(m.next) + `dns_config { node_ttl = "1h" }`)
 		assert.Regexp(h, `^wait (59m|1h)`, waitBlockers(m.Host, m.daemon, m.old, "dns node_ttl")[0].Cure)
 	})
 }
 
-// Nomad's Networks has only the first address of the default network, or with a newer Nomad all that it ever had.
-func TestAHostNetworkOfNomadsIsSeen(t *testing.T) {
+func TestNomadsServerAndHostNetworksAreSeen(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		h.AddLink("eth0", oldAddress+"/24")
 		h.AddLink("eth1", newAddress+"/24")
 		h.StartConsul()
 		nomadlab.Start(h, nomadlab.Config{
-			Version: nomadlab.V1_6, Interface: "eth1", Consul: lab.ConsulHTTP, HCL: `client { host_network "old" { interface = "eth0" } }`,
+			Version: nomadlab.V1_6, Interface: "eth1", Consul: lab.ConsulHTTP, OneBox: true,
+			HCL: fmt.Sprintf(`client { host_network "old" { interface = "eth0" } }  addresses { rpc = "0.0.0.0" }  advertise { rpc = %q }`, oldAddress),
 		})
 
 		v := canRemove(h, h.NewDaemon(onEth1+"nomad {}"), oldAddress)
 
-		assert.Contains(h, v.Warnings.named("nomad network_interface").Reason, "Nomad still gives "+oldAddress)
+		assert.Contains(h, v.Warnings.named("nomad host_network old").Reason, "Nomad still gives "+oldAddress)
+		assert.Contains(h, v.Blockers.named("nomad server").Cure, "set nomad.move = true")
 	})
 }

@@ -44,6 +44,14 @@ func (m *member) addNext() {
 	require.NoError(m, m.Netlink.RouteAdd(m.eth1.DefaultRoute("10.2.0.1", 200)))
 }
 
+// restartAgent moves the agent by hand.
+func (m *member) restartAgent(settings string) {
+	m.Helper()
+	m.agent.Stop()
+	m.agent.Configure(settings)
+	m.agent.Start()
+}
+
 // shell prepares a script as root would run it, with the daemon's config as the default one.
 func shell(h *lab.Host, d *lab.Daemon, script string, env ...string) *exec.Cmd {
 	h.Helper()
@@ -91,9 +99,7 @@ func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
 				cure := waitBlockers(m.Host, m.daemon, m.old, "agent "+m.Name)[0]
 				require.Contains(h, cure.Cure, "put the new address in Consul's configuration (advertise_addr), and restart Consul")
 				require.Equal(h, 2, surveyOf(c.FarHost, "", "10.1.0.0/16").Exit, "with only an agent left")
-				m.agent.Stop()
-				m.agent.Configure(lab.Wildcard(m.next))
-				m.agent.Start()
+				m.restartAgent(lab.Wildcard(m.next))
 				steps = strings.Replace(script, "readdress move-agent\n", "", 1)
 			}
 
@@ -153,5 +159,26 @@ func TestTheFleetsScriptKeepsTheLastRouteToTheServers(t *testing.T) {
 		result := run()
 		require.Zero(h, result.Exit, result.Output())
 		c.WaitReached(m.serviceName, m.next)
+	})
+}
+
+func TestTheFleetsScriptTakesAServerToo(t *testing.T) {
+	lab.SoakOnly(t)
+	lab.Run(t, func(h *lab.Host) {
+		runbook := readStep(h, "A fleet")
+		c := h.NewCluster()
+		c.Eth1.Remove(lab.OnEth1 + "/24")
+		servers := c.StartServers(false)
+		d := c.StartDaemon(runbook.block("hcl") + lab.AllowServer(c.Agent.Block()))
+		d.WaitMovable()
+		for _, command := range readStep(h, "1.").commands() {
+			require.Zero(h, h.Exec(shell(h, d, command)).Exit, command)
+		}
+
+		result := h.Exec(shell(h, d, runbook.block("sh"), "OLD_ADDRESS="+lab.OnEth0, "PREFIX_LENGTH=24", "OLD_INTERFACE=eth0"))
+
+		require.Zero(h, result.Exit, result.Output())
+		c.WaitVoters(lab.OnEth1, servers[1].Bind, servers[2].Bind)
+		assert.Zero(h, surveyOf(c.FarHost, "", "10.1.0.0/16").Exit)
 	})
 }

@@ -91,11 +91,12 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, err
 		return removal.Report{}, err
 	}
 	if cfg.Nomad != nil {
-		node, err := nomad.Read(ctx, *cfg.Nomad)
+		if in.NomadAgent, err = nomad.ReadAgent(ctx, *cfg.Nomad); err == nil && in.NomadAgent.NodeID != "" {
+			in.Nomad, err = nomad.Read(ctx, *cfg.Nomad)
+		}
 		if err != nil {
 			return removal.Report{}, fmt.Errorf("can't tell which allocations need %s: %w", addr, err)
 		}
-		in.Nomad = &node
 	}
 	return removal.Inspect(ctx, in)
 }

@@ -47,7 +47,7 @@ const (
 	Forward    Kind = "forward"    // the ID of the service or check
 	Address    Kind = "address"    // an address
 	Binding    Kind = "binding"    // the binding's name
-	Nomad      Kind = "nomad"      // the setting of Nomad's client
+	Nomad      Kind = "nomad"      // the setting of Nomad's
 	File       Kind = "file"       // the path
 	Listener   Kind = "listener"   // the port and protocol
 	Connection Kind = "connection" // the far end, or for incoming ones our port
@@ -70,8 +70,9 @@ type Input struct {
 	// Uses holds the registrations that name Address.
 	Uses   []registrar.Use
 	Consul *consul.Client
-	// Nomad is nil without a nomad block.
-	Nomad *nomad.Node
+	// NomadAgent and Nomad are zero without a nomad block, and Nomad also where the agent is no client.
+	NomadAgent nomad.Agent
+	Nomad      nomad.Node
 }
 
 // An inspection builds one Report.

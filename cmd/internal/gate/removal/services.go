@@ -74,14 +74,12 @@ func (in *inspection) explain(s registrar.Service) (reason, cure string) {
 	case s.State == registrar.Current || s.State == "":
 		return "readdress has never used that address, so it leaves it alone", byOwner + "; or add the address to follow.from"
 	}
-	if in.Nomad != nil && s.State == registrar.Held {
-		if allocation, known := in.Nomad.Allocation(s.Allocation); known {
-			cure = in.Nomad.Replacement(allocation, in.Address)
-			if strings.HasSuffix(what, problem.CureAddForward) {
-				cure += "; " + problem.CureAddForward
-			}
-			return fmt.Sprintf("it belongs to the job %s, and is held: %s", allocation.Job, why), cure
+	if allocation, known := in.Nomad.Allocation(s.Allocation); known && s.State == registrar.Held {
+		cure = in.Nomad.Replacement(allocation, in.Address)
+		if strings.HasSuffix(what, problem.CureAddForward) {
+			cure += "; " + problem.CureAddForward
 		}
+		return fmt.Sprintf("it belongs to the job %s, and is held: %s", allocation.Job, why), cure
 	}
 	if s.State == registrar.Failed {
 		return "its move has failed: " + why, what
