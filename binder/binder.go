@@ -45,6 +45,8 @@ type Binding struct {
 	RecheckAt time.Time
 
 	anyScope bool // the selector names IPv6 or its prefix
+	// newcomers maps each lost IPv6 address to the one that has come in its place, if one has.
+	newcomers map[netip.Addr]netip.Addr
 }
 
 // Addresses returns the addresses that b has, IPv4 first.
@@ -161,9 +163,10 @@ func bind(snap netwatch.Snapshot, spec Spec, past Past, now time.Time) (Binding,
 
 	binding.Interface, binding.Selector, binding.IPv4, binding.IPv6 = picked.link, picked.selector, picked.ipv4, picked.ipv6
 	binding.OtherIPv6, binding.anyScope = picked.otherIPv6, picked.anyScope && picked.ipv6.IsValid()
+	binding.newcomers = next.newcomers(picked)
 	if !next.hurried {
 		var until time.Time
-		binding.Awaited, until = next.awaited(picked, now)
+		binding.Awaited, until = next.awaited(picked.link, binding.newcomers, now)
 		binding.RecheckAt = sooner(binding.RecheckAt, until)
 	}
 	if binding.Reason == "" && picked.rank > 0 {

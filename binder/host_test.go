@@ -79,6 +79,10 @@ func TestASecondIPv6AddressWaitsLikeTheFirst(t *testing.T) {
 	l = (&timeline{spec: spec(t, "eth0")}).at(0, first+"2001:db8:b::7/64").at(20, first+"2001:db8:c::7/64")
 	assert.Equal(t, ip("2001:db8:c::7"), l.Departure(ip("2001:db8:b::7")).To)
 	assert.EqualValues(t, 20, l.lostAt("2001:db8:b::7"))
+
+	l = (&timeline{spec: spec(t, "eth0")}).at(0, first+"2001:db8:a::7/64").at(20, first).at(21, first+"2001:db8:a::77/64")
+	assert.Equal(t, ip("2001:db8:a::77"), l.Departure(ip("2001:db8:a::7")).To, "a newcomer comes before an address that was there")
+	assert.EqualValues(t, 20, l.lostAt("2001:db8:a::7"))
 }
 
 func TestAStandInIsKnownAsOneAfterARestart(t *testing.T) {

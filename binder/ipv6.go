@@ -29,6 +29,7 @@ func (b Binding) Successor(old, first netip.Addr) netip.Addr {
 		func(addr netip.Addr) bool { return sameIdentifier(addr, first) },
 		func(addr netip.Addr) bool { return addr == old },
 		func(addr netip.Addr) bool { return sameIdentifier(addr, old) },
+		func(addr netip.Addr) bool { return addr == b.newcomers[old] },
 		func(netip.Addr) bool { return true },
 	} {
 		if i := slices.IndexFunc(choices, fits); i >= 0 {

@@ -92,13 +92,28 @@ func (p Past) takenFrom(addr netip.Addr, link string, failback time.Duration) (f
 	return from
 }
 
-// awaited returns the IPv6 addresses that have left a link so lately that none of the choice's may replace them yet, and until when.
-func (p Past) awaited(c choice, now time.Time) (addrs []netip.Addr, until time.Time) {
+// newcomers maps each lost IPv6 address to the latest of the choice's that replaces it at once. It is nil if there is none.
+func (p Past) newcomers(c choice) (byLost map[netip.Addr]netip.Addr) {
+	for lost := range p.Addresses {
+		for _, addr := range append([]netip.Addr{c.ipv6}, c.otherIPv6...) {
+			if !addr.IsValid() || !p.isNewcomer(addr, lost) || p.Arrivals[addr].At.Before(p.Arrivals[byLost[lost]].At) {
+				continue
+			}
+			if byLost == nil {
+				byLost = map[netip.Addr]netip.Addr{}
+			}
+			byLost[lost] = addr
+		}
+	}
+	return byLost
+}
+
+// awaited returns the IPv6 addresses that have left a link so lately that only a newcomer may replace them yet, and until when.
+func (p Past) awaited(link string, newcomers map[netip.Addr]netip.Addr, now time.Time) (addrs []netip.Addr, until time.Time) {
 	for _, lost := range slices.SortedFunc(maps.Keys(p.Addresses), netip.Addr.Compare) {
 		e := p.Addresses[lost]
 		due := e.OutSince.Add(Grace)
-		isReplaced := slices.ContainsFunc(append([]netip.Addr{c.ipv6}, c.otherIPv6...), func(addr netip.Addr) bool { return p.isNewcomer(addr, lost) })
-		if lost.Is6() && e.Link == c.link && now.Before(due) && !isReplaced {
+		if lost.Is6() && e.Link == link && now.Before(due) && !newcomers[lost].IsValid() {
 			addrs, until = append(addrs, lost), sooner(until, due)
 		}
 	}
