@@ -171,6 +171,9 @@ func TestAJobThatStartsOnTheOldAddressAfterTheMoveIsForwarded(t *testing.T) {
 		require.Equal(s, s.fresh, s.Consul.Service("web").Address)
 		s.Eth0.Remove(s.old + s.bits)
 		j.requireNoLoss(s)
+		for _, move := range d.Logged("service moved") {
+			require.Equal(s, s.fresh, move["to"], "no service goes back while its forward is being made")
+		}
 
 		j.during(func() { j.ids = j.ids[1:] })
 		require.NoError(s, owner.ServiceDeregister("early"))

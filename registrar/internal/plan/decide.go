@@ -49,7 +49,13 @@ type action struct {
 
 // decide gives a service its state for this round, and its write unless that must wait for a retry or a repair.
 func (in *Input) decide(s service, answers Answers, resend bool) Decision {
-	a := in.act(s, answers.Guard[s.key])
+	guard := answers.Guard[s.key]
+	wasSeenBefore := guard.Hold == s.memory.Hold
+	s.memory.Hold = guard.Hold
+	if inPlace, awaits := in.awaitingForward(s.fields, guard); awaits && !wasSeenBefore {
+		guard, s.look = inPlace, s.look.finishBy(in.Now)
+	}
+	a := in.act(s, guard)
 	if resend && a.write.IsEmpty() && a.mayWrite {
 		a.write = consul.Write{Register: true, Service: a.want, KeepTags: a.want.TagsAreExternal()} // with no check, so all stay as they are
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/readdress/readdress/registrar/internal/definition"
@@ -113,4 +114,15 @@ func (s service) forwards(state State) (own, sidecars []Forward) {
 		}
 	}
 	return own, sidecars
+}
+
+// awaitingForward keeps a service in place that the guard would send back to its old address. Its workload may have
+// started an instant after the forwarder looked, and the next round would then have to move it once more.
+func (in *Input) awaitingForward(fields follow.TrackedFields, guard follow.GuardResult) (_ follow.GuardResult, awaits bool) {
+	inPlace := fields.InPlace()
+	if !in.Settings.Forwards || in.DryRun || !guard.Held() || guard.Hold.Certificate || maps.Equal(guard.Placement, inPlace) {
+		return guard, false
+	}
+	guard.Placement, guard.Hold.Unknown = inPlace, true
+	return guard, true
 }

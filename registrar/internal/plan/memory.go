@@ -19,6 +19,8 @@ type Memory struct {
 	Statuses []Status
 	// Watch is set while a workload could overturn the guard's result.
 	Watch *Watch
+	// Hold is the guard's, in the last round.
+	Hold  follow.Hold
 	Retry Retry
 	View  View
 

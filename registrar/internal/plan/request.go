@@ -68,7 +68,9 @@ func (r *Request) Place(probe follow.Probe) follow.GuardResult {
 	}
 	record := r.in.Memory[r.Key].Record
 	forwarding := record.Forwarding.ForGuard(r.in.Overview.Forwarded)
-	return follow.Guard(follow.Question{Fields: r.fields, Answered: record.Answered, Forwarding: forwarding}, probe)
+	guard := follow.Guard(follow.Question{Fields: r.fields, Answered: record.Answered, Forwarding: forwarding}, probe)
+	guard, _ = r.in.awaitingForward(r.fields, guard)
+	return guard
 }
 
 // Addresses returns those of the host's that the owner believes in.

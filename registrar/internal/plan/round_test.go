@@ -173,3 +173,19 @@ func TestOurCopyOfACheckIsRememberedWhileAReloadLeavesItUnlisted(t *testing.T) {
 	require.Len(t, due, 1)
 	require.Equal(t, "service:web", due[0].Write.DropChecks[0].ID)
 }
+
+func TestAServiceGoesBackOnlyOnceTheForwarderHasSeenItsWorkload(t *testing.T) {
+	w := newWorld(t)
+	w.Settings.Forwards, w.listening = true, nil
+	w.register(w.web("web", oldIP))
+	w.swap()
+	w.write(nil)
+	w.round()
+
+	w.listening = []string{oldIP + ":80"}
+
+	first := w.round()
+	require.Empty(t, first.Due())
+	require.Equal(t, w.Now, first.Next)
+	require.Equal(t, oldIP, w.round().Due()[0].Write.Service.Address())
+}
