@@ -16,7 +16,7 @@ unit: ## Run the tests that need no lab, in seconds
 
 test: ## Run every test, with the race detector, on real Consul and Nomad; CONSUL_BINARY=path picks the Consul
 	@test/packages.sh
-	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3
+	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3 etcd coredns
 	go test -race $(TESTFLAGS) $(PACKAGES)
 
 docs: ## Write docs/codes.md from the table of problems

@@ -33,6 +33,10 @@ type Config struct {
 	AsksToClose bool
 	// Nomad is nil without a nomad block.
 	Nomad *Nomad
+	// Etcd is nil without an etcd block.
+	Etcd *Etcd
+	// ConsulIsOptional says that there is an etcd block, and nothing that asks for Consul.
+	ConsulIsOptional bool
 	// Warnings holds what loads, but is unlikely to do what was meant.
 	Warnings []problem.Problem
 	// Sources is the text that all this was read from.

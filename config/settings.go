@@ -34,6 +34,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 	var from []netip.Addr
 	var declared declarations
 	var proxy node
+	var hasConsul bool
 
 	_, err := block(schema{
 		"client_interface": into(&preferred, node.selectors),
@@ -48,6 +49,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 		}),
 
 		"consul": merged(func(n node) (any, error) {
+			hasConsul = true
 			_, err := schema{
 				"address":               into(&consul.Address, c.agentAddress),
 				"token":                 into(&consul.Token, node.text),
@@ -76,6 +78,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 			return c.setProxy(n)
 		}),
 		"nomad":     merged(c.setNomad),
+		"etcd":      merged(c.setEtcd),
 		"forward":   merged(c.setForward),
 		"agent":     merged(c.setAgent),
 		"telemetry": merged(c.setTelemetry),
@@ -108,6 +111,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 	}
 	c.Registrar.ProxyAddress = c.Proxy.Address
 	c.Registrar.Declared, err = declared.resolve(c.Bindings)
+	c.ConsulIsOptional = c.Etcd != nil && !hasConsul && c.Proxy.Address == "" && len(c.Registrar.Declared) == 0
 	c.warnOfCommas()
 	c.warnOfIDs(declared)
 	return c, err

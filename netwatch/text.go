@@ -3,6 +3,8 @@ package netwatch
 import (
 	"net/netip"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -29,11 +31,36 @@ func ReplaceAddresses(text string, with func(netip.Addr) netip.Addr) string {
 	})
 }
 
-// Mentions reports that text has addr, in any spelling, and not merely a longer address that contains it.
-func Mentions(text string, addr netip.Addr) (found bool) {
-	ReplaceAddresses(text, func(a netip.Addr) netip.Addr {
-		found = found || a == addr
-		return a
+// AddressesIn returns each address in text once, in order of address.
+func AddressesIn(text string) (addrs []netip.Addr) {
+	ReplaceAddresses(text, func(addr netip.Addr) netip.Addr {
+		addrs = append(addrs, addr)
+		return addr
 	})
-	return found
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs)
+}
+
+// Mentions reports that text has addr, in any spelling, and not merely a longer address that contains it.
+func Mentions(text string, addr netip.Addr) bool { return slices.Contains(AddressesIn(text), addr) }
+
+var (
+	hostPort = regexp.MustCompile(`(?:\d+(?:\.\d+){3}|\[[[:xdigit:]:]+\]):\d+`)
+	jsonPort = regexp.MustCompile(`(?i)"port"\s*:\s*"?(\d+)`)
+)
+
+// PortsOf returns the first few ports that follow addr in text, or else that of a JSON field "port", as CoreDNS has it.
+func PortsOf(text string, addr netip.Addr) (ports []uint16) {
+	const most = 16
+	for _, word := range hostPort.FindAllString(text, -1) {
+		if at, err := netip.ParseAddrPort(word); err == nil && at.Addr() == addr && len(ports) < most {
+			ports = append(ports, at.Port())
+		}
+	}
+	if match := jsonPort.FindStringSubmatch(text); match != nil && len(ports) == 0 {
+		if port, err := strconv.ParseUint(match[1], 10, 16); err == nil {
+			ports = append(ports, uint16(port))
+		}
+	}
+	return ports
 }

@@ -26,6 +26,8 @@ var (
 	nomadDirect        = code("nomad_direct", "Nomad does not use the proxy, so its services can't move")
 	nomadAllocation    = code("nomad_allocation", "An allocation needs an old address, and can't follow")
 	forward            = code("forward", "A forward can't be made, or kept right")
+	etcd               = code("etcd", "etcd does not answer, or refuses readdress", noAddress)
+	etcdKey            = code("etcd_key", "A key in etcd names a lost address and stays there, can't be rewritten, or has left its workload behind")
 	config             = code("config", "The config on disk was refused, a token or certificate can't be read, or a setting is unlikely to be meant")
 	listener           = code("listener", "The proxy, the metrics or the control socket is not served")
 

@@ -15,7 +15,7 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-var allRows = []string{"outage", "servers", "one", "many", "links", "proxy", "store", "fleet", "forward", "idle"}
+var allRows = []string{"outage", "servers", "one", "many", "links", "proxy", "store", "fleet", "forward", "etcd", "idle"}
 
 func main() {
 	log.SetFlags(0)
@@ -67,7 +67,7 @@ func (b *bench) run(rows []string) {
 	for _, row := range []struct {
 		name    string
 		measure func()
-	}{{"outage", b.outage}, {"servers", b.servers}, {"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"store", b.store}, {"links", b.links}, {"fleet", b.fleet}, {"forward", b.forward}} {
+	}{{"outage", b.outage}, {"servers", b.servers}, {"one", b.one}, {"many", b.many}, {"proxy", b.proxy}, {"store", b.store}, {"links", b.links}, {"fleet", b.fleet}, {"forward", b.forward}, {"etcd", b.etcd}} {
 		if slices.Contains(rows, row.name) {
 			log.Printf("measuring %s", row.name)
 			row.measure()

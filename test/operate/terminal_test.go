@@ -84,6 +84,7 @@ func TestControlCharactersInANameReachNoTerminal(t *testing.T) {
 		h.AddLink("eth1", "198.51.100.10/24")
 		consul := h.StartConsul()
 		consul.Register(&api.AgentServiceRegistration{ID: id, Name: "web", Address: "192.0.2.10"})
+		consul.Register(&api.AgentServiceRegistration{Name: "web"}) // so that status needs the ID
 		d := h.NewDaemon(onEth0)
 		d.Process = h.Start("readdress", d.Command("run", "--config", d.ConfigPath, "--log-format", "text"))
 		d.WaitReady(func() bool { return d.CLI("status").Exit == 0 })
@@ -93,6 +94,7 @@ func TestControlCharactersInANameReachNoTerminal(t *testing.T) {
 		consul.WaitAddress(id, "198.51.100.10")
 		outputs["status"] = onTerminal(h, d, "status", "NO_COLOR=1")
 		outputs["status --json"] = d.CLI("status", "--json").Output()
+		outputs["history"] = onTerminal(h, d, "history", "NO_COLOR=1")
 		outputs["the log"] = d.Log()
 
 		for name, output := range outputs {

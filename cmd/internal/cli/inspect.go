@@ -12,6 +12,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/cmd/internal/etcd"
 	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/cmd/internal/state"
@@ -113,13 +114,19 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 
 	foreseen := node.Foresee(ctx, node.Input{Config: cfg, Host: host, Consul: setup.Client()}, memory)
 	planned, err := registrar.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, hosts...)
-	if err != nil {
+	withoutConsul := cfg.ConsulIsOptional && registrar.IsAbsent(err)
+	if withoutConsul {
+		planned = registrar.New(registrar.Options{})
+	} else if err != nil {
 		return control.Status{}, err
 	}
+	claims, _ := etcd.ReadMemory(cfg.StateDir) // as for the rest of the state
+	keys := etcd.Plan(ctx, cfg.Etcd, claims, host)
+
 	report := planned.Report()
-	report.Problems, report.Warnings = problem.Shown(slices.Concat(foreseen.ProblemsWith(planned), planned.Problems(), cfg.Warnings))
+	report.Problems, report.Warnings = problem.Shown(slices.Concat(foreseen.ProblemsWith(planned), planned.Problems(), keys.Problems(), cfg.Warnings))
 	status := control.NewStatus(a.version, host.Bindings, report)
-	status.Launch = foreseen.Launch()
+	status.Launch, status.Keys, status.WithoutConsul = foreseen.Launch(), keys.Keys(), withoutConsul
 	return status, nil
 }
 

@@ -106,7 +106,7 @@ func awaitMove(ctx context.Context, d Daemon, progress func(pending int)) {
 		case <-synced:
 			return
 		case <-tick:
-			if pending := d.Status().Count(registrar.Pending); pending != last && pending > 0 {
+			if pending := Count(d.Status().Services, registrar.Pending); pending != last && pending > 0 {
 				stalled.Reset(stallLimit)
 				progress(pending)
 				last = pending

@@ -18,6 +18,10 @@ type Status struct {
 	Version  string    `json:"version"`
 	Bindings []Binding `json:"bindings"`
 	registrar.Report
+	// Keys holds those in etcd that are ours, or that name a lost address.
+	Keys []registrar.Service `json:"etcd_keys,omitempty"`
+	// WithoutConsul says that there is no Consul agent, and that the config asks for none.
+	WithoutConsul bool `json:"without_consul,omitempty"`
 	// Launch says how the Consul agent was started.
 	Launch     mover.Launch    `json:"agent_launch,omitzero"`
 	LastChange *history.Change `json:"last_change,omitempty"`
@@ -84,11 +88,13 @@ func (s Status) Unbound() []Binding {
 }
 
 // NeedsLook reports that `status` exits 2, and that /healthz fails.
-func (s Status) NeedsLook() bool { return s.Report.NeedsLook() || len(s.Unbound()) > 0 }
+func (s Status) NeedsLook() bool {
+	return s.Report.NeedsLook() || len(s.Unbound()) > 0 || slices.ContainsFunc(s.Keys, func(k registrar.Service) bool { return k.State.NeedsLook() })
+}
 
-// Count returns how many services are in this state.
-func (s Status) Count(state registrar.State) (n int) {
-	for _, service := range s.Services {
+// Count returns how many of a list are in this state.
+func Count(list []registrar.Service, state registrar.State) (n int) {
+	for _, service := range list {
 		if service.State == state {
 			n++
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/daemon/hooks"
 	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/etcd"
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/node/mover"
@@ -42,6 +43,7 @@ type daemon struct {
 	Options
 	registrar *registrar.Registrar
 	node      *node.Node
+	etcd      *etcd.Mover
 	hooks     *hooks.Runner
 	recorder  *history.Recorder
 	metrics   *telemetry.Metrics
@@ -107,7 +109,7 @@ func Run(ctx context.Context, opts Options) error {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	workers.Go(func() { d.loop(work, stored.History) })
-	for _, run := range []func(context.Context){d.registrar.Run, d.node.Run, d.recorder.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
+	for _, run := range []func(context.Context){d.registrar.Run, d.node.Run, d.etcd.Run, d.recorder.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
 		workers.Go(func() { run(work) })
 	}
 	d.supervise(ctx, first)
@@ -137,6 +139,7 @@ func (d *daemon) Status() control.Status {
 		status.Setup = append(status.Setup, registrar.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
 	}
 	status.Launch, status.LastChange = d.node.Launch(), d.recorder.Last(time.Now())
+	status.Keys, status.WithoutConsul = d.etcd.Keys(), d.isWithoutConsul()
 	return status
 }
 
@@ -144,7 +147,16 @@ func (d *daemon) Status() control.Status {
 func (d *daemon) History() []history.Change { return d.recorder.Changes(time.Now()) }
 
 func (d *daemon) isServed(ctx context.Context, host binder.Host) (bool, error) {
+	if isServed := d.etcd.IsServed(host); !isServed || d.isWithoutConsul() {
+		return isServed, nil
+	}
 	return d.node.IsServed(ctx, host)
+}
+
+// isWithoutConsul reports a host that needs no agent, and has none. An agent that has answered once is missed when it stops.
+func (d *daemon) isWithoutConsul() bool {
+	cfg := d.config.Load()
+	return cfg != nil && cfg.ConsulIsOptional && d.registrar.FindsNoAgent()
 }
 
 func (d *daemon) agentRestarting() {
@@ -153,7 +165,12 @@ func (d *daemon) agentRestarting() {
 }
 
 // Sync implements control.Daemon.
-func (d *daemon) Sync(ctx context.Context) error { return d.registrar.Sync(ctx) }
+func (d *daemon) Sync(ctx context.Context) error {
+	var keys sync.WaitGroup
+	keys.Go(func() { d.etcd.Sync(ctx) })
+	defer keys.Wait()
+	return d.registrar.Sync(ctx)
+}
 
 // Refresh implements control.Daemon.
 func (d *daemon) Refresh(ctx context.Context) { d.node.Refresh(ctx) }

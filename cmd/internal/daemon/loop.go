@@ -87,6 +87,7 @@ func (d *daemon) publish(g generation, host binder.Host) {
 	}
 	d.node.Update(node.Input{Config: g.config, Host: host, Consul: g.setup.Client()})
 	d.registrar.Update(g.setup, host)
+	d.etcd.Update(g.config.Etcd, host)
 	d.newHost.Poke()
 	d.flushSoon()
 }
@@ -94,6 +95,9 @@ func (d *daemon) publish(g generation, host binder.Host) {
 // forgetUnused takes note of which former addresses the registrar's last round has found in use.
 func (d *daemon) forgetUnused(g generation, host binder.Host) binder.Host {
 	named := maps.Clone(*d.named.Load())
+	if named == nil && d.isWithoutConsul() {
+		named = map[netip.Addr]bool{} // a key in etcd remembers its own addresses
+	}
 	for _, addr := range d.node.Named() {
 		if named != nil {
 			named[addr] = true

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
+	"github.com/readdress/readdress/cmd/internal/etcd"
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/state"
@@ -31,6 +32,8 @@ func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) 
 	changes, changesErr := history.Read(cfg.StateDir)
 	d.recorder.Restore(changes)
 	d.saveHistory = d.saver(history.File, changesErr)
+	claims, claimsErr := etcd.ReadMemory(cfg.StateDir)
+	saveClaims := d.saver(etcd.MemoryFile, claimsErr)
 	if err != nil || len(d.store.KeptAside()) > 0 {
 		d.metrics.Failed(telemetry.StateError)
 	}
@@ -41,6 +44,9 @@ func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) 
 		Log: d.Log, StateDir: cfg.StateDir, Memory: memory, Registrar: d.registrar, Recall: d.recall, Stepped: d.nodeStepped,
 		Restarted: d.agentRestarting, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
 		Save: func(m node.Memory) error { return saveMemory(m) },
+	})
+	d.etcd = etcd.New(etcd.Options{
+		Log: d.Log, Memory: claims, Save: func(m etcd.Memory) error { return saveClaims(m) }, Moved: d.metrics.KeyMoved, Synced: d.flushSoon,
 	})
 	return stored, nil
 }

@@ -38,6 +38,7 @@ func (p *Printer) Plan(s control.Status) {
 	}
 	show("service", s.Services)
 	show("check", s.Checks)
+	show("key", s.Keys)
 
 	totals := []string{fmt.Sprintf("%d to change", counts[registrar.Pending])}
 	if withAgent > 0 {

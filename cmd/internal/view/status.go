@@ -29,6 +29,7 @@ func (p *Printer) Status(s control.Status, now time.Time) {
 	p.bindings(s.Bindings)
 	p.services("SERVICE", s.Services)
 	p.services("NODE CHECK", s.Checks)
+	p.services("ETCD KEY", s.Keys)
 	p.forwards(s)
 	p.line()
 	p.lastChange(s.LastChange, now)
@@ -54,15 +55,11 @@ func Summary(s control.Status) string {
 }
 
 func tally(s control.Status) string {
-	var counts []string
-	for _, state := range states {
-		if n := s.Count(state); n > 0 {
-			counts = append(counts, fmt.Sprintf("%d %s", n, state))
-		}
-	}
-	text := Count(len(s.Services), "service")
-	if len(counts) > 0 {
-		text += " (" + strings.Join(counts, ", ") + ")"
+	text := byState(s.Services, "service")
+	if s.WithoutConsul {
+		text = byState(s.Keys, "etcd key")
+	} else if len(s.Keys) > 0 {
+		text += ", " + byState(s.Keys, "etcd key")
 	}
 	if len(s.Problems) > 0 {
 		text += ", " + Count(len(s.Problems), "problem")
@@ -71,6 +68,19 @@ func tally(s control.Status) string {
 		text += ", " + Count(len(s.Warnings), "warning")
 	}
 	return text
+}
+
+func byState(list []registrar.Service, noun string) string {
+	var counts []string
+	for _, state := range states {
+		if n := control.Count(list, state); n > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", n, state))
+		}
+	}
+	if len(counts) == 0 {
+		return Count(len(list), noun)
+	}
+	return Count(len(list), noun) + " (" + strings.Join(counts, ", ") + ")"
 }
 
 func place(b control.Binding) string {
@@ -114,7 +124,7 @@ func (p *Printer) withCures(colour style, sign string, problems []problem.Proble
 
 func (p *Printer) setup(s control.Status) {
 	rows := [][]span{{{bold, "readdress"}, {plain, s.Version}}}
-	if !s.Agent.Reachable {
+	if !s.Agent.Reachable && !s.WithoutConsul {
 		rows = append(rows, []span{{bold, "agent"}, {red, s.Agent.Address + ", unreachable"}})
 	}
 	for _, finding := range s.Setup {
@@ -218,6 +228,7 @@ func (p *Printer) LeftBehind(s control.Status) {
 	isInOrder := func(s registrar.Service) bool { return s.State == registrar.Current || s.State == registrar.Ignored }
 	p.services("SERVICE", slices.DeleteFunc(slices.Clone(s.Services), isInOrder))
 	p.services("NODE CHECK", slices.DeleteFunc(slices.Clone(s.Checks), isInOrder))
+	p.services("ETCD KEY", slices.DeleteFunc(slices.Clone(s.Keys), isInOrder))
 	p.line()
 	p.problems(s)
 }

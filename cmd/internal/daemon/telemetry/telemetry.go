@@ -37,6 +37,7 @@ type Metrics struct {
 	changes     *prometheus.CounterVec
 	errors      *prometheus.CounterVec
 	restarts    prometheus.Counter
+	keyMoves    prometheus.Counter
 	convergence prometheus.Histogram
 }
 
@@ -49,6 +50,7 @@ func New(status func() control.Status) *Metrics {
 		}, []string{"binding"}),
 		errors:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: errorsName, Help: errorsHelp}, []string{"kind"}),
 		restarts: prometheus.NewCounter(prometheus.CounterOpts{Name: "readdress_agent_restarts_total", Help: "Restarts of the Consul agent."}),
+		keyMoves: prometheus.NewCounter(prometheus.CounterOpts{Name: "readdress_etcd_moves_total", Help: "Keys in etcd moved to another address."}),
 		convergence: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "readdress_convergence_seconds", Help: "Time from a change of bindings to the last write that it caused.",
 			Buckets: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
@@ -68,6 +70,9 @@ func (m *Metrics) Failed(kind ErrorKind) { m.errors.WithLabelValues(string(kind)
 
 // AgentRestarted counts a restart of the Consul agent.
 func (m *Metrics) AgentRestarted() { m.restarts.Inc() }
+
+// KeyMoved counts a move in etcd.
+func (m *Metrics) KeyMoved() { m.keyMoves.Inc() }
 
 // Converged records how long a move took.
 func (m *Metrics) Converged(took time.Duration) { m.convergence.Observe(took.Seconds()) }
@@ -106,6 +111,7 @@ var (
 	bindingUp   = describe("readdress_binding_up", "Whether a binding has an address.", "binding")
 	bindingInfo = describe("readdress_binding_info", "Always 1, with a binding's interface and address.", "binding", "interface", "address")
 	services    = describe("readdress_services", "Services, by state.", "state")
+	keys        = describe("readdress_etcd_keys", "Keys in etcd, by state.", "state")
 	forwards    = describe("readdress_forwards", "Ports that the kernel passes on from a service's address, for TCP and UDP each.")
 	problems    = describe("readdress_problems", "Problems that `readdress status` reports, by code.", "code")
 	warnings    = describe("readdress_warnings", "Warnings that `readdress status` reports, by code.", "code")
@@ -136,7 +142,8 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 		out <- m.changes.WithLabelValues(b.Name)
 	}
 	for _, state := range states {
-		gauge(services, status.Count(state), string(state))
+		gauge(services, control.Count(status.Services, state), string(state))
+		gauge(keys, control.Count(status.Keys, state), string(state))
 	}
 	forwarded := 0
 	for _, service := range slices.Concat(status.Services, status.Checks) {
@@ -166,6 +173,7 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	counter(errorsTotal, status.Totals.WriteErrors, "write")
 	m.errors.Collect(out)
 	m.restarts.Collect(out)
+	m.keyMoves.Collect(out)
 	m.convergence.Collect(out)
 }
 

@@ -112,7 +112,7 @@ func Inspect(ctx context.Context, input Input) (Report, error) {
 	in.forwards()
 	in.nomad()
 	in.tagsAndMeta()
-	for _, look := range []func() error{in.consulFiles, in.neighbours, in.listeners, in.connections, in.routes} {
+	for _, look := range []func() error{in.keys(ctx), in.consulFiles, in.neighbours, in.listeners, in.connections, in.routes} {
 		if err := look(); err != nil {
 			return Report{}, err
 		}
