@@ -1,14 +1,11 @@
 package operate
 
 import (
-	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
 	"github.com/readdress/readdress/test/internal/nomadlab"
@@ -30,19 +27,11 @@ func runSetup(h *lab.Host, d *lab.Daemon, input string) lab.Result {
 	return h.Exec(cmd)
 }
 
-var printedFile = regexp.MustCompile(`(?m)^Write (\S+), with mode \d+:\n((?:  .*\n|\n)+)`)
-
 // followSetup runs setup, writes the files that it prints, and returns its output.
 func followSetup(h *lab.Host, d *lab.Daemon, token string) string {
 	h.Helper()
 	result := runSetup(h, d, token+"\r\n")
-	require.Zero(h, result.Exit, result.Output())
-	require.Contains(h, result.Stdout, "Nothing was changed")
-	for _, file := range printedFile.FindAllStringSubmatch(result.Stdout, -1) {
-		require.NoFileExists(h, file[1])
-		require.NoError(h, os.MkdirAll(filepath.Dir(file[1]), 0o755))
-		h.WriteFile(file[1], strings.Replace(file[2], "(the token)", token, 1))
-	}
+	h.FollowSetup(result, token)
 	return result.Output()
 }
 

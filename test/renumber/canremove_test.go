@@ -191,7 +191,7 @@ func TestWarningsLeaveTheExitStatusAlone(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		const oldIPv6 = "2001:db8::10"
 		eth0 := h.AddLink("eth0", oldAddress+"/24", oldIPv6+"/64")
-		h.AddLink("eth1", newAddress+"/24")
+		eth1 := h.AddLink("eth1", newAddress+"/24")
 		require.NoError(h, h.Netlink.RouteAdd(eth0.DefaultRoute("192.0.2.1", 100)))
 		_, far, _ := net.ParseCIDR("10.7.0.0/16")
 		require.NoError(h, h.Netlink.RouteAdd(&netlink.Route{LinkIndex: eth0.Device.Attrs().Index, Dst: far, Src: net.ParseIP(oldAddress), Table: 7}))
@@ -221,6 +221,8 @@ func TestWarningsLeaveTheExitStatusAlone(t *testing.T) {
 		assert.Subset(h, v6.Warnings.names(), []string{"service meta", "listener 53/udp"})
 		assert.NotContains(h, slices.Concat(v4.Warnings, v6.Warnings).names(), "service longer")
 		assert.Contains(h, v4.Warnings.named("file "+stale).Reason, "line 2")
+		require.NoError(h, h.Netlink.RouteAdd(eth1.DefaultRoute("198.51.100.1", 200)))
+		assert.NotContains(h, canRemove(h, d, oldAddress).Warnings.names(), "route default via 192.0.2.1", "another takes its place")
 		assert.Contains(h, canRemove(h, d, "192.0.2.99").Warnings.named("address 192.0.2.99").Reason, "not an address of this host")
 		assert.Contains(h, d.CLI("can-remove", "192.0.2.99").Stdout, "\n192.0.2.99 is not on this host, and nothing needs it: ")
 		assert.Regexp(h, `\n  cure: .*\n\n192.0.2.10 can be removed: 0 blockers, \d+ warnings.\n$`, d.CLI("can-remove", oldAddress).Stdout)
@@ -262,7 +264,7 @@ func TestCanRemoveWithNomadsACLs(t *testing.T) {
 		h.AddLink("eth0", oldAddress+"/24")
 		h.StartConsul()
 		nomad := nomadlab.Start(h, nomadlab.Config{Version: nomadlab.V1_6, Interface: "eth0", Consul: lab.ConsulHTTP, ACL: true})
-		policy := documentedPolicy(h, "nomad-policy")
+		policy := h.Policy("nomad-policy")
 		with := func(token string) lab.Result {
 			return h.NewDaemon(onEth0+fmt.Sprintf("nomad { token = %q }", token)).CLI("can-remove", oldAddress)
 		}

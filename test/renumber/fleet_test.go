@@ -124,7 +124,7 @@ func TestFleetNeverExitsZeroOnWhatItCouldNotSee(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		const nodes, services = `node_prefix "" { policy = "read" }` + "\n", `service_prefix "" { policy = "read" }` + "\n"
 		consul := h.StartConsul(lab.WithACL())
-		policy := documentedPolicy(h, "fleet-policy")
+		policy := h.Policy("fleet-policy")
 		reader := consul.Token(policy)
 		enter(h, consul, instance("db-1", "10.2.0.1", "db", "10.1.0.1"))
 

@@ -15,26 +15,13 @@ type step string
 
 var fence = regexp.MustCompile("(?ms)^```(.*?)\n(.*?)^```$")
 
-func readPage(h *lab.Host, page string) string {
-	h.Helper()
-	return h.ReadFile(filepath.Join(lab.Repository(), "docs", page))
-}
-
 // readStep returns the part of the runbook whose heading begins like this.
 func readStep(h *lab.Host, heading string) step {
 	h.Helper()
-	_, rest, found := strings.Cut(readPage(h, "renumber.md"), "\n## "+heading)
+	_, rest, found := strings.Cut(h.ReadFile(filepath.Join(lab.Repository(), "docs", "renumber.md")), "\n## "+heading)
 	require.True(h, found, "the runbook has no heading %q", heading)
 	text, _, _ := strings.Cut(rest, "\n## ")
 	return step(text)
-}
-
-// documentedPolicy returns the ACL rules that the manual has under a title.
-func documentedPolicy(h *lab.Host, title string) string {
-	h.Helper()
-	rules := step(readPage(h, "security.md")).block("hcl title=" + title)
-	require.NotEmpty(h, rules, title)
-	return rules
 }
 
 // block returns the step's code blocks of one kind, joined.

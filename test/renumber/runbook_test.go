@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -18,7 +17,7 @@ import (
 // The job "published" listens here, as in a container, and is reached through the rule that publish makes.
 const containerAddress, publishedPort = "172.17.0.1", 8082
 
-// An operator follows the host's runbook. Each command runs as it is written, but for `setup`, which takes systemd.
+// An operator follows the host's runbook. Each command runs as it is written.
 type operator struct {
 	*lab.Cluster
 	nomad  *nomadlab.Agent
@@ -32,7 +31,7 @@ func (o *operator) follow(heading string) (last lab.Result) {
 	require.NotEmpty(o, commands)
 	for _, command := range commands {
 		if command == "sudo readdress setup" {
-			o.setUp()
+			o.setUp(command)
 		} else if last = o.run(command); last.Exit != 0 {
 			break
 		}
@@ -40,14 +39,14 @@ func (o *operator) follow(heading string) (last lab.Result) {
 	return last
 }
 
-// setUp does what `setup` does on a host with Nomad, and gives readdress the manual's policy.
-func (o *operator) setUp() {
+// setUp takes the steps that `setup` leaves to the operator of a host without systemd. The token has the manual's policy.
+func (o *operator) setUp(command string) {
 	o.Helper()
-	const proxy = "127.0.0.1:8550"
-	token := o.Server.Token(documentedPolicy(o.Host, "policy") + documentedPolicy(o.Host, "goodbye-policy"))
-	o.daemon = o.StartDaemon(onEth0 + o.Agent.Block() + o.nomad.Block() +
-		fmt.Sprintf("forward { exclude = [\"unforwarded\"] }\nproxy { listen = %q }\nconsul { token = %q }\n", proxy, token))
-	o.nomad.Consul = proxy
+	token := o.Server.Token(o.Policy("policy") + o.Policy("goodbye-policy"))
+	o.FollowSetup(o.run(command, "CONSUL_HTTP_TOKEN="+token), token)
+	o.WriteFile(filepath.Join(o.daemon.ConfigPath, "own.hcl"),
+		o.Agent.Block()+fmt.Sprintf("nomad { restart = [%q] }\n", o.nomad.RestartScript)+`forward { exclude = ["unforwarded"] }`)
+	o.daemon.Start()
 	o.nomad.Restart()
 	o.daemon.WaitHealthy()
 }
@@ -61,9 +60,9 @@ func (o *operator) mustFollow(headings ...string) (last lab.Result) {
 	return last
 }
 
-func (o *operator) run(command string) lab.Result {
+func (o *operator) run(command string, env ...string) lab.Result {
 	o.Helper()
-	result := o.Exec(shell(o.Host, o.daemon, strings.ReplaceAll(command, "/etc/readdress.d", filepath.Dir(o.daemon.ConfigPath))))
+	result := o.Exec(shell(o.Host, o.daemon, strings.ReplaceAll(command, "/etc/readdress.d", o.daemon.ConfigPath), env...))
 	o.Logf("$ %s\n%s", command, result.Output())
 	return result
 }
@@ -84,7 +83,8 @@ func TestTheHostsRunbook(t *testing.T) {
 		c.Eth1.Remove(lab.OnEth1 + "/24")
 		h.AddLink("docker0", containerAddress+"/16")
 		c.StartAgent(lab.BoundTo(lab.OnEth0))
-		o := &operator{Cluster: c}
+		o := &operator{Cluster: c, daemon: c.NewDaemon("")}
+		o.daemon.ConfigPath = h.Dir("readdress.d")
 		o.nomad = nomadlab.Start(h, nomadlab.Config{
 			Version: nomadlab.V1_6, Cluster: c, Interface: "eth0", Consul: lab.ConsulHTTP, HCL: fmt.Sprintf("consul { token = %q }\n", c.Server.RootToken),
 		})
@@ -105,7 +105,8 @@ func TestTheHostsRunbook(t *testing.T) {
 
 		rehearsal := o.mustFollow("Before you start").Stdout
 		for job, allocation := range before {
-			assert.Equal(h, !slices.Contains(untouched, job), strings.Contains(rehearsal, "nomad alloc stop "+allocation.ID), "whether the rehearsal has a cure for %s", job)
+			needsOld := job != "everywhere" && job != "consumer"
+			assert.Equal(h, needsOld, strings.Contains(rehearsal, "nomad alloc stop "+allocation.ID), "whether the rehearsal has a cure for %s", job)
 		}
 
 		o.mustFollow("1.", "2.")

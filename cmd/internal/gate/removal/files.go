@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/consul/stored"
 )
 
@@ -13,10 +14,6 @@ func (in *inspection) consulFiles() error {
 	dirs := in.ConfigDirs
 	if len(dirs) == 0 {
 		in.warn(Source, "consul.config_dirs", "Consul's own files were not found, and so not searched for the address", `run this as root, or set consul.config_dirs, for example to ["/etc/consul.d"]`)
-	}
-	cure := "put the new address there"
-	if in.Config.Agent.Enabled {
-		cure += "; for the agent's own addresses that can wait, since readdress's address file overrides them"
 	}
 	own := new(stored.ConfigDirs).Read(dirs, "")
 	if own.Err != nil {
@@ -30,8 +27,17 @@ func (in *inspection) consulFiles() error {
 		at := slices.IndexFunc(strings.Split(string(text), "\n"), in.isIn)
 		isOurs := in.Config.Agent.Enabled && file.Path == in.Status.Launch.AddressFile // moving the agent rewrites it
 		if at >= 0 && !isOurs {
-			in.warn(File, file.Path, fmt.Sprintf("line %d has %s, and Consul reads this file again at each reload and start", at+1, in.Address), cure)
+			in.warn(File, file.Path, fmt.Sprintf("line %d has %s, and Consul reads this file again at each reload and start", at+1, in.Address), in.cureFile(own, file.Path))
 		}
 	}
 	return nil
+}
+
+func (in *inspection) cureFile(own stored.Config, path string) string {
+	for key, setting := range own.Settings {
+		if _, isAgents := in.self.Addresses[consul.Key(key)]; isAgents && setting.File == path && in.isIn(setting.Value) && in.Config.Agent.Enabled {
+			return "put the new address there when it suits you; until then, readdress's address file overrides the agent's own addresses"
+		}
+	}
+	return "put the new address there"
 }

@@ -18,9 +18,13 @@ func (in *inspection) forwards() {
 				in.explained[f.Replaces.Port()], in.forwarded[f.Replaces.Port()] = true, true
 			}
 		}
-		if len(ports) > 0 {
-			in.warn(Forward, s.ID, fmt.Sprintf("it is forwarded from %s, and so stays in reach without %s, but can't be started on that again", strings.Join(ports, ", "), in.Address),
-				"when it suits you, have it listen on the new address or on all, or replace its Nomad allocation")
+		if len(ports) == 0 {
+			continue
 		}
+		cure := "when it suits you, have it listen on the new address or on all"
+		if allocation, known := in.Nomad.Allocation(s.Allocation); known {
+			cure = "when it suits you, " + in.Nomad.Replacement(allocation, in.Address)
+		}
+		in.warn(Forward, s.ID, fmt.Sprintf("it is forwarded from %s, and so stays in reach without %s, but can't be started on that again", strings.Join(ports, ", "), in.Address), cure)
 	}
 }

@@ -87,7 +87,7 @@ func (in *inspection) connections() error {
 	ends := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) })
 	cure := "let them end, or set close_dead_connections = true so that their owners connect again at once"
 	if in.Config.CloseDeadConnections {
-		cure = "let them end, or do nothing: readdress closes them once the address has gone, so that their owners connect again"
+		cure = "nothing, if their owners connect again: readdress closes them once the address has gone"
 	}
 	for _, end := range ends[:min(len(ends), maxListed)] {
 		in.warn(Connection, end, fmt.Sprintf("%d open on %s, and will end when that address goes%s", counts[end], in.Address, exceptions[end]), cure)
@@ -105,28 +105,45 @@ func (in *inspection) losesGateway(gateway net.IP) bool {
 	})
 }
 
+// routes warns of each route that needs the address, and that no other stands behind.
 func (in *inspection) routes() error {
-	const cure = "make sure that a route over the new address replaces it"
-	found := 0
-	return eachRoute(netlink.FAMILY_ALL, func(r netlink.Route) bool {
-		var reason string
-		switch {
-		case r.Protocol == unix.RTPROT_KERNEL: // the address's own subnet
-			return true
-		case netwatch.AddrOf(r.Src) == in.Address:
-			reason = fmt.Sprintf("its source address is %s", in.Address)
-		case in.losesGateway(r.Gw) || slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return in.losesGateway(hop.Gw) }):
-			reason = fmt.Sprintf("its gateway is in reach only from %s", in.Address)
-		default:
-			return true
+	const cure = "add a route over the new address in its place"
+	needsAddress := func(r netlink.Route) bool {
+		return netwatch.AddrOf(r.Src) == in.Address || in.losesGateway(r.Gw) ||
+			slices.ContainsFunc(r.MultiPath, func(hop *netlink.NexthopInfo) bool { return in.losesGateway(hop.Gw) })
+	}
+
+	var needy []netlink.Route
+	err := eachRoute(netlink.FAMILY_ALL, func(r netlink.Route) bool {
+		if r.Protocol != unix.RTPROT_KERNEL && needsAddress(r) { // the kernel's is that of the address's own subnet
+			needy = append(needy, r)
 		}
-		if found++; found > maxListed {
-			in.warn(Route, "others", "`ip route show table all` has more like these", cure)
-			return false
-		}
-		in.warn(Route, netwatch.DescribeRoute(r, ""), reason, cure)
-		return true
+		return len(needy) <= maxListed
 	})
+	if err != nil || len(needy) == 0 {
+		return err
+	}
+	if len(needy) > maxListed {
+		needy = needy[:maxListed]
+		in.warn(Route, "others", "`ip route show table all` has more routes that need "+in.Address.String(), cure)
+	}
+	err = eachRoute(needy[0].Family, func(other netlink.Route) bool {
+		works := other.Type == unix.RTN_UNICAST && other.Flags&unix.RTNH_F_LINKDOWN == 0 && !needsAddress(other)
+		needy = slices.DeleteFunc(needy, func(r netlink.Route) bool {
+			// The kernel deletes an IPv4 route with its link's last address. Any other stays, and wins by a lower metric.
+			takesOver := other.Priority < r.Priority || in.Address.Is4() && len(in.otherIPv4()) == 0 && other.LinkIndex != in.link.Index
+			return works && takesOver && r.Table == other.Table && r.Dst.String() == other.Dst.String()
+		})
+		return len(needy) > 0
+	})
+	for _, r := range needy {
+		reason := "its source address is %s"
+		if netwatch.AddrOf(r.Src) != in.Address {
+			reason = "its gateway is in reach only from %s"
+		}
+		in.warn(Route, netwatch.DescribeRoute(r, ""), fmt.Sprintf(reason, in.Address), cure)
+	}
+	return err
 }
 
 // eachRoute visits the routes of all tables, until visit returns false.

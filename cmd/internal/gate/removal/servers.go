@@ -58,7 +58,7 @@ func (in *inspection) judgeRoutes(now routing, servers []netip.AddrPort) {
 
 // goesWithAddress reports a route that carries no packet once the address is gone.
 func (in *inspection) goesWithAddress(r netlink.Route) bool {
-	others := slices.DeleteFunc(slices.Clone(in.link.Addresses), func(a netwatch.Address) bool { return a == in.own || !a.Prefix.Addr().Is4() })
+	others := in.otherIPv4()
 	goes := func(link int, gateway net.IP, flags int) bool {
 		// With a link's last IPv4 address, the kernel deletes all its routes.
 		return link == in.link.Index && (len(others) == 0 || flags&unix.RTNH_F_ONLINK == 0 && in.losesGateway(gateway))
@@ -71,6 +71,11 @@ func (in *inspection) goesWithAddress(r netlink.Route) bool {
 	default:
 		return goes(r.LinkIndex, r.Gw, r.Flags)
 	}
+}
+
+// otherIPv4 returns the IPv4 addresses that the link keeps.
+func (in *inspection) otherIPv4() []netwatch.Address {
+	return slices.DeleteFunc(slices.Clone(in.link.Addresses), func(a netwatch.Address) bool { return a == in.own || !a.Prefix.Addr().Is4() })
 }
 
 // routing is the kernel's IPv4 rules, in order, and those of its routes that lead to a server.
