@@ -16,6 +16,7 @@ import (
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // A transparent proxy needs root and CNI, so these answers stand in for Nomad's. test/renumber asks the real one.
@@ -110,4 +111,12 @@ func TestErrorsNameTheirCause(t *testing.T) {
 		require.ErrorContains(t, err, cause)
 		assert.NotRegexp(t, "secret|wrong", err.Error())
 	}
+}
+
+func TestACommandInACureGetsItsNamespace(t *testing.T) {
+	report := registrar.Report{Warnings: []problem.Problem{problem.AllocationForwarded.With("web", "`nomad alloc stop b`")}}
+
+	Node{Allocations: []Allocation{{ID: "b", Namespace: "shop"}}}.Annotate(&report, netwatch.Snapshot{})
+
+	assert.Contains(t, report.Warnings[0].Cure, "`nomad alloc stop -namespace shop b`")
 }

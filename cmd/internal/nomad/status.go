@@ -16,7 +16,12 @@ func (n Node) Annotate(r *registrar.Report, network netwatch.Snapshot) {
 		service := &r.Services[i]
 		if a, known := n.Allocation(service.Allocation); known {
 			service.Job = a.Job
-			service.Reason = strings.Replace(service.Reason, Allocation{ID: a.ID}.StopCommand(), a.StopCommand(), 1)
+		}
+		service.Reason, service.Cure = n.withNamespaces(service.Reason), n.withNamespaces(service.Cure)
+	}
+	for _, list := range [][]problem.Problem{r.Problems, r.Warnings} {
+		for i := range list {
+			list[i].Cure = n.withNamespaces(list[i].Cure)
 		}
 	}
 	for _, p := range n.Problems(network, r.FormerAddresses) {
@@ -28,6 +33,14 @@ func (n Node) Annotate(r *registrar.Report, network netwatch.Snapshot) {
 			*list = append(*list, p)
 		}
 	}
+}
+
+// withNamespaces completes each `nomad alloc stop` in text. The registrar knows an allocation's ID alone.
+func (n Node) withNamespaces(text string) string {
+	for _, a := range n.Allocations {
+		text = strings.ReplaceAll(text, Allocation{ID: a.ID}.StopCommand(), a.StopCommand())
+	}
+	return text
 }
 
 // Problems returns one for each allocation that is fixed on a former address, or on one that has gone.

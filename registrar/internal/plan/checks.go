@@ -78,7 +78,7 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 		case record.isBetterThan(live) && (isAwaited || record.Harmed):
 			records[id] = CheckRecord{record.Status, true, record.Early}
 			found.look = found.look.by(in.backingOff(changedAt))
-			if live.Output == "" && changedAt.Equal(in.RestartedAt) && in.Now.Before(due) {
+			if !in.hasRun(live) && changedAt.Equal(in.RestartedAt) && in.Now.Before(due) {
 				found.notRun = append(found.notRun, id)
 			}
 		case live.Status == critical:
@@ -160,10 +160,19 @@ func (m Memory) WithHealthy(live consul.Check) Memory {
 
 // StatusBefore returns the status that a check had before the agent's restart, if it has not yet run where it belongs. It is otherwise "".
 func (p Past) StatusBefore(k Key, live consul.Check) string {
-	target := targetIn(live.Output)
-	hasRun := live.Output != "" && (!p.Host.IsFormer(target) || p.Host.Network.Works(target))
-	if live.Status != critical || hasRun || live.Type == "ttl" { // a restart keeps a TTL's status, whose output may well be empty
+	if p.hasRun(live) {
 		return ""
 	}
 	return p.Memory[k].Record.Checks[live.CheckID].Status
+}
+
+// hasRun is false for a check that is critical only since the agent has just started. It then has the
+// output that it had when it was last registered: none, a success, or a failure on an address that has gone.
+func (p Past) hasRun(live consul.Check) bool {
+	if live.Status != critical || live.Type == "ttl" { // a restart keeps a TTL's status, whose output may well be empty
+		return true
+	}
+	target := targetIn(live.Output)
+	isOnLostAddress := p.Host.IsFormer(target) && !p.Host.Network.Works(target)
+	return live.Output != "" && !healthyOutput.MatchString(live.Output) && !isOnLostAddress
 }

@@ -184,8 +184,14 @@ func TestNomadIsShownTheStatusFromBeforeARestartOnlyUntilTheCheckHasRun(t *testi
 	w.swap()
 	w.loseOldAddress()
 	for want, checks := range map[string][]consul.Check{
-		passing: {{Type: "http"}, {Type: "tcp", Output: "dial tcp " + oldIP + ":80: i/o timeout"}},
-		"":      {{Type: "ttl"}, {Type: "tcp", Output: "dial tcp " + newIP + ":80: connection refused"}},
+		passing: {
+			{}, {Output: "dial tcp " + oldIP + ":80: i/o timeout"},
+			{Output: "HTTP GET http://" + newIP + "/: 200 OK Output: "}, {Output: "TCP connect " + newIP + ":80: Success"},
+		},
+		"": {
+			{Type: "ttl"}, {Output: "dial tcp " + newIP + ":80: connection refused"},
+			{Output: "HTTP GET http://" + newIP + "/: 503 Service Unavailable Output: db: 200 OK"},
+		},
 	} {
 		for _, live := range checks {
 			live.CheckID, live.Status = "service:web", critical

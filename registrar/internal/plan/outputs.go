@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -48,6 +49,9 @@ func (in *Input) staleChecks(t tracked, stranded []string) (stale []CheckAt, beh
 	}
 	return stale, behindSince, look
 }
+
+// healthyOutput matches what the agent says of an HTTP, TCP, UDP or gRPC check that has not failed.
+var healthyOutput = regexp.MustCompile(`^HTTP \S+ \S+: (2\d\d|429) |^(TCP|TCP\+TLS|UDP|gRPC) .*: [Ss]uccess$`)
 
 func isFromTCPCheck(output string) bool {
 	return strings.HasPrefix(output, "TCP connect ") || strings.HasPrefix(output, "dial tcp ")

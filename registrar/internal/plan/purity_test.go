@@ -18,7 +18,7 @@ import (
 // pure lists what the planner may import, by the last element of its path. Of a package
 // that also has a clock or does I/O, it lists the names that may be used: types and pure functions.
 var pure = map[string]string{
-	"cmp": "*", "crc32": "*", "errors": "*", "maps": "*", "netip": "*", "path": "*", "reflect": "DeepEqual", "slices": "*", "strconv": "*", "strings": "*",
+	"cmp": "*", "crc32": "*", "errors": "*", "maps": "*", "netip": "*", "path": "*", "reflect": "DeepEqual", "regexp": "*", "slices": "*", "strconv": "*", "strings": "*",
 	"go-version": "*", "binder": "*", "definition": "*", "follow": "*", "plan": "*", "problem": "*",
 	"fmt":      "Sprint Sprintf Errorf Stringer",
 	"fs":       "PathError",
