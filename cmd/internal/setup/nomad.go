@@ -191,7 +191,7 @@ func ReleaseNomad(ctx context.Context, cfg *config.Config) (removed string, err 
 	n, err := findNomad(look, cfg)
 	path := n.proxyFile()
 	if os.Remove(path) != nil {
-		return "", nil //nolint:nilerr // setup has not written it
+		return "", nil // setup has not written it
 	}
 
 	switch why := n.whyNotRestart(); {

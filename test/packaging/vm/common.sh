@@ -101,7 +101,7 @@ start_consul() {
 
 # start_readdress DEB is all that an operator must do.
 start_readdress() {
-	dpkg --install "$1" >/dev/null
+	dpkg --install "$1" >/dev/null 2>&1
 	sed -i 's/^client_interface = .*/client_interface = "lan0"/' /etc/readdress.d/readdress.hcl
 	systemctl --quiet enable --now readdress
 }

@@ -99,7 +99,9 @@ func (a *agent) survey(ctx context.Context, r Request) (Survey, error) {
 	}
 	// The owner may be about to restart the agent, so Keep writes before the slow part.
 	if r.Action == Keep && (s.HasFile || a.PeersFile != "" || len(placement.Replace) > 0 && isNeeded && len(file.Overrides) > 0) {
-		err = write()
+		if err = write(); err == nil && s.Wrote {
+			a.retryStart(ctx)
+		}
 	}
 	if len(s.Obstacles) == 0 && len(placement.Wanted) > 0 && !errors.As(config.Err, new(*fs.PathError)) {
 		s.Obstacles = a.validate(ctx, config, file)

@@ -38,6 +38,26 @@ func isBeingStopped(ctx context.Context, unit string) bool {
 	return slices.Contains(strings.Fields(job), "stop")
 }
 
+// retryStart is for an agent that has just got its address file. After a boot with a new lease, it may have tried to start
+// without that, until systemd gave up. A stop may leave a unit failed too, but then its process has run for longer.
+func (a *agent) retryStart(ctx context.Context) {
+	const startTime = 10 * time.Second
+	if a.isRunning || a.Launch.Unit == "" || os.Geteuid() != 0 {
+		return
+	}
+	// After any error here, the daemon goes on reporting that the agent is stopped.
+	unit, _ := launch.Properties(ctx, a.Launch.Unit, "ActiveState", "ExecMainStartTimestampMonotonic", "ExecMainExitTimestampMonotonic")
+	began, _ := time.ParseDuration(unit["ExecMainStartTimestampMonotonic"] + "us")
+	ended, _ := time.ParseDuration(unit["ExecMainExitTimestampMonotonic"] + "us")
+	switch state := unit["ActiveState"]; {
+	case state == "failed" && ended-began < startTime:
+		_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit)
+		_, _ = launch.Systemctl(ctx, "start", "--no-block", "--", a.Launch.Unit)
+	case state == "active" || state == "activating": // it is still trying, and gets all its tries again
+		_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit)
+	}
+}
+
 // stop ends the agent at once, and keeps systemd from starting it again by itself.
 func (a *agent) stop(ctx context.Context) error {
 	if a.Launch.Unit == "" || os.Geteuid() != 0 {

@@ -44,11 +44,12 @@ func (a *agent) validate(ctx context.Context, config stored.Config, file address
 	}
 
 	args := []string{"validate"}
-	if a.program == launch.Nomad {
+	switch {
+	case a.program == launch.Nomad:
 		args = []string{"config", "validate"}
-	} else if a.Launch.Format == "json" {
+	case a.Launch.Format == "json":
 		return nil // it would not take our file
-	} else if a.Launch.Format != "" {
+	case a.Launch.Format != "":
 		args = append(args, "-config-format", a.Launch.Format)
 	}
 	args = append(args, a.places...)

@@ -51,8 +51,17 @@ equals 3 starts consul.service
 systemctl start consul
 eventually serves web 10.0.0.40
 
+step "One that could not start on a new lease, as at a boot, is started once it can"
+systemctl stop readdress consul
+renumber 10.0.0.40 10.0.0.50
+systemctl start consul
+eventually equals failed property consul ActiveState
+systemctl start readdress
+eventually serves web 10.0.0.50
+eventually readdress status
+
 step "Removal stops the units, takes away the address file, and leaves the registrations"
 says 'bind_addr .* is 10.0.0.10' dpkg --purge readdress
 not systemctl is-active readdress.service readdress-agent.socket
 equals '' find /etc /var/lib /run -name '*readdress*' -not -path '/run/systemd/*'
-serves web 10.0.0.40
+serves web 10.0.0.50 >/dev/null
