@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -13,16 +12,7 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-// documented returns the ACL rules that docs/security.md has under a title.
-func (s *site) documented(title string) string {
-	s.Helper()
-	page := s.ReadFile(filepath.Join(lab.Repository(), "docs", "security.md"))
-	match := regexp.MustCompile("(?s)```hcl title=" + title + "\n(.*?)```").FindStringSubmatch(page)
-	require.NotNil(s, match, "docs/security.md has no block %q", title)
-	return match[1]
-}
-
-func (s *site) leastPolicy() string { return s.documented("policy") }
+func (s *site) leastPolicy() string { return s.Policy("policy") }
 
 // tokenFile writes token to the one token file, and returns the config for it.
 func (s *site) tokenFile(token string) string {
@@ -111,7 +101,7 @@ func TestADeclaredServiceNeedsWriteOrATokenOfItsOwn(t *testing.T) {
 		require.Equal(s, own, s.stored("services")["cache"].Token)
 		require.Regexp(s, `service.*write`, d.WaitState("web", lab.Failed).Reason)
 
-		d.Reload(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy()+s.documented("declared-policy"))) + services)
+		d.Reload(lab.UseEth0 + s.tokenFile(s.Consul.Token(s.leastPolicy()+s.Policy("declared-policy"))) + services)
 
 		s.Consul.WaitAddress("web", onEth0)
 		d.WaitHealthy()
