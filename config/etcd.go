@@ -20,6 +20,14 @@ type Etcd struct {
 	Username, PasswordFile    string
 }
 
+// PrefixOf returns the prefix that a key is under, or "".
+func (e Etcd) PrefixOf(key string) string {
+	if at := slices.IndexFunc(e.Prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }); at >= 0 {
+		return e.Prefixes[at]
+	}
+	return ""
+}
+
 // WithEnvironment fills what the block leaves out from etcdctl's variables, and with its defaults.
 func (e Etcd) WithEnvironment() Etcd {
 	if len(e.Endpoints) == 0 {
@@ -69,13 +77,13 @@ func (c *Config) setEtcd(n node) (any, error) {
 		return nil, n.child("endpoints").errorf("has an http:// beside settings for TLS; write https:// for each")
 	}
 
-	var outermost []string
-	for _, prefix := range slices.Sorted(slices.Values(e.Prefixes)) {
-		if len(outermost) == 0 || !strings.HasPrefix(prefix, outermost[len(outermost)-1]) {
-			outermost = append(outermost, prefix)
+	prefixes := slices.Sorted(slices.Values(e.Prefixes))
+	e.Prefixes = nil
+	for _, prefix := range prefixes {
+		if e.PrefixOf(prefix) == "" {
+			e.Prefixes = append(e.Prefixes, prefix)
 		}
 	}
-	e.Prefixes = outermost
 	return nil, nil
 }
 

@@ -9,12 +9,15 @@ import (
 )
 
 // addressLike finds what may be an address. It takes whole numbers, so that 10.0.0.1 is not found in 10.0.0.10.
-var addressLike = regexp.MustCompile(`\d+(?:\.\d+){3,}|(?i:\b[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,}\w*)`)
+var addressLike = regexp.MustCompile(`\d+(?:\.\d+){3,}|(?i:\b[0-9a-f]{1,4}(?::[0-9a-f]{0,4}){2,}\w*(?:(?:\.\d+){3,})?)`)
 
 // ReplaceAddresses returns text with each address in it, however it is spelled, replaced by what with returns.
 // An address that with returns unchanged keeps its spelling.
 func ReplaceAddresses(text string, with func(netip.Addr) netip.Addr) string {
 	return addressLike.ReplaceAllStringFunc(text, func(word string) string {
+		if colon := strings.LastIndex(word, ":"); colon >= 0 && strings.Contains(word, ".") { // as in "db:5432:10.0.0.1"
+			return word[:colon+1] + ReplaceAddresses(word[colon+1:], with)
+		}
 		addr, err := netip.ParseAddr(word)
 		var after string
 		if err != nil && strings.HasSuffix(word, ":") { // as in "2001:db8::1: refused"

@@ -34,6 +34,13 @@ proxy {
 
 telemetry { listen = "127.0.0.1:9550" }
 
+etcd {
+  endpoints     = ["https://192.0.2.2:2379", "https://192.0.2.3:2379"]
+  prefixes      = ["/services/", "/skydns/"]
+  username      = "readdress"
+  password_file = "/etc/readdress.d/etcd.password"
+}
+
 on_change { command = ["sh", "-c", "echo $${READDRESS_NEW_ADDRESS}"] }
 on_change {
   command = ["true"]

@@ -9,7 +9,7 @@ var (
 	EtcdDenied      = etcd.harm("readdress's role in etcd lacks the permission to {permission} under {prefix}",
 		"run `etcdctl role grant-permission ROLE --prefix=true readwrite {prefix}` for that role; readdress keeps trying")
 	EtcdRefuses = etcd.harm("etcd refuses readdress's calls: {error}", "see etcd's log, and `etcdctl alarm list`; readdress keeps trying")
-	EtcdTooMany = etcd.harm("more than {count} keys in etcd name this host, and the rest would not move", "narrow etcd.prefixes to the registrations, and run `readdress reload`")
+	EtcdTooMany = etcd.harm("{count} keys in etcd name this host, and any further ones would not move", "narrow etcd.prefixes to the registrations, and run `readdress reload`")
 
 	EtcdNotServed = etcdKey.harm("these keys in etcd have moved, and their workloads answer on the old address alone: {keys}",
 		"restart each workload, so that it listens on the new address or on all")

@@ -27,13 +27,14 @@ An address that is back within 5 s is no change, and is left out.`,
 			daemon := a.findDaemon(cmd.Context())
 			changes, err := daemon.History(cmd.Context())
 			if errors.Is(err, control.ErrNotRunning) {
-				stored, readErr := history.Read(daemon.StateDir)
-				if stored.Version != 0 || readErr != nil { // or else this may be the wrong folder
-					changes, err = stored.Changes(time.Now()), readErr
+				var stored history.Memory
+				if stored, err = history.Read(daemon.StateDir); err == nil && stored.Version == 0 {
+					a.stderr.Linef("readdress is not running, and has left no history in %s.", daemon.StateDir)
 				}
+				changes = stored.Changes(time.Now())
 			}
 			if err != nil {
-				return a.withConfigError(err)
+				return err
 			}
 			return a.show(map[string][]history.Change{"changes": changes}, func() { a.stdout.History(changes) })
 		},

@@ -98,15 +98,12 @@ func (m *Mover) Update(settings *config.Etcd, host binder.Host) {
 func (m *Mover) configure(settings *config.Etcd) {
 	m.settings, m.configuredAt, m.unread, m.readErrs = settings, time.Now(), map[string]bool{}, map[string]error{}
 	clear(m.keys.others)
-	if settings == nil {
-		return
+	if settings != nil {
+		for _, prefix := range settings.Prefixes {
+			m.unread[prefix] = true
+		}
+		maps.DeleteFunc(m.keys.ours, func(name string, _ key) bool { return settings.PrefixOf(name) == "" })
 	}
-	for _, prefix := range settings.Prefixes {
-		m.unread[prefix] = true
-	}
-	maps.DeleteFunc(m.keys.ours, func(name string, _ key) bool {
-		return !slices.ContainsFunc(settings.Prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-	})
 }
 
 // Run works until ctx ends.

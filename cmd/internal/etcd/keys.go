@@ -11,6 +11,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 // This file says which keys are ours, and what their values should be. It does no I/O.
@@ -27,7 +28,7 @@ const (
 type claim struct {
 	// Name need not be text.
 	Name []byte `json:"name"`
-	// Created is the create_revision of a key that has no Lease.
+	// Created is the create_revision, which counts for a key that has no Lease.
 	Lease   int64 `json:"lease,omitempty"`
 	Created int64 `json:"created,omitempty"`
 	// Ties holds each address that the value has named while the host had it. No other is ever replaced.
@@ -37,13 +38,6 @@ type claim struct {
 type tie struct {
 	Address netip.Addr `json:"address"`
 	Binding string     `json:"binding"`
-}
-
-func claimOf(kv *mvccpb.KeyValue) claim {
-	if kv.Lease != 0 {
-		return claim{Name: kv.Key, Lease: kv.Lease}
-	}
-	return claim{Name: kv.Key, Created: kv.CreateRevision}
 }
 
 func (c claim) bindingOf(addr netip.Addr) string {
@@ -86,24 +80,23 @@ type key struct {
 type other struct {
 	lost  netip.Addr
 	ports []uint16
-	// looksOurs says that its port answers here, and not on the lost address.
-	isAsked, looksOurs bool
+	// verdict says whether it may be the next holder's, or its port answers here and not there.
+	verdict problem.Kind
+	isAsked bool
 }
 
 // keys is what is known of the prefixes.
 type keys struct {
 	ours   map[string]key
 	others map[string]other
-	// isFull says that a key was passed over for maxKeys.
-	isFull bool
 }
 
 // observe takes a key as etcd has it, with the addresses in its value. It reports whether the key is or was of interest.
 func (ks *keys) observe(kv *mvccpb.KeyValue, addrs []netip.Addr, host binder.Host) (matters bool) {
-	name, fresh := string(kv.Key), claimOf(kv)
+	name := string(kv.Key)
 	k, o, wasKnown := ks.take(name)
-	if k.Lease != fresh.Lease || k.Created != fresh.Created {
-		k = key{claim: fresh}
+	if k.Lease != kv.Lease || k.Lease == 0 && k.Created != kv.CreateRevision {
+		k = key{claim: claim{Name: kv.Key, Lease: kv.Lease, Created: kv.CreateRevision}}
 	}
 
 	var lost netip.Addr
@@ -121,9 +114,7 @@ func (ks *keys) observe(kv *mvccpb.KeyValue, addrs []netip.Addr, host binder.Hos
 		}
 	}
 	switch {
-	case len(k.named) > 0 && len(ks.ours) >= maxKeys:
-		ks.isFull = true
-	case len(k.named) > 0:
+	case len(k.named) > 0 && len(ks.ours) < maxKeys:
 		k.value, k.revision, k.deletedAt = "", kv.ModRevision, time.Time{}
 		if len(kv.Value) <= maxValue && utf8.Valid(kv.Value) {
 			k.value = string(kv.Value)
@@ -131,7 +122,7 @@ func (ks *keys) observe(kv *mvccpb.KeyValue, addrs []netip.Addr, host binder.Hos
 		ks.ours[name] = k
 	case lost.IsValid() && len(ks.others) < maxOthers:
 		if ports := netwatch.PortsOf(string(kv.Value), lost); o.lost != lost || !slices.Equal(o.ports, ports) {
-			o = other{lost: lost, ports: ports}
+			o = other{lost: lost, ports: ports, verdict: problem.EtcdNextHolder}
 		}
 		ks.others[name] = o
 	default:

@@ -100,7 +100,7 @@ func (m *Mover) Problems() (list []problem.Problem) {
 	if m.saveErr != nil {
 		list = append(list, problem.StateUnsaved.With(m.saveErr))
 	}
-	if m.keys.isFull {
+	if len(m.keys.ours) >= maxKeys {
 		list = append(list, problem.EtcdTooMany.With(maxKeys))
 	}
 
@@ -108,8 +108,7 @@ func (m *Mover) Problems() (list []problem.Problem) {
 	for name, k := range m.keys.ours {
 		switch {
 		case k.refusal != nil && len(k.moves(m.host)) > 0:
-			prefix := slices.IndexFunc(m.settings.Prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-			list = append(list, failure(*m.settings, k.refusal, "write", m.settings.Prefixes[prefix]))
+			list = append(list, failure(*m.settings, k.refusal, "write", m.settings.PrefixOf(name)))
 		case k.value == "" && len(k.named) > 0:
 			names[problem.EtcdUnfit] = append(names[problem.EtcdUnfit], name)
 		case k.isUnserved():
@@ -119,11 +118,7 @@ func (m *Mover) Problems() (list []problem.Problem) {
 		}
 	}
 	for name, o := range m.keys.others {
-		if o.looksOurs {
-			names[problem.EtcdLeftBehind] = append(names[problem.EtcdLeftBehind], name)
-		} else {
-			names[problem.EtcdNextHolder] = append(names[problem.EtcdNextHolder], name)
-		}
+		names[o.verdict] = append(names[o.verdict], name)
 	}
 	for kind, keys := range names {
 		list = append(list, kind.With(problem.Some(keys)))
@@ -204,13 +199,13 @@ func Naming(ctx context.Context, settings config.Etcd, addr netip.Addr) (names [
 		return nil, failure(settings, err, "read", settings.Prefixes[0]).Err()
 	}
 	defer client.Close()
+	note := func(kv *mvccpb.KeyValue) {
+		if netwatch.Mentions(string(kv.Value), addr) {
+			names = append(names, string(kv.Key))
+		}
+	}
 	for _, prefix := range settings.Prefixes {
-		_, err := list(ctx, client, prefix, func(kv *mvccpb.KeyValue) {
-			if netwatch.Mentions(string(kv.Value), addr) {
-				names = append(names, string(kv.Key))
-			}
-		})
-		if err != nil {
+		if _, err := list(ctx, client, prefix, note); err != nil {
 			return nil, failure(settings, err, "read", prefix).Err()
 		}
 	}

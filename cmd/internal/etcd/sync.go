@@ -17,6 +17,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/poke"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/problem"
 )
 
 const (
@@ -51,7 +52,6 @@ func (m *Mover) sync(ctx context.Context) (pause time.Duration) {
 	m.syncs++
 	isOn, client, host, turn := m.settings != nil, m.client, m.host, m.syncs
 	maps.DeleteFunc(m.keys.ours, func(_ string, k key) bool { return !k.deletedAt.IsZero() && time.Since(k.deletedAt) > deletedFor })
-	m.keys.isFull = m.keys.isFull && len(m.keys.ours) >= maxKeys
 	m.mu.Unlock()
 	if !isOn {
 		return 0
@@ -60,17 +60,15 @@ func (m *Mover) sync(ctx context.Context) (pause time.Duration) {
 
 	due, memory, isSettled := m.prepare(host, m.guard(ctx, host))
 	err := m.opts.Save(memory)
-	isWriting := err == nil && client != nil && len(due) > 0
-	if isWriting {
-		m.write(client, host, due)
-	}
+	// After writes that etcd has answered, another sync finds those that an owner has overtaken.
+	goesOn := err == nil && client != nil && len(due) > 0 && m.write(client, host, due) == nil
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.saveErr = err; !isWriting {
-		m.synced = turn
-	} else {
+	if m.saveErr = err; goesOn {
 		m.resync.Poke()
+	} else {
+		m.synced = turn
 	}
 	if isSettled && err == nil {
 		return idleRecheck
@@ -131,7 +129,7 @@ func (m *Mover) prepare(host binder.Host, guarded map[string]key) (due []key, me
 	return due, memory, isSettled
 }
 
-func (m *Mover) write(client *clientv3.Client, host binder.Host, due []key) {
+func (m *Mover) write(client *clientv3.Client, host binder.Host, due []key) error {
 	// The first call that etcd does not answer ends the others.
 	writers, ctx := errgroup.WithContext(client.Ctx())
 	writers.SetLimit(writesAtOnce)
@@ -152,7 +150,7 @@ func (m *Mover) write(client *clientv3.Client, host binder.Host, due []key) {
 			return err
 		})
 	}
-	_ = writers.Wait() // each key has its own
+	return writers.Wait()
 }
 
 // noteWrite is called with m.mu held.
@@ -164,8 +162,6 @@ func (m *Mover) noteWrite(name string, move move, done bool, err error) {
 	switch k.refusal = nil; {
 	case isRefusal(err):
 		k.refusal, k.retryAt = err, time.Now().Add(fightPause)
-	case err != nil:
-		k.retryAt = time.Now().Add(firstPause)
 	case done && k.writtenTo == move.to:
 		k.pace.Allow()
 		k.revertedAt = time.Now()
@@ -211,18 +207,19 @@ func (m *Mover) askOthers(ctx context.Context) (pause time.Duration) {
 	if len(others) == 0 {
 		return 0
 	}
-
 	var asking sync.WaitGroup
 	guard := registrar.NewGuard(ctx, host.Network)
 	for name, o := range others {
 		asking.Go(func() {
 			binding, _ := host.Holder(o.lost)
 			to := host.Binding(binding).Successor(o.lost, o.lost)
-			looksOurs := slices.ContainsFunc(o.ports, func(port uint16) bool { return guard.AnswersOnlyHere(netip.AddrPortFrom(o.lost, port), to) })
+			o.isAsked, o.verdict = true, problem.EtcdNextHolder
+			if slices.ContainsFunc(o.ports, func(port uint16) bool { return guard.AnswersOnlyHere(netip.AddrPortFrom(o.lost, port), to) }) {
+				o.verdict = problem.EtcdLeftBehind
+			}
 			m.change(ctx, func() bool {
-				if now := m.keys.others[name]; now.lost == o.lost {
-					now.isAsked, now.looksOurs = true, looksOurs
-					m.keys.others[name] = now
+				if now := m.keys.others[name]; now.lost == o.lost && slices.Equal(now.ports, o.ports) {
+					m.keys.others[name] = o
 				}
 				return false
 			})

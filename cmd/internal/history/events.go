@@ -27,7 +27,7 @@ type Event struct {
 	Detail string    `json:"detail,omitempty"`
 	// IDs holds the first of the services or keys that it is about.
 	IDs []string `json:"ids,omitempty"`
-	// Count is how often it came about.
+	// Count is how many those are, or how often it came about.
 	Count int `json:"count"`
 }
 
@@ -48,6 +48,9 @@ func (e *entry) add(event Event) {
 		return
 	}
 	old := alike[same]
+	if len(event.IDs) > 0 && slices.Contains(old.IDs, event.IDs[0]) {
+		return
+	}
 	if old.Count++; old.Detail != event.Detail {
 		old.Detail = ""
 	}
@@ -75,7 +78,7 @@ func (m *Memory) record(event Event, addrs []netip.Addr) (isKept bool) {
 
 var (
 	// unrecorded holds the log's lines that repeat the history's own, or that are a workload's coming and going.
-	unrecorded = []string{"binding changed", "binding resolved", "service registered", "service removed"}
+	unrecorded = []string{"binding changed", "binding resolved", "binding has no address", "service registered", "service removed"}
 	// unrecordedFields differ for each service, are long, or are out of date once the change is over.
 	unrecordedFields = []string{"took", "checks", "cure", "output", "config", "state_dir"}
 	// sentenceFields read better without their keys.

@@ -53,6 +53,8 @@ type entry struct {
 
 	// isWatched says that this process has seen the outage under way. One that is over at the first look may have ended at any time.
 	isWatched bool
+	// wasUnserved says that a look has found it so.
+	wasUnserved bool
 }
 
 // Read returns the zero Memory for a file that is missing, and with an error.
@@ -132,7 +134,11 @@ func (e *entry) advance(before, host binder.Host, now time.Time) {
 	case before.Network.Works(e.From):
 		e.AwaitsLoss = false
 		e.beginOutage(now)
-		e.add(Event{At: now, Event: "address lost", Detail: e.From.String()})
+		if e.To.IsValid() {
+			e.add(Event{At: now, Event: "old address gone", Detail: e.From.String()})
+		} else {
+			e.add(Event{At: now, Event: "address lost", Detail: e.From.String()})
+		}
 	default:
 		e.AwaitsLoss, e.OutageSeconds = false, nil
 	}
@@ -169,7 +175,7 @@ func (e *entry) endOutage(at time.Time) {
 	} else {
 		e.OutageSeconds = nil
 	}
-	e.OutSince, e.ActiveAt = time.Time{}, at
+	e.OutSince, e.ActiveAt, e.wasUnserved = time.Time{}, at, false
 }
 
 // about returns the last change from or to addr, or nil.

@@ -217,6 +217,7 @@ func TestEventsAreBoundedAndBelongToTheirChange(t *testing.T) {
 			log.Info("service moved", zap.String("from", a), zap.Duration("took", time.Duration(i)))
 			log.Warn("service held", zap.String("reason", fmt.Sprint("port ", i)))
 			log.Debug("noise")
+			w.log.Info("service moved", zap.String("id", "web-0"), zap.String("from", a))
 		}
 		time.Sleep(time.Hour)
 		w.log.Warn("problem", zap.String("code", "unrelated"))
@@ -230,11 +231,11 @@ func TestEventsAreBoundedAndBelongToTheirChange(t *testing.T) {
 			return len(c.Events), byKind
 		}
 		events, byKind := counts(w.Changes(time.Now())[0])
-		require.Equal(w, 4, events)
-		require.Equal(w, map[string]int{"address lost": 1, "new address": 1, "service moved": 1000, "all is served": 1}, byKind)
+		require.Equal(w, 3, events)
+		require.Equal(w, map[string]int{"address lost": 1, "new address": 1, "service moved": 1000}, byKind)
 		events, byKind = counts(w.Changes(time.Now())[1])
-		require.Equal(w, 3+maxAlike, events)
-		require.Equal(w, map[string]int{"address lost": 1, "new address": 1, "service held": 1000, "all is served": 1}, byKind)
+		require.Equal(w, 2+maxAlike, events)
+		require.Equal(w, map[string]int{"address lost": 1, "new address": 1, "service held": 1000}, byKind)
 	})
 }
 

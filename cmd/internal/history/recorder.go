@@ -165,11 +165,12 @@ func (r *Recorder) looked(began time.Time, isServed bool, err error) {
 				e.endOutage(began)
 				e.add(Event{At: began, Event: "outage not measured", Detail: err.Error()})
 			case isServed:
-				changed = true
+				if changed = true; e.wasUnserved || !e.isWatched {
+					e.add(Event{At: began, Event: "all is served"})
+				}
 				e.endOutage(began)
-				e.add(Event{At: began, Event: "all is served"})
 			default:
-				e.isWatched = true
+				e.isWatched, e.wasUnserved = true, true
 			}
 		}
 		return changed

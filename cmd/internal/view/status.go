@@ -218,8 +218,15 @@ func (p *Printer) overwrite(text string) {
 func (p *Printer) Reloaded(s control.Status) {
 	p.line(span{green, "Config reloaded: "}, span{plain, tally(s) + "."})
 	p.bindings(s.Bindings)
+	leaving := slices.IndexFunc(s.Warnings, func(w problem.Problem) bool { return w.HasCodeOf(problem.AgentLeaving) })
+	isLeaving := leaving >= 0
+	// What only waits for the agent is cured by its move.
+	s.Services = slices.DeleteFunc(slices.Clone(s.Services), func(s registrar.Service) bool { return isLeaving && s.WaitsForAgent })
+	s.Problems = slices.DeleteFunc(slices.Clone(s.Problems), func(p problem.Problem) bool { return isLeaving && p.HasCodeOf(problem.Inherited) })
 	if s.NeedsLook() {
 		p.line(span{yellow, "Something needs a look: run `readdress status`."})
+	} else if isLeaving {
+		p.line(span{bold, "Next: "}, span{plain, s.Warnings[leaving].Cure + "."})
 	}
 }
 

@@ -81,6 +81,18 @@ func TestAServiceShowsItsIDOnlyBesideAnotherOfItsName(t *testing.T) {
 	assert.Equal(t, []string{"db", "web (web-1)", "web", "api", "api"}, shown)
 }
 
+func TestAReloadNamesTheAgentsMoveOnceThatIsAllThatIsLeft(t *testing.T) {
+	s := example()
+	s.Services = []registrar.Service{{ID: "heir", State: registrar.Failed, WaitsForAgent: true}}
+	s.Problems = []problem.Problem{problem.Inherited.With("192.0.2.1", "heir")}
+	s.Warnings = []problem.Problem{problem.AgentLeaving.With("192.0.2.1", "192.0.2.2", "run `readdress move-agent`")}
+	reloaded := func(p *Printer) { p.Reloaded(s) }
+	assert.Contains(t, printed(false, reloaded), "\nNext: before 192.0.2.1 goes, run `readdress move-agent`.\n")
+
+	s.Services = append(s.Services, registrar.Service{ID: "db", State: registrar.Held})
+	assert.Contains(t, printed(false, reloaded), "\nSomething needs a look")
+}
+
 func TestHistory(t *testing.T) {
 	moved := *example().LastChange
 	moved.Events = []history.Event{
