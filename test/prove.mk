@@ -11,7 +11,7 @@ soak: ## Run the fault campaigns at length, and every test of a cluster that `ma
 	@test/packages.sh cluster
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3 etcd
 	export SOAK_STEPS=$(STEPS) SOAK_AGENT_STEPS=$(AGENT_STEPS) SOAK_BLIP_STEPS=$(BLIP_STEPS) SOAK_FORWARD_STEPS=$(FORWARD_STEPS) SOAK_ETCD_STEPS=$(ETCD_STEPS) SOAK_SEED=$(or $(SEED),random); \
-		go test -count 1 -v -p 1 -parallel 4 -timeout 0 -run TestCampaign ./test/soak ./test/forward ./test/etcd && \
+		go test -count 1 -v -p 1 -parallel 4 -timeout 0 -run 'TestCampaign|AServerToo' ./test/soak ./test/forward ./test/etcd ./test/renumber && \
 		go test -count 1 -v -parallel 8 -timeout 0 ./test/cluster
 
 bench: build ## Measure speed against its targets; ROWS=outage,servers,one,many,links,proxy,store,fleet,forward,etcd,idle picks some

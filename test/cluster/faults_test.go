@@ -188,6 +188,8 @@ func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
 		slow := web("slow", lab.OnEth0)
 		slow.Check.HTTP, slow.Check.Timeout, slow.Check.Interval = "http://127.0.0.1:9090", "5m", "1s"
 		s.Agent.Register(slow)
+		// A newer agent takes a service for synced once its check's early run has ended. Only its own retry mends that.
+		require.NoError(s, s.Agent.API.Agent().ServiceDeregister("web"))
 		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
 		before := failures()
 		s.DHCP.Renumber(fresh)

@@ -71,7 +71,7 @@ var shapes = map[string]shape{
 	},
 	"with comments and look-alike keys": {settings: bound + "/* advertise_addr = \"10.7.7.7\"\n*/\nnode_meta { agent = \"x\", bind_addr = \"10.7.7.7\" }"},
 	"one file, with a template":         {settings: `bind_addr = "{{ GetInterfaceIP \"eth0\" }}"`, flags: "-config-file $DIR/consul.d/0.hcl -config-file $DIR/consul.d/consul.hcl"},
-	"a template as a flag":              {flags: `-bind {{GetInterfaceIP` + "`eth0`" + `}}`},
+	"a template as a flag":              {flags: "-bind {{GetPrivateIP}}"},
 
 	"a literal as a flag":       {flags: "-bind $A", cure: "take the flag off", usual: true},
 	"one file, with a literal":  {settings: bound, flags: "-config-file $DIR/consul.d/0.hcl -config-file $DIR/consul.d/consul.hcl", cure: "-config-dir"},

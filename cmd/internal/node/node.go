@@ -184,7 +184,7 @@ func (n *Node) ProblemsWith(services *registrar.Registrar) []problem.Problem {
 	if sessions := *n.sessions.Load(); len(sessions) > 0 && n.isLeaving() {
 		list = append(list, problem.SessionsWouldEnd.With(problem.Some(sessions)))
 	}
-	list = append(list, deadconn.Problem(in.Config, *n.abilities.Load(), services.HasNomadClient(), movesAgent))
+	list = append(list, deadconn.Problem(in.Config, *n.abilities.Load(), services.HasNomadClient(), movesAgent || in.Config.Etcd != nil))
 
 	n.saving.Lock()
 	defer n.saving.Unlock()

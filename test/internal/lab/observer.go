@@ -77,7 +77,7 @@ func (c *Cluster) Member() string {
 // observeEvery is the resolution of an outage.
 const observeEvery = 50 * time.Millisecond
 
-// Observe tries [Cluster.Reach] 20 times a second, until stop is called. That returns for how long the tries failed.
+// Observe tries [Cluster.Reach] 20 times a second, until stop is called. That returns for how long the tries failed or took over a second.
 func (c *Cluster) Observe(service string) (stop func() (outage time.Duration)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var tries sync.WaitGroup
@@ -89,7 +89,8 @@ func (c *Cluster) Observe(service string) (stop func() (outage time.Duration)) {
 			stands := time.Since(last)
 			last = last.Add(stands)
 			tries.Go(func() {
-				if _, err := c.Reach(service); err != nil {
+				began := time.Now()
+				if _, err := c.Reach(service); err != nil || time.Since(began) > time.Second { // Consul holds a query while it has no leader
 					mu.Lock()
 					defer mu.Unlock()
 					outage += stands

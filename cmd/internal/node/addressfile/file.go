@@ -22,6 +22,8 @@ type File struct {
 	Overrides map[string]string
 	// Join is for a Consul agent that has left the cluster, and would otherwise stay alone.
 	Join []netip.AddrPort
+	// Rejoin has it call the members that it last knew at once. Join comes after the owner's entries, each dead one of which costs up to 10 s.
+	Rejoin bool
 }
 
 // Read returns the settings in the file at path, or nil if there is none. It refuses a file that holds anything but addresses.
@@ -73,9 +75,10 @@ func (f File) Encode(extension string) []byte {
 		}
 	}
 	if len(f.Join) > 0 {
-		// These come after the owner's entries, each dead one of which costs up to 10 s, and holds up any other join.
-		// With rejoin, the agent calls the members that it last knew beside those.
-		tree[retryJoin], tree[rejoin] = f.Join, true
+		tree[retryJoin] = f.Join
+	}
+	if len(f.Join) > 0 && f.Rejoin {
+		tree[rejoin] = true
 	}
 	if extension == ".hcl" {
 		return appendHCL([]byte("# readdress writes this file, and replaces it whenever an address changes.\n"), tree, "")

@@ -22,6 +22,8 @@ type Placement struct {
 	Wanted map[string][]netip.Addr `json:"wanted,omitempty"`
 	// Join holds the members that a Consul agent is to join.
 	Join []netip.AddrPort `json:"join,omitempty"`
+	// Rejoin is as in File.
+	Rejoin bool `json:"rejoin,omitempty"`
 	// Raft is the new address of a lone Nomad server, while it is being moved.
 	Raft netip.AddrPort `json:"raft,omitzero"`
 }
@@ -104,7 +106,7 @@ func (h Host) words(s Setting) []string {
 // WorkOut returns the file that puts an agent in its place. It overrides only the keys that would not
 // come out right, and keeps their form: it adds no wildcard, and drops no word that is right.
 func (h Host) WorkOut(own Own, p Placement) File {
-	file := File{Overrides: map[string]string{}, Join: p.Join}
+	file := File{Overrides: map[string]string{}, Join: p.Join, Rejoin: p.Rejoin}
 	for key, setting := range own {
 		if !holdsAddresses.MatchString(key) {
 			continue

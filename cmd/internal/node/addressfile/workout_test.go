@@ -85,7 +85,7 @@ func TestAPlacementHoldsNothingButAddressesOfTheHost(t *testing.T) {
 }
 
 func TestAFileIsReadBackAndAnotherOwnersIsLeftAlone(t *testing.T) {
-	file := File{Overrides: map[string]string{"bind_addr": "10.1.0.77", NetworkInterface: "eth0"}, Join: []netip.AddrPort{netip.AddrPortFrom(other, 8301)}}
+	file := File{Overrides: map[string]string{"bind_addr": "10.1.0.77", NetworkInterface: "eth0"}, Join: []netip.AddrPort{netip.AddrPortFrom(other, 8301)}, Rejoin: true}
 	for _, name := range []string{"zz.json", "zz.hcl"} {
 		path := filepath.Join(t.TempDir(), name)
 		for _, isFirst := range []bool{true, false} {

@@ -134,11 +134,11 @@ func (c *Closer) Close(ctx context.Context, d binder.Departure) (ok bool) {
 }
 
 // Problem says why dead connections would stay open, on a host where that would do harm.
-func Problem(cfg *config.Config, can admin.Abilities, hasNomad, movesAgent bool) problem.Problem {
+func Problem(cfg *config.Config, can admin.Abilities, hasNomad, isNeeded bool) problem.Problem {
 	switch {
 	case !cfg.CloseDeadConnections && hasNomad:
 		return problem.ClosingOff.With()
-	case !cfg.CloseDeadConnections || can.NoClose == "" || !(hasNomad || movesAgent || cfg.AsksToClose):
+	case !cfg.CloseDeadConnections || can.NoClose == "" || !(hasNomad || isNeeded || cfg.AsksToClose):
 		return problem.Problem{}
 	case can.IsUnprivileged:
 		return problem.ClosingDenied.With()

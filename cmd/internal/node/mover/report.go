@@ -26,6 +26,9 @@ func (c *consulAgent) problems(s situation) []problem.Problem {
 	}
 
 	list := []problem.Problem{phaseProblem(s, view, stranded.IsValid())}
+	if took := s.State.Took; took > 0 {
+		list = append(list, problem.MoveWasSlow.With(s.State.Move.To, took.Round(time.Second), whyUnheard(s.State)))
+	}
 	if s.Removed != "" && s.survey != nil && s.survey.Faults != "" {
 		list = append(list, problem.OwnConfigStale.With(s.survey.Faults))
 	}
@@ -64,8 +67,6 @@ func nextStep(program launch.Program, s situation, stranded netip.Addr, obstacle
 func phaseProblem(s situation, view cluster.View, isStranded bool) problem.Problem {
 	state, to := s.State, s.State.Move.To
 	switch phase, age := state.Phase, s.now.Sub(state.Since); {
-	case phase == restart.Idle && state.Took > 0:
-		return problem.MoveWasSlow.With(to, state.Took.Round(time.Second), whyUnheard(state))
 	case phase == restart.Idle:
 		return problem.Problem{}
 	case state.Failure.Exists() && (isStranded || s.instance == 0 || !state.Move.OutSince.IsZero()):

@@ -163,6 +163,9 @@ func (s situation) destination(addr netip.Addr, move restart.Move) netip.Addr {
 // not complete while one of the agent's addresses is away and has no successor.
 func (s situation) placement(move restart.Move) (p addressfile.Placement, isComplete bool) {
 	p, isComplete = addressfile.Placement{Replace: map[netip.Addr]netip.Addr{}, Wanted: map[string][]netip.Addr{}, Join: s.agent.join}, !s.agent.isPartial
+	// A server that met its leader so early would sync against its own outdated copy of the catalog, and leave out
+	// what that still has, such as a service's maintenance.
+	p.Rejoin = !s.agent.hasPeers
 	var kept []netip.Addr
 	for key, addrs := range s.agent.addresses {
 		for _, addr := range addrs {
