@@ -72,6 +72,10 @@ func TestEverySettingInEachSyntaxAndEncoding(t *testing.T) {
 		},
 		Proxy:     Listener{Address: "unix:///run/readdress/consul.sock", SocketMode: 0o600},
 		Telemetry: Listener{Address: "127.0.0.1:9550", SocketMode: 0o660},
+		Etcd: &Etcd{
+			Endpoints: []string{"https://192.0.2.2:2379", "https://192.0.2.3:2379"}, Prefixes: []string{"/services/", "/skydns/"},
+			Username: "readdress", PasswordFile: "/etc/readdress.d/etcd.password",
+		},
 		Hooks: []Hook{
 			{[]string{"sh", "-c", "echo ${READDRESS_NEW_ADDRESS}"}, 30 * time.Second},
 			{[]string{"true"}, 5 * time.Second},
