@@ -81,8 +81,8 @@ func TestSelfIsReadIntoAddressesByKey(t *testing.T) {
 	assert.Equal(t, "[[::1]:8600 10.1.0.10:8500 0.0.0.0:8301 0.0.0.0:8300]", fmt.Sprint(info.Listeners))
 	assert.False(t, info.HasPeers)
 	assert.Equal(t, 5*time.Second, info.NodeTTL)
-	for name, seconds := range map[string]time.Duration{"db": 1, "web": 2, "web-blue": 3, "web-beta": 0} {
-		assert.Equal(t, seconds*time.Second, info.ServiceTTLs.Of(name), name)
+	for name, want := range map[string]string{"db": "1s", "web": "2s", "web-blue": "3s", "web-beta": "0s"} {
+		assert.Equal(t, want, info.ServiceTTLs.Of(name).String(), name)
 	}
 
 	answer.DebugConfig.BootstrapExpect = 3

@@ -1,10 +1,14 @@
 package renumber
 
 import (
+	"cmp"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -42,4 +46,29 @@ func (s step) commands() (commands []string) {
 		}
 	}
 	return commands
+}
+
+var (
+	link        = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
+	title       = regexp.MustCompile(`(?m)^#+ (.*)`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
+
+func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
+	read := func(path string) string {
+		text, err := os.ReadFile(path)
+		assert.NoError(t, err)
+		return fence.ReplaceAllString(string(text), "")
+	}
+	pages, _ := filepath.Glob(filepath.Join(lab.Repository(), "docs", "*.md"))
+	require.NotEmpty(t, pages)
+	for _, page := range append(pages, filepath.Join(lab.Repository(), "README.md"), filepath.Join(lab.Repository(), "CHANGELOG.md")) {
+		for _, match := range link.FindAllStringSubmatch(read(page), -1) {
+			anchors := []string{""}
+			for _, found := range title.FindAllStringSubmatch(read(filepath.Join(filepath.Dir(page), cmp.Or(match[1], filepath.Base(page)))), -1) {
+				anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-"))
+			}
+			assert.Contains(t, anchors, match[2], "%s in %s", match[0], page)
+		}
+	}
 }

@@ -28,12 +28,12 @@ func (a *app) canRemoveCommand() *cobra.Command {
 		Long: `List all on this host that still needs the address. It changes nothing.
 
 A blocker would no longer be served without the address: the Consul agent, a
-service, a check, a Nomad allocation, or a client that still has the address from
-DNS. A warning is for you to judge, such as an open connection, a route, or the
-address in a tag.
+service, a check, a Nomad allocation, a key in etcd, or a client that still has
+the address from DNS. A warning is for you to judge, such as an open connection,
+a route, or the address in a tag.
 
 Exits 0 when there is no blocker, 2 when there is one, and 1 when it can't tell,
-as when Consul or Nomad does not answer.`,
+as when Consul, Nomad or etcd does not answer.`,
 		Example: "  readdress can-remove 192.0.2.10 && ip address del 192.0.2.10/24 dev eth0",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
@@ -87,8 +87,10 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, err
 		return removal.Report{}, err
 	}
 	in.Consul.Follow(stored.History.Bind(in.Network, cfg.Bindings, time.Now()))
-	if in.Uses, err = registrar.Uses(ctx, stored.Registrar, setup, in.ConfigDirs, addr); err != nil {
-		return removal.Report{}, err
+	if !in.Status.WithoutConsul {
+		if in.Uses, err = registrar.Uses(ctx, stored.Registrar, setup, in.ConfigDirs, addr); err != nil {
+			return removal.Report{}, err
+		}
 	}
 	if cfg.Nomad != nil {
 		if in.NomadAgent, err = nomad.ReadAgent(ctx, *cfg.Nomad); err == nil && in.NomadAgent.NodeID != "" {

@@ -12,6 +12,11 @@ import (
 	"github.com/readdress/readdress/registrar/consul"
 )
 
+func (in *inspection) clients(ctx context.Context) error {
+	in.dns(time.Now(), func() time.Time { return agentStart(ctx, in.self) })
+	return nil
+}
+
 // dns blocks while a resolver may still have the address from before a move. This agent's TTLs stand for those of all agents.
 // A move that a service's owner has made itself has no known time, and is not waited for.
 func (in *inspection) dns(now time.Time, agentStart func() time.Time) {

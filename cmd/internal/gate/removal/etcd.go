@@ -8,48 +8,28 @@ import (
 	"github.com/readdress/readdress/registrar"
 )
 
-// Key is the kind of an Item whose ID is the name of a key in etcd.
-const Key Kind = "etcd_key"
-
-// InspectWithoutConsul is Inspect for a host whose registrations are all in etcd.
-func InspectWithoutConsul(ctx context.Context, input Input) (Report, error) {
-	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
-	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
-	in.link, in.own = in.Network.Find(in.Address)
-	in.daemon()
-	in.nomad()
-	for _, look := range []func() error{in.keys(ctx), in.neighbours, in.listeners, in.connections, in.routes} {
-		if err := look(); err != nil {
-			return Report{}, err
-		}
-	}
-	return in.report, nil
-}
-
 // keys asks etcd itself, since the daemon knows only the keys on its bindings' addresses.
-func (in *inspection) keys(ctx context.Context) (look func() error) {
-	return func() error {
-		if in.Config.Etcd == nil {
-			return nil
-		}
-		names, err := etcd.Naming(ctx, *in.Config.Etcd, in.Address)
-		if err != nil {
-			return fmt.Errorf("can't tell which keys in etcd name %s: %w", in.Address, err)
-		}
-		statuses := byID(in.Status.Keys)
-		_, isBound := in.binding(in.Address)
-		for _, name := range names {
-			status, isKnown := statuses[name]
-			switch {
-			case status.State == registrar.Ignored:
-				in.warn(Key, name, fmt.Sprintf("its value names %s, and it may be another machine's", in.Address), "if it is this host's, restart its owner")
-			case isKnown && status.State != registrar.Current || isBound:
-				reason, cure := in.explain(status)
-				in.block(Key, name, fmt.Sprintf("%s (%s is in its value)", reason, in.Address), cure)
-			default:
-				in.block(Key, name, fmt.Sprintf("its value names %s, which readdress does not follow", in.Address), "have its owner register it on the new address, or delete it")
-			}
-		}
+func (in *inspection) keys(ctx context.Context) error {
+	if in.Config.Etcd == nil {
 		return nil
 	}
+	names, err := etcd.Naming(ctx, *in.Config.Etcd, in.Address)
+	if err != nil {
+		return fmt.Errorf("can't tell which keys in etcd name %s: %w", in.Address, err)
+	}
+	statuses := byID(in.Status.Keys)
+	_, isBound := in.binding(in.Address)
+	for _, name := range names {
+		status, isKnown := statuses[name]
+		switch {
+		case status.State == registrar.Ignored:
+			in.warn(Key, name, fmt.Sprintf("its value names %s, and it may be another machine's", in.Address), "if it is this host's, restart its owner")
+		case isKnown && status.State != registrar.Current || isBound:
+			reason, cure := in.explain(status)
+			in.block(Key, name, fmt.Sprintf("%s (%s is in its value)", reason, in.Address), cure)
+		default:
+			in.block(Key, name, fmt.Sprintf("its value names %s, which readdress does not follow", in.Address), "have its owner register it on the new address, or delete it")
+		}
+	}
+	return nil
 }

@@ -2,12 +2,12 @@
 package removal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/cmd/internal/nomad"
@@ -44,6 +44,7 @@ const (
 	Service    Kind = "service"    // the service's ID
 	Check      Kind = "check"      // the check's ID
 	Allocation Kind = "allocation" // the Nomad allocation's ID
+	Key        Kind = "etcd_key"   // the key's name
 	Forward    Kind = "forward"    // the ID of the service or check
 	Address    Kind = "address"    // an address
 	Binding    Kind = "binding"    // the binding's name
@@ -98,33 +99,38 @@ func Inspect(ctx context.Context, input Input) (Report, error) {
 	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
 	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
 	in.link, in.own = in.Network.Find(in.Address)
-	var err error
-	if in.self, err = in.Consul.Self(ctx); err != nil {
-		return Report{}, fmt.Errorf("asking the Consul agent for its addresses: %w", err)
-	}
-	if err := in.Consul.Services(ctx, &in.listing); err != nil {
-		return Report{}, fmt.Errorf("asking the Consul agent for its services: %w", err)
-	}
-
 	in.daemon()
-	in.agent()
-	in.registrations()
-	in.forwards()
-	in.nomad()
-	in.tagsAndMeta()
-	for _, look := range []func() error{in.keys(ctx), in.consulFiles, in.neighbours, in.listeners, in.connections, in.routes} {
-		if err := look(); err != nil {
+	steps := []func(context.Context) error{in.keys, in.host}
+	if !in.Status.WithoutConsul {
+		steps = []func(context.Context) error{in.consul, in.keys, in.host, in.catalog, in.servers, in.clients}
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
 			return Report{}, err
 		}
 	}
-	if err := in.catalog(ctx); err != nil {
-		return Report{}, err
-	}
-	if err := in.servers(ctx); err != nil {
-		return Report{}, err
-	}
-	in.dns(time.Now(), func() time.Time { return agentStart(ctx, in.self) })
 	return in.report, nil
+}
+
+// consul looks at the local agent, with all that is registered there.
+func (in *inspection) consul(ctx context.Context) (err error) {
+	if in.self, err = in.Consul.Self(ctx); err != nil {
+		return fmt.Errorf("asking the Consul agent for its addresses: %w", err)
+	}
+	if err := in.Consul.Services(ctx, &in.listing); err != nil {
+		return fmt.Errorf("asking the Consul agent for its services: %w", err)
+	}
+	in.agent()
+	in.registrations()
+	in.forwards()
+	in.tagsAndMeta()
+	return in.consulFiles()
+}
+
+// host looks at Nomad and the kernel.
+func (in *inspection) host(context.Context) error {
+	in.nomad()
+	return cmp.Or(in.neighbours(), in.listeners(), in.connections(), in.routes())
 }
 
 func (in *inspection) block(kind Kind, id, reason, cure string) {

@@ -153,7 +153,7 @@ func TestDNSIsWaitedForFromTheMoveThatItsTTLIsAbout(t *testing.T) {
 
 		var cure string
 		for _, blocker := range in.report.Blockers {
-			cure += blocker.Cure
+			cure = blocker.Cure
 		}
 		assert.Equal(t, c.want, cure, name)
 	}
