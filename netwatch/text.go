@@ -18,9 +18,6 @@ func ReplaceAddresses(text string, with func(netip.Addr) netip.Addr) string {
 		if colon := strings.LastIndex(word, ":"); colon >= 0 && strings.Contains(word, ".") { // as in "db:5432:10.0.0.1"
 			return word[:colon+1] + ReplaceAddresses(word[colon+1:], with)
 		}
-		if last := strings.LastIndex(word, ":") + 1; last > 0 && strings.Contains(word, ".") { // as in "8080:80:10.0.0.1"
-			return word[:last] + ReplaceAddresses(word[last:], with)
-		}
 		addr, err := netip.ParseAddr(word)
 		var after string
 		if err != nil && strings.HasSuffix(word, ":") { // as in "2001:db8::1: refused"
