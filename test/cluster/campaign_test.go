@@ -132,7 +132,7 @@ var agentSteps = []struct {
 
 func newCampaign(ctx context.Context, s site, seed uint64) *campaign {
 	c := &campaign{site: s, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0}
-	s.Agent.Register(web("billing", lab.OnEth0), &api.AgentServiceRegistration{Name: "heir", Port: 8080})
+	s.Agent.Register(&api.AgentServiceRegistration{Name: "billing", Address: lab.OnEth0, Port: 8080}, &api.AgentServiceRegistration{Name: "heir", Port: 8080})
 	require.NoError(s, s.Agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
 	c.daemon = s.start(c.config())
 	c.judge()
