@@ -31,17 +31,36 @@ if [ "${1:-}" != cluster ]; then
 	need rpm             rpm
 	need rpmlint         rpmlint
 	need shellcheck      shellcheck
+
+	# For the firewalls below. None of these is a service.
+	need dbus-daemon     dbus-daemon
+	/usr/bin/python3 -c 'import dbus, gi' 2>/dev/null || missing="$missing python3-dbus python3-gi"
 fi
 
-[ -z "$missing" ] && exit
-
-if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
-	echo "$0: the tests need more programs. On Debian or Ubuntu:" >&2
-	echo "  sudo apt-get install$missing" >&2
-	exit 1
+if [ -n "$missing" ]; then
+	if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+		echo "$0: the tests need more programs. On Debian or Ubuntu:" >&2
+		echo "  sudo apt-get install$missing" >&2
+		exit 1
+	fi
+	echo "Installing$missing" >&2
+	apt-get update -qq
+	# shellcheck disable=SC2086 # one argument for each package
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq $missing >/dev/null
 fi
 
-echo "Installing$missing" >&2
-apt-get update -qq
-# shellcheck disable=SC2086 # one argument for each package
-DEBIAN_FRONTEND=noninteractive apt-get install -qq $missing >/dev/null
+# Installed, these would filter this machine's traffic. So they are only unpacked, and the tests run them in their own namespaces.
+tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+if [ "${1:-}" != cluster ] && [ ! -d "$tools/firewalls" ]; then
+	echo "Unpacking ufw and firewalld" >&2
+	mkdir -p "$tools"
+	work=$(mktemp -d "$tools/unpacking.XXXXXX")
+	trap 'rm -rf "$work"' EXIT
+	cd "$work"
+	download() { apt-get download -qq -o APT::Sandbox::User=root ufw firewalld python3-firewall python3-nftables; }
+	download 2>/dev/null || { apt-get update -qq && download; }
+	for package in ./*.deb; do
+		dpkg-deb --extract "$package" firewalls
+	done
+	mv firewalls "$tools/"
+fi

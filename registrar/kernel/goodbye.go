@@ -76,7 +76,7 @@ func goodbyeChains(lost, from netip.Addr, ports []uint16) []*chain {
 	}
 
 	for _, port := range ports {
-		toPort := []expr.Any{&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2, DestRegister: first}, equals(byte(port>>8), byte(port))}
+		toPort := append(loadPort(destinationPort, first), equals(byte(port>>8), byte(port)))
 		sent.add(fmt.Sprint("this host reaches port ", port), is(f.daddr), toPort, mark, accept)
 		sent.add(fmt.Sprint("the goodbye goes to port ", port), is(f.saddr), toPort, mark, accept)
 	}

@@ -31,6 +31,8 @@ type Rule struct {
 	Subnet netip.Prefix
 	// Client, if set, makes this an exception for one client to the rule with the same From.
 	Client netip.Addr
+	// Rewritten is for a socket whose port is From's. It then gets its packets without NAT, as a firewall needs: see rewrite.go.
+	Rewritten bool
 }
 
 // Apply makes rules the only ones in force, and reports whether that took a change.
@@ -91,7 +93,7 @@ func InForce() (_ Settings, found bool) {
 	return rules[0].Settings, true
 }
 
-// Forwards returns the rules that are in force, less their subnets and the exceptions for one client.
+// Forwards returns the rules that are in force, with their protocols and ports alone, less the exceptions for one client.
 func Forwards() (rules []Rule, err error) {
 	conn, err := dialTables()
 	if err != nil {
@@ -102,6 +104,11 @@ func Forwards() (rules []Rule, err error) {
 	for _, f := range families {
 		for e := range table.elements[forwardsSet+f.suffix] {
 			rules = append(rules, f.rule(e))
+		}
+		for e := range table.elements[homesSet+f.suffix] {
+			if isException := table.elements[portsSet+f.suffix][element{key: e.key}]; !isException {
+				rules = append(rules, f.rule(e))
+			}
 		}
 	}
 	return rules, err

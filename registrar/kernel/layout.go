@@ -23,14 +23,14 @@ var ourTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: "readdres
 // A family is IPv4 or IPv6, as nftables sees it.
 type family struct {
 	suffix       string
-	proto        byte
+	proto, icmp  byte
 	addr         nftables.SetDatatype
 	saddr, daddr uint32 // offsets in the header
 }
 
 var (
-	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16}
-	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24}
+	ipv4     = family{"4", unix.NFPROTO_IPV4, unix.IPPROTO_ICMP, nftables.TypeIPAddr, 12, 16}
+	ipv6     = family{"6", unix.NFPROTO_IPV6, unix.IPPROTO_ICMPV6, nftables.TypeIP6Addr, 8, 24}
 	families = []family{ipv4, ipv6}
 )
 
@@ -41,15 +41,18 @@ func familyOf(addr netip.Addr) family {
 	return ipv6
 }
 
+func (f family) has(addr netip.Addr) bool { return familyOf(addr).proto == f.proto }
+
 // The sets, each with its family's suffix.
 const (
-	forwardsSet = "forwards" // maps each From to its To
-	portsSet    = "ports"    // each From; older kernels can't test a map for a key alone
+	forwardsSet = "forwards" // maps each From that is translated by NAT to its To
+	portsSet    = "ports"    // each such From; older kernels can't test a map for a key alone
 	clientsSet  = "clients"  // maps a Client and a From to a To
 	socketsSet  = "sockets"  // each To that is a socket of the host
 	shadowsSet  = "shadows"  // the addresses of those
 )
 
+// sets returns those whose elements are ours to give.
 func sets() (all []*nftables.Set) {
 	for _, f := range families {
 		port := nftables.MustConcatSetType(f.addr, nftables.TypeInetProto, nftables.TypeInetService)
@@ -60,7 +63,10 @@ func sets() (all []*nftables.Set) {
 			&nftables.Set{Table: ourTable, Name: portsSet + f.suffix, KeyType: port},
 			&nftables.Set{Table: ourTable, Name: clientsSet + f.suffix, KeyType: clientAndPort, IsMap: true, DataType: target},
 			&nftables.Set{Table: ourTable, Name: socketsSet + f.suffix, KeyType: port},
-			&nftables.Set{Table: ourTable, Name: shadowsSet + f.suffix, KeyType: f.addr})
+			&nftables.Set{Table: ourTable, Name: shadowsSet + f.suffix, KeyType: f.addr},
+			&nftables.Set{Table: ourTable, Name: homesSet + f.suffix, KeyType: port, IsMap: true, DataType: f.addr},
+			&nftables.Set{Table: ourTable, Name: frontsSet + f.suffix, KeyType: port},
+			&nftables.Set{Table: ourTable, Name: lastingSet + f.suffix, KeyType: nftables.TypeInetService, IsMap: true, DataType: f.addr})
 	}
 	return all
 }
@@ -74,17 +80,31 @@ func elements(rules []Rule) map[string]map[element]bool {
 	for _, set := range sets() {
 		all[set.Name] = map[element]bool{}
 	}
+	lasting := map[string]bool{}
 	for _, r := range rules {
-		suffix, from, to := familyOf(r.From.Addr()).suffix, portKey(r.Protocol, r.From), addrKey(r.To.Addr())+portField(r.To.Port())
-		if r.Client.IsValid() {
-			all[clientsSet+suffix][element{addrKey(r.Client) + from, to}] = true
-		} else {
-			all[forwardsSet+suffix][element{from, to}] = true
-			all[portsSet+suffix][element{key: from}] = true
+		suffix, from, home := familyOf(r.From.Addr()).suffix, portKey(r.Protocol, r.From), addrKey(r.To.Addr())
+		put := func(set, key, value string) { all[set+suffix][element{key, value}] = true }
+		target := home + portField(r.To.Port())
+		switch {
+		case r.Client.IsValid() && r.Rewritten: // NAT to From itself keeps the other rule's from applying
+			put(clientsSet, addrKey(r.Client)+from, addrKey(r.From.Addr())+portField(r.From.Port()))
+		case r.Client.IsValid():
+			put(clientsSet, addrKey(r.Client)+from, target)
+		case !r.Rewritten:
+			put(forwardsSet, from, target)
+			put(portsSet, from, "")
+		}
+		if r.Rewritten {
+			put(homesSet, from, home)
+			put(frontsSet, from, "")
+		}
+		if port := portField(r.To.Port())[:2]; r.Rewritten && r.Protocol == netwatch.TCP && !lasting[suffix+port] {
+			lasting[suffix+port] = true // a map has one value for a key, though two sockets may have one port
+			put(lastingSet, port, home)
 		}
 		if !r.Subnet.IsValid() {
-			all[socketsSet+suffix][element{key: portKey(r.Protocol, r.To)}] = true
-			all[shadowsSet+suffix][element{key: addrKey(r.To.Addr())}] = true
+			put(socketsSet, portKey(r.Protocol, r.To), "")
+			put(shadowsSet, home, "")
 		}
 	}
 	return all
@@ -96,17 +116,22 @@ func addrKey(addr netip.Addr) string { return string(addr.AsSlice()) }
 
 func portField(port uint16) string { return string([]byte{byte(port >> 8), byte(port), 0, 0}) }
 
-func portKey(protocol netwatch.Protocol, at netip.AddrPort) string {
-	return addrKey(at.Addr()) + string([]byte{protocolNumber(protocol), 0, 0, 0}) + portField(at.Port())
+func protocolField(protocol netwatch.Protocol) string {
+	return string([]byte{protocolNumber(protocol), 0, 0, 0})
 }
 
-// rule undoes what elements makes of a rule in forwardsSet.
+func portKey(protocol netwatch.Protocol, at netip.AddrPort) string {
+	return addrKey(at.Addr()) + protocolField(protocol) + portField(at.Port())
+}
+
+// rule undoes what elements makes of a rule in forwardsSet or homesSet.
 func (f family) rule(e element) Rule {
 	at := func(raw string, portAt uint32) netip.AddrPort {
 		addr, _ := netip.AddrFromSlice([]byte(raw[:f.addr.Bytes]))
 		return netip.AddrPortFrom(addr, binary.BigEndian.Uint16([]byte(raw[portAt:])))
 	}
-	r := Rule{Protocol: netwatch.TCP, From: at(e.key, f.addr.Bytes+4), To: at(e.value, f.addr.Bytes)}
+	port := e.key[f.addr.Bytes+4:] // for a value that has none of its own
+	r := Rule{Protocol: netwatch.TCP, From: at(e.key, f.addr.Bytes+4), To: at(e.value+port, f.addr.Bytes)}
 	if e.key[f.addr.Bytes] == unix.IPPROTO_UDP {
 		r.Protocol = netwatch.UDP
 	}
@@ -151,27 +176,26 @@ func chains(mark uint32, rules []Rule) []*chain {
 		received = newChain("received", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -90)
 		sent     = newChain("sent", nftables.ChainTypeRoute, nftables.ChainHookOutput, -150)
 	)
-	marking := func(what string) string { return fmt.Sprintf("%s (mark %#x)", what, mark) }
 	setMark, isMarked := setBit(expr.MetaKeyMARK, mark), hasMark(mark)
 
 	// Every packet of the host passes the last two, so they have no rule for a family
 	// that has no forward, and each begins with the test that most packets fail.
 	inUse := slices.DeleteFunc(slices.Clone(families), func(f family) bool {
-		return !slices.ContainsFunc(rules, func(r Rule) bool { return familyOf(r.From.Addr()).proto == f.proto })
+		return !slices.ContainsFunc(rules, func(r Rule) bool { return f.has(r.From.Addr()) })
 	})
-	output.add(marking("a probe for the workload itself"), isMarked, accept)
+	output.add(marking("a probe for the workload itself", mark), isMarked, accept)
 	received.add("a reply is for no shadow", isReply, accept)
 	for _, f := range inUse {
 		// Once From has left the host, it may be another machine's.
 		isForwarded := slices.Concat(f.is(), f.port(first), f.in(portsSet), isLocal(expr.Fib{FlagDADDR: true}, expr.CmpOpEq))
 		prerouting.add(f.named("forward for one client"), isForwarded, f.load(f.saddr, first), f.port(f.after(first)), f.translate(clientsSet))
 		for _, c := range []*chain{prerouting, output} {
-			c.add(marking(f.named("forward")), isForwarded, setMark, f.port(first), f.translate(forwardsSet))
+			c.add(marking(f.named("forward"), mark), isForwarded, setMark, f.port(first), f.translate(forwardsSet))
 		}
-		received.add(marking(f.named("deliver to a shadow")), f.is(), f.port(first), f.in(socketsSet), isTranslated, setMark, accept)
-		received.add(marking(f.named("and its ICMP errors")), isRelated, f.is(), isTranslated, f.load(f.daddr, first), f.in(shadowsSet), setMark)
+		received.add(marking(f.named("deliver to a shadow"), mark), f.is(), f.port(first), f.in(socketsSet), isTranslated, setMark, accept)
+		received.add(marking(f.named("and its ICMP errors"), mark), isRelated, f.is(), isTranslated, f.load(f.daddr, first), f.in(shadowsSet), setMark)
 		// This comes before the translation, which drops a packet that it finds no route for.
-		sent.add(marking(f.named("deliver to a shadow")), isOriginal, isTranslated, f.is(), f.port(first), f.in(portsSet), setMark)
+		sent.add(marking(f.named("deliver to a shadow"), mark), isOriginal, isTranslated, f.is(), f.port(first), f.in(portsSet), setMark)
 	}
 	sent.add("replies get the new address", isTranslated, accept)
 	sent.add("so does an agent's goodbye", hasMark(goodbyeSettings.Mark), accept)
@@ -181,10 +205,12 @@ func chains(mark uint32, rules []Rule) []*chain {
 	for _, subnet := range subnets(rules) {
 		// A container would answer its neighbour, or itself, directly and from the wrong address.
 		f := familyOf(subnet.Addr())
-		hairpin.add(marking("within "+subnet.String()), isMarked, f.is(), f.within(f.saddr, subnet), f.within(f.daddr, subnet), []expr.Any{&expr.Masq{}})
+		hairpin.add(marking("within "+subnet.String(), mark), isMarked, f.is(), f.within(f.saddr, subnet), f.within(f.daddr, subnet), []expr.Any{&expr.Masq{}})
 	}
-	return []*chain{prerouting, output, hairpin, received, sent}
+	return append([]*chain{prerouting, output, hairpin, received, sent}, rewritingChains(mark, rules)...)
 }
+
+func marking(comment string, mark uint32) string { return fmt.Sprintf("%s (mark %#x)", comment, mark) }
 
 func subnets(rules []Rule) []netip.Prefix {
 	found := map[netip.Prefix]bool{}
@@ -252,9 +278,26 @@ func (f family) after(register uint32) uint32 { return register + f.addr.Bytes/4
 
 // port loads the packet's destination as portKey spells it.
 func (f family) port(register uint32) []expr.Any {
-	return append(f.load(f.daddr, register),
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: f.after(register)},
-		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2, DestRegister: f.after(register) + 1})
+	return slices.Concat(f.load(f.daddr, register), loadProtocol(f.after(register)), loadPort(destinationPort, f.after(register)+1))
+}
+
+// These are offsets in the header of TCP and of UDP.
+const (
+	sourcePort      uint32 = 0
+	destinationPort uint32 = 2
+)
+
+func loadPort(offset, register uint32) []expr.Any {
+	return []expr.Any{&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 2, DestRegister: register}}
+}
+
+func loadProtocol(register uint32) []expr.Any {
+	return []expr.Any{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: register}}
+}
+
+// get replaces the key that is loaded with its value in a map.
+func (f family) get(set string) []expr.Any {
+	return []expr.Any{&expr.Lookup{SetName: set + f.suffix, SourceRegister: first, DestRegister: first, IsDestRegSet: true}}
 }
 
 func (f family) in(set string) []expr.Any {
@@ -268,8 +311,5 @@ func (f family) within(offset uint32, subnet netip.Prefix) []expr.Any {
 
 // translate sends the connection to where a map says, for the key that is loaded.
 func (f family) translate(set string) []expr.Any {
-	return []expr.Any{
-		&expr.Lookup{SetName: set + f.suffix, SourceRegister: first, DestRegister: first, IsDestRegSet: true},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: first, RegProtoMin: f.after(first)},
-	}
+	return append(f.get(set), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: first, RegProtoMin: f.after(first)})
 }

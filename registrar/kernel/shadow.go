@@ -17,7 +17,7 @@ import (
 
 // A shadow keeps a socket usable after its address has left the host. It has up to three parts:
 //
-//   - a "local" route in our routing table, which delivers to the socket;
+//   - a "local" route in our routing table, which delivers to the socket what NAT has sent there;
 //   - a rule that sends only packets with our mark to that table, so that all others
 //     reach the address's next holder, and the host answers no ARP request for it;
 //   - for IPv4, the address on a link that is down, or the kernel would route no reply from it.

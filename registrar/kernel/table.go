@@ -56,17 +56,36 @@ func (t table) readChains(conn *nftables.Conn) (ok bool) {
 	if err != nil || !slices.EqualFunc(found, chains(0, nil), sameChain) {
 		return false
 	}
-	for _, c := range found {
-		rules, err := conn.GetRules(ourTable, c)
-		if err != nil {
-			return false
-		}
-		for _, r := range rules {
-			comment, _ := userdata.GetString(r.UserData, userdata.TypeComment)
-			t.comments[c.Name] = append(t.comments[c.Name], comment)
-		}
+	return t.readComments() == nil
+}
+
+// readComments asks the kernel itself, since the library fails on a rule that names a direction of conntrack's.
+func (t table) readComments() error {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return err
 	}
-	return true
+	defer conn.Close()
+	header := []byte{byte(ourTable.Family), unix.NFNETLINK_V0, 0, 0}
+	name, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.NFTA_RULE_TABLE, Data: []byte(ourTable.Name + "\x00")}}) // it is short enough
+	rules, err := conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETRULE, Flags: netlink.Request | netlink.Dump},
+		Data:   slices.Concat(header, name),
+	})
+	for _, rule := range rules {
+		var chain, comment string
+		attributes, _ := netlink.UnmarshalAttributes(rule.Data[len(header):]) // a rule with none is not ours
+		for _, a := range attributes {
+			switch a.Type {
+			case unix.NFTA_RULE_CHAIN:
+				chain = unix.ByteSliceToString(a.Data)
+			case unix.NFTA_RULE_USERDATA:
+				comment, _ = userdata.GetString(a.Data, userdata.TypeComment)
+			}
+		}
+		t.comments[chain] = append(t.comments[chain], comment)
+	}
+	return err
 }
 
 func sameChain(found *nftables.Chain, ours *chain) bool {
@@ -99,6 +118,11 @@ func (t table) become(conn *nftables.Conn, settings Settings, rules []Rule) (cha
 		conn.AddTable(ourTable)
 	}
 	wanted := elements(rules)
+	for _, f := range families {
+		if len(missing(wanted[homesSet+f.suffix], t.elements[homesSet+f.suffix], keyOnly)) > 0 {
+			err = errors.Join(err, f.addFlowSets(conn, ourTable, f.openConnections(rules)))
+		}
+	}
 	for _, set := range sets() {
 		if !t.intact {
 			err = errors.Join(err, conn.AddSet(set, nil))
@@ -151,10 +175,12 @@ func whole(e element) nftables.SetElement {
 func (t table) changedUDP(rules []Rule) map[string]bool {
 	keys, wanted := map[string]bool{}, elements(rules)
 	for _, f := range families {
-		before, after := t.elements[forwardsSet+f.suffix], wanted[forwardsSet+f.suffix]
-		for _, e := range slices.Concat(missing(before, after, keyOnly), missing(after, before, keyOnly)) {
-			if e.Key[f.addr.Bytes] == unix.IPPROTO_UDP {
-				keys[string(e.Key)] = true
+		for _, set := range []string{forwardsSet, homesSet} {
+			before, after := t.elements[set+f.suffix], wanted[set+f.suffix]
+			for _, e := range slices.Concat(missing(before, after, keyOnly), missing(after, before, keyOnly)) {
+				if e.Key[f.addr.Bytes] == unix.IPPROTO_UDP {
+					keys[string(e.Key)] = true
+				}
 			}
 		}
 	}

@@ -100,7 +100,7 @@ func TestWhatOthersRemoveIsPutBack(t *testing.T) {
 		damages := []string{
 			"nft flush ruleset",
 			"nft flush chain inet readdress prerouting",
-			"nft flush map inet readdress forwards4",
+			"nft flush chain inet readdress admitted; nft flush map inet readdress forwards4; nft flush map inet readdress homes4",
 			"nft add table inet readdress '{ flags dormant; }'",
 			"ip rule del lookup 7323; ip route flush table 7323; ip link del readdress0",
 		}
@@ -172,8 +172,8 @@ func TestAServiceThatCannotBeForwardedIsHeld(t *testing.T) {
 		"excluded":            {block: `forward { exclude = ["w*"] }`, to: ipv4.fresh, reason: `forward.exclude has "w*"`},
 		"on a public address": {block: forwarding, to: public, reason: "forward.allow_public"},
 		"with no capability":  {block: forwarding, to: ipv4.fresh, reason: "CAP_NET_ADMIN", prepare: func(_ *site, d *lab.Daemon) { d.NetAdmin = false }},
-		"behind a firewall": {block: forwarding, to: ipv4.fresh, reason: "does not answer", prepare: func(s *site, _ *lab.Daemon) {
-			s.Root("iptables", "-A", "INPUT", "-m", "conntrack", "--ctstate", "DNAT", "-j", "DROP")
+		"behind a firewall": {block: forwarding, to: ipv4.fresh, reason: "firewall", prepare: func(s *site, _ *lab.Daemon) {
+			s.Root("iptables", "-A", "INPUT", "-d", ipv4.fresh, "-j", "DROP")
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

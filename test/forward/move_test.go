@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -205,27 +206,32 @@ func TestAUDPClientThatKeepsSendingFollowsTheForward(t *testing.T) {
 }
 
 func TestLargeAnswersFitANarrowPath(t *testing.T) {
-	lab.Run(t, func(h *lab.Host) {
-		c := h.NewCluster()
-		s := &site{Site: &lab.Site{Host: h, Consul: h.StartConsul(), NetAdmin: true}}
-		narrow, err := c.Router.Netlink.LinkByName("net9")
-		require.NoError(h, err)
-		require.NoError(h, c.Router.Netlink.LinkSetMTU(narrow, 1300))
+	runInBothFamilies(t, func(s *site) {
+		router, beyond := s.far, s.NewHost("beyond")
+		router.Sysctl("net/ipv4/ip_forward", "1")
+		router.Sysctl("net/ipv6/conf/all/forwarding", "1")
+		router.Sysctl("net/ipv6/conf/default/accept_dad", "0")
+		gateway := netip.MustParsePrefix(s.gateway).Addr().String()
+		router.AddLink("eth1", s.gateway).Plug("narrow")
+		router.Root("ip", "link", "set", "eth1", "mtu", "1300")
+		beyond.AddLink("eth0", s.container+s.bits).Plug("narrow")
+		beyond.Root("ip", "route", "add", "default", "via", gateway)
 		const size = 1 << 20
-		h.Serve(at(lab.OnEth0, 8080), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) }))
-		s.Consul.Register(&api.AgentServiceRegistration{Name: "web", Address: lab.OnEth0, Port: 8080})
+		s.Serve(at(s.old, 8080), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) }))
+		s.Consul.Register(&api.AgentServiceRegistration{Name: "web", Address: s.old, Port: 8080})
 		s.StartDaemon(lab.UseEth0 + forwarding)
-		c.DHCP.Renumber(ipv4.fresh)
-		s.Consul.WaitAddress("web", ipv4.fresh)
+		s.Renumber(s.old, s.fresh)
+		s.Root("ip", "route", "add", "default", "via", s.client)
+		s.Consul.WaitAddress("web", s.fresh)
 
 		// The router's "fragmentation needed" has to reach a socket on an address that is gone.
-		client := c.FarHost.HTTPClient()
+		client := beyond.HTTPClient()
 		client.Timeout = lab.Patience
-		response, err := client.Get(fmt.Sprintf("http://%s/", at(ipv4.fresh, 8080)))
-		require.NoError(h, err)
+		response, err := client.Get(fmt.Sprintf("http://%s/", at(s.fresh, 8080)))
+		require.NoError(s, err)
 		defer response.Body.Close()
 		n, err := io.Copy(io.Discard, response.Body)
-		require.NoError(h, err)
-		require.EqualValues(h, size, n)
+		require.NoError(s, err)
+		require.EqualValues(s, size, n)
 	})
 }

@@ -20,12 +20,12 @@ import (
 type plan struct {
 	old, fresh, third, fourth, client, bits string
 	gateway, container, neighbour           string // on docker0
-	ip                                      string // the command for this family
+	ip, header                              string // the command for this family, and its name in nftables
 }
 
 var (
-	ipv4 = plan{"10.1.0.10", "10.1.0.77", "10.1.0.88", "10.1.0.99", "10.1.0.2", "/24", "172.17.0.1/16", "172.17.0.2", "172.17.0.3", "ip -4"}
-	ipv6 = plan{"fd00:1::10", "fd00:1::77", "fd00:1::88", "fd00:1::99", "fd00:1::2", "/64", "fd00:17::1/64", "fd00:17::2", "fd00:17::3", "ip -6"}
+	ipv4 = plan{"10.1.0.10", "10.1.0.77", "10.1.0.88", "10.1.0.99", "10.1.0.2", "/24", "172.17.0.1/16", "172.17.0.2", "172.17.0.3", "ip -4", "ip"}
+	ipv6 = plan{"fd00:1::10", "fd00:1::77", "fd00:1::88", "fd00:1::99", "fd00:1::2", "/64", "fd00:17::1/64", "fd00:17::2", "fd00:17::3", "ip -6", "ip6"}
 )
 
 const (
@@ -147,11 +147,15 @@ func (s *site) waitClosed(address string) {
 	})
 }
 
-// kernel returns all that forwarding could change. Routes that come with the host's addresses are left out.
+// flows matches the elements of the sets that the kernel fills by itself.
+var flows = regexp.MustCompile(`(timeout 5d\n)\s*elements = \{[^}]*\}\n`)
+
+// kernel returns all that forwarding could change. Routes that come with the host's addresses are left out, and so are flows.
 func (s *site) kernel() string {
 	s.Helper()
-	return s.Root("sh", "-c", `nft --stateless list ruleset; ip -4 rule; ip -6 rule; ip -brief link | cut -d " " -f 1
+	all := s.Root("sh", "-c", `nft --stateless list ruleset; ip -4 rule; ip -6 rule; ip -brief link | cut -d " " -f 1
 		(ip -4 route show table all; ip -6 route show table all) | grep -v "proto kernel" || true`)
+	return flows.ReplaceAllString(all, "$1")
 }
 
 // ours finds a trace of forwarding in [site.kernel].

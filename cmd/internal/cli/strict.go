@@ -19,6 +19,7 @@ func leavesSomethingBehind(plan control.Status) bool {
 	isDue := func(s registrar.Service) bool { return s.State == registrar.Pending && len(s.Changes) > 0 }
 	plan.Services = slices.DeleteFunc(slices.Clone(plan.Services), isDue)
 	plan.Checks = slices.DeleteFunc(slices.Clone(plan.Checks), isDue)
+	plan.Keys = slices.DeleteFunc(slices.Clone(plan.Keys), isDue)
 	return leftSomethingBehind(plan)
 }
 

@@ -17,6 +17,9 @@ type host struct {
 	listeners listeners
 	// targets holds each port that was traced. One that no NAT rule applies to is its own target.
 	targets map[follow.Port]Target
+	// rewrites says that the kernel can forward to a socket without NAT. Firewall names one that would misjudge NAT, if there is one.
+	rewrites bool
+	firewall func() string
 }
 
 // listens reports a socket that takes what comes for p over the link of via.
@@ -105,17 +108,22 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 	// Where clients are sent now comes first, so that no move takes a port away from a service that has it.
 	for _, s := range services {
 		for _, f := range h.needed(s, forwardsOf(s.ID, old), func(n Need) netip.Addr { return n.At }) {
-			if refusal(settings, s, f, claims) == "" {
+			if refusal(settings, s, f, claims) == "" && h.obstacle(f.From, f.Home, f.To) == "" {
 				add(s, f)
 			}
 		}
 	}
 	for _, s := range services {
 		var allowed []follow.Forward
-		var why string
+		var why, obstacle string
 		stays := false
 		for _, f := range h.needed(s, forwardsOf(s.ID, old), func(n Need) netip.Addr { return n.Goal }) {
-			if reason := cmp.Or(refusal(settings, s, f, claims), s.Stays); reason != "" {
+			reason := cmp.Or(refusal(settings, s, f, claims), s.Stays)
+			if reason == "" {
+				reason = h.obstacle(f.From, f.Home, f.To)
+				obstacle = cmp.Or(obstacle, reason)
+			}
+			if reason != "" {
 				why, stays = cmp.Or(why, reason), stays || h.network.Works(f.Home.Addr())
 			} else {
 				allowed = append(allowed, f)
@@ -127,7 +135,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 			}
 		}
 		if m := (Memory{Forwards: outcomes[s.ID].Forwards, Published: h.published(s, forwardsOf(s.ID, old))}); !m.IsZero() || why != "" {
-			outcomes[s.ID] = Outcome{Memory: m, Refusal: why}
+			outcomes[s.ID] = Outcome{m, cmp.Or(obstacle, why), obstacle != ""}
 		}
 	}
 	return outcomes
@@ -154,14 +162,29 @@ func refusal(settings Settings, s Service, f follow.Forward, claims map[follow.P
 	switch {
 	case s.Barred != "":
 		return s.Barred
-	case f.From.Addr().Is4() != f.Home.Addr().Is4():
-		return "the kernel can't forward between IPv4 and IPv6"
 	case netwatch.Exposes(f.Home.Addr(), f.From.Addr()) && !settings.AllowPublic:
 		return fmt.Sprintf("%s is public and %s is not, so forwarding takes forward.allow_public", f.From.Addr(), f.Home.Addr())
 	case claimed && other.to != f.To:
 		return fmt.Sprintf("%s/%s is forwarded for %s", f.From, f.Protocol, other.name)
 	}
 	return ""
+}
+
+// obstacle says why no rule could be right that leads from one port to another, for the workload that has home. It is "" if one can.
+func (h host) obstacle(from, home, to netip.AddrPort) string {
+	switch {
+	case from.Addr().Is4() != home.Addr().Is4():
+		return "the kernel can't forward between IPv4 and IPv6"
+	case to.Addr() != home.Addr() || h.canRewrite(from, to) || h.firewall() == "":
+		return ""
+	case h.rewrites:
+		return fmt.Sprintf("a NAT rule sends %s to %s, and the firewall (%s) would misjudge a second one", home, to, h.firewall())
+	}
+	return fmt.Sprintf("this kernel lets readdress forward only by NAT (it is older than 5.4, or this is a user namespace), which the firewall (%s) would misjudge", h.firewall())
+}
+
+func (h host) canRewrite(from, socket netip.AddrPort) bool {
+	return h.rewrites && from.Port() == socket.Port()
 }
 
 func (h host) published(s Service, old []follow.Forward) (list []Published) {
@@ -182,9 +205,10 @@ func (h host) published(s Service, old []follow.Forward) (list []Published) {
 func (h host) rules(f follow.Forward) []kernel.Rule {
 	home := follow.Port{Protocol: f.Protocol, At: f.Home}
 	rule := kernel.Rule{Protocol: f.Protocol, From: f.From, To: f.To, Subnet: h.targets[home].Subnet}
-	if rule.Subnet.IsValid() && h.listens(home, f.From.Addr()) {
+	rule.Rewritten = f.To.Addr() == f.Home.Addr() && h.canRewrite(f.From, f.To)
+	if rule.Subnet.IsValid() && h.listens(home, f.From.Addr()) && h.obstacle(f.From, f.Home, f.Home) == "" {
 		// Docker's bridge may not send a frame back to where it came from, so its containers reach themselves through its proxy.
-		return []kernel.Rule{rule, {Protocol: f.Protocol, From: f.From, To: f.Home, Client: f.To.Addr()}}
+		return []kernel.Rule{rule, {Protocol: f.Protocol, From: f.From, To: f.Home, Client: f.To.Addr(), Rewritten: h.rewrites}}
 	}
 	return []kernel.Rule{rule}
 }

@@ -3,6 +3,7 @@ package forward
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
@@ -39,6 +41,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		return true
 	}
 	h, last := newHost(in.host.Network, sockets), f.State()
+	h.rewrites = f.canRewrite()
 	if !f.hasRecovered && f.settings.Enabled && !f.dry {
 		f.recoverOrphans(ctx, in.host, afresh)
 	}
@@ -64,6 +67,19 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		f.settled = observation{in, sockets}
 	}
 	return again
+}
+
+// canRewrite asks the kernel until it has had a clear answer, and only if there are forwards to make.
+func (f *Forwarder) canRewrite() bool {
+	if f.rewrites == follow.Unknown && f.settings.Kernel != (kernel.Settings{}) {
+		switch err := kernel.CheckRewriting(); {
+		case err == nil:
+			f.rewrites = follow.Yes
+		case !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) && !errors.Is(err, unix.ENOMEM):
+			f.rewrites = follow.No
+		}
+	}
+	return f.rewrites != follow.No
 }
 
 // isSettled reports that deciding again would give the same result. That is dear on a host with many forwards.

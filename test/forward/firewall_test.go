@@ -1,0 +1,88 @@
+package forward
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// mayRewrite is false in a user namespace of the newest kernels, as when the tests are not run as root.
+func (s *site) mayRewrite() bool {
+	const trial = "table ip trial { chain c { type filter hook input priority 0; ip daddr set 10.0.0.1; }; }"
+	return s.Exec(s.AsRoot("nft", "--check", trial)).Exit == 0
+}
+
+func (s *site) requireRefused(d *lab.Daemon, id string) {
+	s.Helper()
+	problem := d.WaitProblem("forward")
+	require.Contains(s, problem.Message, "would misjudge")
+	require.Contains(s, problem.Message, id)
+	require.Empty(s, d.Status().Service(id).Forwards)
+}
+
+func TestAFirewallJudgesAForwardAsAnOrdinaryPort(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*lab.Host) lab.Firewall{"ufw": (*lab.Host).StartUFW, "firewalld": (*lab.Host).StartFirewalld} {
+		t.Run(name, func(t *testing.T) {
+			runInBothFamilies(t, func(s *site) {
+				firewall := start(s.Host)
+				firewall.Allow("8080/tcp")
+				firewall.Allow("8080/udp")
+				s.bound()
+				s.ServeMirror(at(s.old, 8090))
+				s.Consul.Register(service("closed", s.old, 8090))
+				requireJudged := func(address string) {
+					s.waitAnswers(s.Host, at(address, 8090))
+					for _, protocol := range protocols {
+						_, err := s.far.AskMirror(protocol, at(address, 8090), time.Second)
+						require.Error(s, err, "the firewall keeps %s closed to %s", at(address, 8090), protocol)
+					}
+					s.waitAnswers(s.far, at(address, 8080), s.client)
+				}
+				requireJudged(s.old)
+				s.Eth0.Add(s.fresh + s.bits)
+				d := s.StartDaemon(use(s.old) + forwarding)
+
+				d.Reload(use(s.fresh) + forwarding)
+
+				if !s.mayRewrite() {
+					s.requireRefused(d, "web")
+					return
+				}
+				s.Consul.WaitAddress("web", s.fresh)
+				requireJudged(s.fresh)
+				conn, err := s.far.Dial(context.Background(), "tcp", at(s.fresh, 8080))
+				require.NoError(s, err)
+				s.Eth0.Remove(s.old + s.bits)
+				firewall.Reload()
+				requireJudged(s.fresh)
+				_, err = lab.AskMirrorOver(conn, judgePatience)
+				require.NoError(s, err)
+				d.WaitHealthy()
+			})
+		})
+	}
+}
+
+func TestAPortThatNATSendsToAnotherIsForwardedOnlyWithoutAFirewall(t *testing.T) {
+	runInBothFamilies(t, func(s *site) {
+		s.ServeMirror(at(s.old, 8443))
+		s.Root("nft", fmt.Sprintf(`table inet theirs {
+			chain in  { type nat hook prerouting priority -100; meta l4proto { tcp, udp } th dport 443 %[1]s daddr %[2]s dnat %[1]s to %[3]s; }
+			chain out { type nat hook output priority -100; meta l4proto { tcp, udp } th dport 443 %[1]s daddr %[2]s dnat %[1]s to %[3]s; }
+		}`, s.header, s.old, at(s.old, 8443)))
+		s.Consul.Register(service("web", s.old, 443))
+		d := s.StartDaemon(lab.UseEth0 + forwarding)
+		s.Renumber(s.old, s.fresh)
+		s.waitServed("web", s.fresh)
+
+		s.Root("nft", "table inet theirs { chain filter { type filter hook input priority 0; tcp dport 23 drop; }; }")
+
+		s.requireRefused(d, "web")
+	})
+}
