@@ -145,7 +145,7 @@ func TestThreeServersThatAreAskedAtOnceMoveInTurn(t *testing.T) {
 			if i > 0 {
 				server.Host.Root("ip", "address", "add", addresses[i]+"/24", "dev", "eth0")
 			}
-			daemons[i].Reload(fmt.Sprintf("client_interface = \"%s/32\"\n", addresses[i]) + token + lab.AllowServer(server.Agent.Block()))
+			daemons[i].Reload(fmt.Sprintf("client_interface = \"%s/32\"\n", addresses[i]) + token + lab.AllowServer(server.Block()))
 		}
 		stop := write(h, s.Far)
 

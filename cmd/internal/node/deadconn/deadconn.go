@@ -138,7 +138,7 @@ func Problem(cfg *config.Config, can admin.Abilities, hasNomad, isNeeded bool) p
 	switch {
 	case !cfg.CloseDeadConnections && hasNomad:
 		return problem.ClosingOff.With()
-	case !cfg.CloseDeadConnections || can.NoClose == "" || !(hasNomad || isNeeded || cfg.AsksToClose):
+	case !cfg.CloseDeadConnections || can.NoClose == "" || !hasNomad && !isNeeded && !cfg.AsksToClose:
 		return problem.Problem{}
 	case can.IsUnprivileged:
 		return problem.ClosingDenied.With()

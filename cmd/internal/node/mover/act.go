@@ -63,6 +63,7 @@ func (m *Mover) act(ctx context.Context, s situation, before restart.State, acti
 	case restart.Finish:
 		m.change(m.surveySoon) // Prepare may have written a file for a move that has not been made
 		m.answer(s.State.Failure, !before.Began.IsZero())
+	case restart.None, restart.Resend:
 	}
 	if phase := s.State.Phase; phase == restart.Joining || phase == restart.Refused || phase == restart.Syncing {
 		if s.now.Sub(m.program.cluster(s).AskedAt) > time.Second/5 {

@@ -177,6 +177,7 @@ func (c *consulAgent) act(ctx context.Context, s situation, action restart.Actio
 		if s.State.Took > 0 {
 			c.opts.Log.Warn("the move of the Consul agent was slow", zap.String("reason", whyUnheard(s.State)))
 		}
+	default:
 	}
 	c.endShadow(ctx, s)
 	c.endTurn(ctx, s)
@@ -197,6 +198,7 @@ func (c *consulAgent) changed(s situation) {
 		pauses = !s.State.Failure.Exists()
 	case restart.Idle, restart.Joining, restart.Refused, restart.Syncing:
 		pauses = s.isDue() && s.instance != 0 && !c.lacksMeans(s).Exists()
+	case restart.Blocked, restart.Holding, restart.Failed, restart.RollingBack:
 	}
 	switch {
 	case !pauses:

@@ -196,7 +196,9 @@ func (m *Mover) Run(ctx context.Context) {
 		for outcome = m.step(ctx, outcome, isResumed); outcome != nil; {
 			outcome = m.step(ctx, outcome, false)
 		}
-		if s := m.now(); m.isSurveyDue() && !(s.State.Phase == restart.Idle && s.isDue() && s.instance != 0) {
+		s := m.now()
+		isAboutToMove := s.State.Phase == restart.Idle && s.isDue() && s.instance != 0
+		if m.isSurveyDue() && !isAboutToMove {
 			m.Refresh(ctx)
 		}
 		isResumed, wake = false, m.nextStep()

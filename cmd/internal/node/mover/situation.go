@@ -206,6 +206,7 @@ func (s situation) underWay() restart.Move {
 		if !s.State.Began.IsZero() && !s.State.Move.OutSince.IsZero() {
 			return s.State.Move
 		}
+	default:
 	}
 	return restart.Move{}
 }

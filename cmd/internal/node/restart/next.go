@@ -16,8 +16,10 @@ const (
 	// owedFor is how long a stopped agent is taken to be our doing, and not the operator's.
 	owedFor = 5 * time.Minute
 
-	// lingerTime is how long the old agent may still run once the restart has ended, and StartTime how long the new one may take to answer.
-	lingerTime, StartTime = 2 * time.Second, 20 * time.Second
+	// lingerTime is how long the old agent may still run once the restart has ended.
+	lingerTime = 2 * time.Second
+	// StartTime is how long the new one may take to answer.
+	StartTime = 20 * time.Second
 	// HoldTime is how long the other servers take to drop one that has failed, and to take its name on another address.
 	HoldTime = 40 * time.Second
 
@@ -108,7 +110,7 @@ func (s State) preparing(o Observation) (State, Action) {
 	case o.Outcome.Failure.Exists():
 		s.Failure, s.IsPassing = o.Outcome.Failure, o.Outcome.IsPassing
 		return s.enter(Blocked, o), None
-	case s.Began.IsZero() && !(o.Wanted.Exists() && s.isFor(o.Wanted)): // the address has come back, or has changed again
+	case s.Began.IsZero() && !s.isFor(o.Wanted): // the address has come back, or has changed again
 		return State{}, Finish
 	}
 
