@@ -60,7 +60,7 @@ groups:
           description: Its services stay on their last address. "readdress resolve" says why.
 
       - alert: ReaddressAgentUnreachable
-        expr: readdress_agent_up == 0
+        expr: readdress_problems{code="agent_unreachable"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:

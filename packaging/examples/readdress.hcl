@@ -55,6 +55,13 @@ client_interface = "eth0"
 #   move = true
 # }
 
+## Also move this host's addresses in the values under these prefixes of etcd.
+# etcd {
+#   endpoints = ["https://192.0.2.2:2379"]
+#   prefixes  = ["/services/"]
+#   ca_file   = "/etc/readdress/etcd-ca.pem"
+# }
+
 ## /metrics and /healthz. There are alert rules in /usr/share/readdress/alerts.yml.
 # telemetry {
 #   listen = "127.0.0.1:9550"

@@ -83,6 +83,10 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 	if err != nil {
 		return control.Status{}, err
 	}
+	return a.planFor(ctx, cfg)
+}
+
+func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, error) {
 	setup, err := registrar.NewSetup(cfg.Registrar, nil)
 	if err != nil {
 		return control.Status{}, err

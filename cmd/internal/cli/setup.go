@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -39,7 +40,11 @@ files and steps, and changes nothing.`,
 			if err != nil {
 				return err
 			}
-			plan.Show(a.stdout)
+			foreseen, err := a.planFor(cmd.Context(), plan.Config)
+			if err != nil {
+				return err
+			}
+			plan.Show(a.stdout, slices.Concat(foreseen.Problems, foreseen.Warnings))
 			switch {
 			case plan.IsEmpty():
 				a.stdout.Linef("There is nothing to change.")

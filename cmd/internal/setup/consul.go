@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"time"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/node/admin"
 	"github.com/readdress/readdress/cmd/internal/node/launch"
+	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/consul"
@@ -24,6 +26,9 @@ func (s *survey) lookAtConsul(ctx context.Context) error {
 		if l.Addr.Addr().IsGlobalUnicast() {
 			addresses = append(addresses, l.Addr.String())
 		}
+	}
+	if s.draft.config().ConsulIsOptional && len(listeners) == 0 {
+		return nil
 	}
 	var agent consul.Info
 	err := s.reach(ctx, consulAPI, addresses, func(ctx context.Context, cfg *config.Config) error {
@@ -100,6 +105,6 @@ func (s *survey) pickInterface(addrs ...netip.Addr) error {
 }
 
 func follows(specs []binder.Spec, addr netip.Addr) bool {
-	host, err := bind(specs, nil)
-	return err == nil && host.Follows(addr)
+	seen, err := observe.Look(observe.NeedsOf(specs))
+	return err == nil && seen.Bind(specs, binder.History{}.Hurried(), time.Now()).Follows(addr)
 }

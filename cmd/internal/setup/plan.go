@@ -12,6 +12,7 @@ import (
 
 	"github.com/readdress/readdress/cmd/internal/atomicfile"
 	"github.com/readdress/readdress/cmd/internal/view"
+	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -19,9 +20,10 @@ import (
 type Plan struct {
 	// Found has a sentence for each agent.
 	Found []string
-	// Costs says what a change of address would cost without the plan, and Warnings what it still would with it.
-	Costs    []string
-	Warnings []problem.Problem
+	// Costs says what a change of address would cost without the plan.
+	Costs []string
+	// Config is the one that the daemon will have.
+	Config *config.Config
 	// Steps are left to the operator.
 	Steps []string
 	// Manual says why setup can't carry the plan out itself. It is empty if it can.
@@ -44,8 +46,8 @@ func (p *Plan) IsEmpty() bool {
 	return !slices.ContainsFunc(p.stages, func(s stage) bool { return len(s.files)+len(s.actions) > 0 })
 }
 
-// Show prints the plan.
-func (p *Plan) Show(out *view.Printer) {
+// Show prints the plan, with the problems that are foreseen for its Config.
+func (p *Plan) Show(out *view.Printer, foreseen []problem.Problem) {
 	for _, sentence := range p.Found {
 		out.Linef("%s", sentence)
 	}
@@ -68,8 +70,10 @@ func (p *Plan) Show(out *view.Printer) {
 	section("Left for you to do:", p.Steps)
 
 	var warnings []string
-	for _, w := range p.Warnings {
-		warnings = append(warnings, "warning: "+w.Message, "  cure: "+w.Cure)
+	for _, w := range foreseen {
+		if !w.HasCodeOf(problem.NomadDirect) { // the stages and steps see to that
+			warnings = append(warnings, "warning: "+w.Message, "  cure: "+w.Cure)
+		}
 	}
 	section("What setup can't cure:", warnings)
 	out.Linef("")

@@ -68,6 +68,7 @@ survives() {
 	to=$2
 	shift 2
 	for service; do eventually serves "$service" "$to"; done
+	journalctl -o short-monotonic -t readdress --since "@$began" | cut -c 1-200
 	echo "far has $* on $to after $(($(date +%s) - began)) s"
 }
 
@@ -107,7 +108,7 @@ start_readdress() {
 }
 
 systemctl --version | head -n 1
-cp /media/consul /usr/bin
+ln -s /media/consul /usr/bin
 useradd --system consul
 ip netns add far
 ip link add lan0 up type veth peer name eth0 netns far

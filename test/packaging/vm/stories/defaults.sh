@@ -22,7 +22,6 @@ kernel() { nft list ruleset && ip rule && ip -brief link | cut -d ' ' -f 1; }
 untouched=$(kernel)
 survives 10.0.0.10 10.0.0.20 web filed
 eventually readdress status
-journalctl -o short-monotonic -u 'readdress*'
 equals 2 starts consul.service
 equals success property consul Result
 equals "$dependent" property dependent MainPID

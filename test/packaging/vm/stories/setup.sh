@@ -4,7 +4,7 @@
 start_far -retry-join 10.0.0.10 -retry-interval 1s
 start_consul consul.service /etc/consul.d /opt/consul 'server = true' 'bootstrap_expect = 1'
 
-cp /media/nomad /usr/bin
+ln -s /media/nomad /usr/bin
 useradd --system nomad
 install -d -o nomad -g nomad /etc/nomad.d /opt/nomad
 # The fingerprinters on the denylist would call cloud metadata addresses.
@@ -104,7 +104,6 @@ step "The box survives a renumbering with its allocation, and serves a new job"
 survives 10.0.0.10 10.0.0.20 web filed app
 eventually fetch app
 eventually readdress status
-journalctl -o short-monotonic -u 'readdress*' -n 30
 run_job later
 eventually serves later 10.0.0.20
 fetch later
