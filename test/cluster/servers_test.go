@@ -33,7 +33,7 @@ func newTrio(h *lab.Host, hostLeads bool, options ...lab.ConsulOption) trio {
 // startOn starts readdress on the host of a server, and waits until nothing is in the way of a move.
 func startOn(s lab.Server, config string) *lab.Daemon {
 	s.Host.Helper()
-	d := s.Host.NewDaemon(config + lab.AllowServer(s.Agent.Block()))
+	d := s.Host.NewDaemon(config + lab.AllowServer(s.Block()))
 	d.NetAdmin = true
 	d.Start()
 	d.WaitMovable()
