@@ -37,7 +37,7 @@ func TestCampaign(t *testing.T) {
 				ops = append(ops, write(name))
 			}
 			s.etcd.Do(ops...)
-			s.Eventually(func(t require.TestingT) { require.Len(t, s.keysOf(d, "status"), len(believed)) })
+			s.Eventually(func(t require.TestingT) { require.Len(t, s.keysOf(d), len(believed)) })
 			ctx, stopWatching := context.WithTimeout(context.Background(), lab.Patience)
 			writes := s.etcd.Client.Watch(ctx, "/services/", clientv3.WithPrefix(), clientv3.WithRev(s.etcd.Revision()+1))
 			next := fmt.Sprint("192.0.2.", 21+step%200)
@@ -113,7 +113,7 @@ func TestTheWatchStartsAgainAfterACompactionAndARestart(t *testing.T) {
 		s.Eventually(func(t require.TestingT) {
 			require.Equal(t, map[string]string{"/services/unseen": second, "/services/later": second}, s.etcd.Values("/services/"))
 		})
-		require.Len(s, s.keysOf(d, "status"), 2)
+		require.Len(s, s.keysOf(d), 2)
 	})
 }
 

@@ -124,7 +124,7 @@ func TestAnOwnerIsPutRightAndOneThatFightsIsPaced(t *testing.T) {
 
 		s.WaitFor("the key to be contested", func() bool {
 			s.etcd.Put(name, first+" 2", lease)
-			return s.keysOf(d, "status")[name].State == lab.Contested
+			return s.keysOf(d)[name].State == lab.Contested
 		})
 		before := s.etcd.Revision()
 		for range 100 {

@@ -51,13 +51,13 @@ func (s site) renumber(from, to string) {
 	s.Eth0.Renumber(from+"/24", to+"/24")
 }
 
-// keysOf returns the keys that a command shows, by name.
-func (s site) keysOf(d *lab.Daemon, command string, args ...string) map[string]lab.Service {
+// keysOf returns the keys that status shows, by name.
+func (s site) keysOf(d *lab.Daemon) map[string]lab.Service {
 	s.Helper()
 	var shown struct {
 		Keys []lab.Service `json:"etcd_keys"`
 	}
-	result := d.CLI(command, append(args, "--json")...)
+	result := d.CLI("status", "--json")
 	require.NoError(s, json.Unmarshal([]byte(result.Stdout), &shown), result.Output())
 	keys := map[string]lab.Service{}
 	for _, key := range shown.Keys {
@@ -69,7 +69,7 @@ func (s site) keysOf(d *lab.Daemon, command string, args ...string) map[string]l
 func (s site) waitState(d *lab.Daemon, name, state string) (key lab.Service) {
 	s.Helper()
 	s.Eventually(func(t require.TestingT) {
-		key = s.keysOf(d, "status")[name]
+		key = s.keysOf(d)[name]
 		require.Equal(t, state, key.State, "%s: %+v", name, key)
 	})
 	return key

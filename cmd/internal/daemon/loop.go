@@ -38,7 +38,8 @@ func (d *daemon) loop(ctx context.Context, history binder.History) {
 	var seen observe.Observation
 	for host := (binder.Host{History: history}); ; {
 		history, done := host.History, make(chan struct{})
-		cause, at := "address change", time.Now()
+		var cause string
+		var at time.Time
 		select {
 		case <-ctx.Done():
 			return
@@ -49,7 +50,7 @@ func (d *daemon) loop(ctx context.Context, history binder.History) {
 			host = d.forgetUnused(current.generation, host)
 			continue
 		case seen = <-current.watcher.Observations:
-			at = seen.At
+			cause, at = "address change", seen.At
 		case at = <-nextRecheck(host.Bindings):
 			cause = recheckCause(host.Bindings)
 		case r := <-d.recalls:

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	writesAtOnce = 32
+	writesAtOnce = 128
 	// A key is put right freeWrites times at once, and from then on once in each fightPause.
 	freeWrites, fightPause = 3, 5 * time.Second
 	// A key that is not where it belongs is looked at again after recheck, and all others after idleRecheck.
