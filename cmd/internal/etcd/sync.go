@@ -139,11 +139,13 @@ func (m *Mover) write(client *clientv3.Client, host binder.Host, due []key) erro
 			kv, done, err := put(ctx, client, name, rewrite(k.value, moves), k.revision)
 			m.change(client.Ctx(), func() bool {
 				m.noteWrite(name, moves[0], done, err)
-				return err == nil && kv == nil && m.remove(name)
+				if err != nil || m.keys.ours[name].revision != k.revision { // the watch may have seen a later write
+					return false
+				} else if kv == nil {
+					return m.remove(name)
+				}
+				return m.keys.observe(kv, netwatch.AddressesIn(string(kv.Value)), m.host)
 			})
-			if kv != nil {
-				m.observe(client.Ctx(), kv)
-			}
 			if isRefusal(err) {
 				return nil
 			}
