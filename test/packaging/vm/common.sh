@@ -50,7 +50,7 @@ register() {
 
 # serves SERVICE ADDRESS succeeds if far has the node alive there, and the service healthy there.
 serves() {
-	far curl -fsS "127.0.0.1:8500/v1/health/service/$1?passing" 127.0.0.1:8500/v1/agent/members | jq -es --arg at "$2" '
+	far curl -fsS -m 2 "127.0.0.1:8500/v1/health/service/$1?passing" 127.0.0.1:8500/v1/agent/members | jq -es --arg at "$2" '
 		(.[0] | map(.Node.Address, .Service.Address)) == [$at, $at] and any(.[1][]; .Name == "box" and .Addr == $at and .Status == 1)'
 }
 

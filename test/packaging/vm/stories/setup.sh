@@ -123,7 +123,7 @@ systemctl daemon-reload
 
 step "Otherwise it leaves a Nomad that works, and a purge leaves no file"
 printf 'consul { address = "127.0.0.1:8550" }\n' >/etc/nomad.d/zz-readdress-proxy.hcl
-dpkg --purge readdress
+says "no longer calls" dpkg --purge readdress
 equals '' find /etc /var/lib -name '*readdress*'
 equals "$running" tasks
 run_job last
