@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -131,12 +132,11 @@ func (m *Mover) Problems() (list []problem.Problem) {
 func (m *Mover) IsServed(host binder.Host) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, k := range m.keys.ours {
-		if m.settings != nil && k.deletedAt.IsZero() && (k.revision == 0 || k.lost(host).IsValid() || k.isUnserved()) {
-			return false
-		}
+	isOut := func(k key) bool {
+		return k.deletedAt.IsZero() && (k.revision == 0 || k.lost(host).IsValid() || k.isUnserved())
 	}
-	return true
+	// Only the sync after a write finds a workload that has stayed behind.
+	return m.settings == nil || m.synced == m.syncs && !slices.ContainsFunc(slices.Collect(maps.Values(m.keys.ours)), isOut)
 }
 
 func failure(settings config.Etcd, err error, permission, prefix string) problem.Problem {
