@@ -22,6 +22,10 @@ need curl    curl
 need iptables             iptables
 need /usr/lib/cni/portmap containernetworking-plugins
 
+# For the firewalls below. None of these is a service.
+need dbus-daemon dbus-daemon
+/usr/bin/python3 -c 'import dbus, gi' 2>/dev/null || missing="$missing python3-dbus python3-gi"
+
 if [ "${1:-}" != cluster ]; then
 	need gcc             gcc # for the race detector
 	need systemd-analyze systemd
@@ -31,10 +35,6 @@ if [ "${1:-}" != cluster ]; then
 	need rpm             rpm
 	need rpmlint         rpmlint
 	need shellcheck      shellcheck
-
-	# For the firewalls below. None of these is a service.
-	need dbus-daemon     dbus-daemon
-	/usr/bin/python3 -c 'import dbus, gi' 2>/dev/null || missing="$missing python3-dbus python3-gi"
 fi
 
 if [ -n "$missing" ]; then
@@ -51,7 +51,7 @@ fi
 
 # Installed, these would filter this machine's traffic. So they are only unpacked, and the tests run them in their own namespaces.
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
-if [ "${1:-}" != cluster ] && [ ! -d "$tools/firewalls" ]; then
+if [ ! -d "$tools/firewalls" ]; then
 	echo "Unpacking ufw and firewalld" >&2
 	mkdir -p "$tools"
 	work=$(mktemp -d "$tools/unpacking.XXXXXX")

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -38,9 +40,11 @@ func CheckRewriting() error {
 	return err
 }
 
-// Firewall names a chain of somebody else's that may drop packets for this host's sockets, or returns "".
-// It sees the rules of nftables and of iptables-nft, but not those of iptables-legacy.
+// Firewall names something of somebody else's that may drop packets for this host's sockets, or returns "".
 func Firewall() string {
+	if hasLegacyFilter("ip_tables_names", "iptable_filter") || hasLegacyFilter("ip6_tables_names", "ip6table_filter") {
+		return "the filter table of iptables-legacy"
+	}
 	conn, err := dialTables()
 	if err != nil {
 		return ""
@@ -58,4 +62,14 @@ func Firewall() string {
 		}
 	}
 	return ""
+}
+
+// hasLegacyFilter goes by the kernel's list of tables, and where that is closed to us, by the module.
+func hasLegacyFilter(list, module string) bool {
+	names, err := os.ReadFile("/proc/self/net/" + list)
+	if errors.Is(err, os.ErrPermission) {
+		_, err := os.Stat("/sys/module/" + module)
+		return err == nil
+	}
+	return slices.Contains(strings.Fields(string(names)), "filter")
 }

@@ -93,7 +93,7 @@ func InForce() (_ Settings, found bool) {
 	return rules[0].Settings, true
 }
 
-// Forwards returns the rules that are in force, with their protocols and ports alone, less the exceptions for one client.
+// Forwards returns the rules that are in force, less their subnets and the exceptions for one client.
 func Forwards() (rules []Rule, err error) {
 	conn, err := dialTables()
 	if err != nil {
@@ -107,7 +107,9 @@ func Forwards() (rules []Rule, err error) {
 		}
 		for e := range table.elements[homesSet+f.suffix] {
 			if isException := table.elements[portsSet+f.suffix][element{key: e.key}]; !isException {
-				rules = append(rules, f.rule(e))
+				rule := f.rule(e)
+				rule.Rewritten = true
+				rules = append(rules, rule)
 			}
 		}
 	}

@@ -15,9 +15,9 @@ import (
 )
 
 // A firewall misjudges NAT to an old address: ufw drops what is not for an address of the host, and firewalld accepts
-// whatever was translated. So a packet for a socket keeps the new address until the firewall has let it in, and
+// whatever was translated. So behind one, a packet for a socket keeps the new address until it has been let in, and
 // is rewritten only then. A reply is rewritten before conntrack and the firewall see it. Conntrack knows nothing
-// of this, so the table itself remembers which address each client has called.
+// of this, so the table itself remembers which address each client has called. That is slower than NAT.
 
 // The sets for that, each with its family's suffix.
 const (
@@ -58,7 +58,7 @@ func rewritingChains(mark uint32, rules []Rule) []*chain {
 	var (
 		arriving = newChain("arriving", nftables.ChainTypeNAT, nftables.ChainHookInput, 100)
 		admitted = newChain("admitted", nftables.ChainTypeFilter, nftables.ChainHookInput, 300)
-		answered = newChain("answered", nftables.ChainTypeRoute, nftables.ChainHookOutput, -300)
+		answered = newChain("answered", nftables.ChainTypeFilter, nftables.ChainHookOutput, -300)
 	)
 	for _, f := range families {
 		homes := f.homes(rules)
@@ -68,8 +68,7 @@ func rewritingChains(mark uint32, rules []Rule) []*chain {
 		admitted.add(marking(f.named("a probe for the workload itself"), mark), hasMark(mark), f.is(), accept)
 		// A client may use one port towards two of our addresses at once. The socket could not tell those connections apart.
 		arriving.add(f.named("a client's port that is in use gets another"), f.is(), isTCP, hasFlag(flagSYN), f.flow(inbound), f.in(openSet), f.anotherPort())
-		f.admitErrors(admitted, homes)
-		f.admit(admitted)
+		f.admit(admitted, homes)
 		f.answer(answered)
 	}
 	return []*chain{arriving, admitted, answered}
@@ -95,11 +94,14 @@ func (f family) admitErrors(c *chain, homes []netip.Addr) {
 	}
 }
 
-func (f family) admit(c *chain) {
+func (f family) admit(c *chain, homes []netip.Addr) {
 	isDirect := slices.Concat(f.is(), f.port(first), f.in(socketsSet))
 	isNotForwarded := slices.Concat(f.port(first), []expr.Any{&expr.Lookup{SetName: frontsSet + f.suffix, SourceRegister: first, Invert: true}})
 	goHome := slices.Concat(f.port(first), f.get(homesSet), f.store(f.daddr))
 
+	// Nearly every packet is for this rule, so it comes first.
+	c.add(f.named("forward an open connection"), f.is(), f.port(first), f.in(frontsSet), isOpen, f.keepOpen(), f.remember(inbound, idleWhileOpen), goHome, accept)
+	f.admitErrors(c, homes)
 	c.add(f.named("an open connection to the old address"), isDirect, isOpen, f.keepOpen(), accept)
 	c.add(f.named("any other flow to it"), isDirect, f.close(inbound), f.forget(), accept)
 	c.add(f.named("a connection whose forward has moved on"), f.is(), isTCP, isNotForwarded, f.flow(inbound), f.in(openSet),
@@ -107,7 +109,6 @@ func (f family) admit(c *chain) {
 	c.add(f.named("the rest is for no forward"), f.is(), isNotForwarded, accept)
 
 	c.add(f.named("a new flow replaces an old one"), f.is(), isFirstPacket, f.forget())
-	c.add(f.named("forward an open connection"), f.is(), isOpen, f.keepOpen(), f.remember(inbound, idleWhileOpen), goHome, accept)
 	c.add(f.named("forward any other flow"), f.is(), f.close(inbound), f.remember(inbound, idleOtherwise), goHome, accept)
 }
 
@@ -115,9 +116,10 @@ func (f family) answer(c *chain) {
 	isFromSocket := slices.Concat(f.is(), f.load(f.saddr, first), loadProtocol(f.after(first)), loadPort(sourcePort, f.after(first)+1), f.in(socketsSet))
 	asCalled := slices.Concat(f.flow(outbound), f.get(flowsSet), f.store(f.saddr))
 
+	c.add(f.named("a reply on a connection"), isTCP, lacksFlags(flagFIN|flagRST), isFromSocket, asCalled, accept)
 	// The client may be gone, and so never send its part of the end.
-	c.add(f.named("the end of a connection"), isFromSocket, isTCP, hasFlag(flagFIN|flagRST), f.close(outbound), asCalled, f.remember(outbound, idleOtherwise), accept)
-	c.add(f.named("any other reply"), isFromSocket, asCalled, isProtocol(unix.IPPROTO_UDP), f.remember(outbound, idleOtherwise))
+	c.add(f.named("the end of a connection"), isTCP, hasFlag(flagFIN|flagRST), isFromSocket, f.close(outbound))
+	c.add(f.named("any other reply"), isFromSocket, asCalled, f.remember(outbound, idleOtherwise))
 }
 
 // A direction says which way a packet of a client's flow goes.
@@ -154,10 +156,13 @@ var (
 
 func isProtocol(number byte) []expr.Any { return append(loadProtocol(first), equals(number)) }
 
-func hasFlag(flags byte) []expr.Any {
+func hasFlag(flags byte) []expr.Any    { return compareFlags(flags, expr.CmpOpNeq) }
+func lacksFlags(flags byte) []expr.Any { return compareFlags(flags, expr.CmpOpEq) }
+
+func compareFlags(flags byte, withZero expr.CmpOp) []expr.Any {
 	return []expr.Any{
 		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: 13, Len: 1, DestRegister: first},
-		bitwise([]byte{flags}, []byte{0}), &expr.Cmp{Op: expr.CmpOpNeq, Register: first, Data: []byte{0}},
+		bitwise([]byte{flags}, []byte{0}), &expr.Cmp{Op: withZero, Register: first, Data: []byte{0}},
 	}
 }
 

@@ -25,9 +25,9 @@ type path struct {
 // forward compares a host that has been renumbered with one that has not, and has no rule of ours.
 // Both have Docker's rules, and so track connections.
 func (b *bench) forward() {
-	direct := b.paths(0)
+	direct := b.paths(0, false)
 	for _, n := range []int{1, 1000} {
-		forwarded := b.paths(n)
+		forwarded := b.paths(n, false)
 		for i, kind := range []string{"a socket", "a container"} {
 			what := fmt.Sprintf("forward to %s (table of %d + 1): ", kind, n)
 			ours, theirs := alternate(forwarded[i].stream, direct[i].stream)
@@ -36,6 +36,14 @@ func (b *bench) forward() {
 			b.report.times(what+"500 connections", ours, theirs, 1/0.9)
 		}
 	}
+
+	// Behind a firewall, the kernel rewrites each packet for a socket, which costs more than NAT.
+	const what = "forward to a socket, both hosts with ufw: "
+	directly, forwarded := b.paths(0, true)[0], b.paths(1, true)[0]
+	ours, theirs := alternate(forwarded.stream, directly.stream)
+	b.report.times(what+"64 MiB", ours, theirs, noTarget)
+	ours, theirs = alternate(forwarded.connect, directly.connect)
+	b.report.times(what+"500 connections", ours, theirs, noTarget)
 }
 
 // alternate has two tasks take turns, and returns their times in the round with the median ratio.
@@ -57,7 +65,7 @@ func alternate(tasks ...func()) (first, second time.Duration) {
 
 // paths returns the way to a socket and to a container on a new host, which forwards so many ports to
 // sockets, and then one to the container.
-func (b *bench) paths(forwards int) []path {
+func (b *bench) paths(forwards int, withUFW bool) []path {
 	const old, fresh, containerPort = "10.0.0.1", "10.0.0.2", firstPort - 1
 	b.hosts++
 	name := fmt.Sprintf("host-%d", b.hosts)
@@ -67,6 +75,9 @@ func (b *bench) paths(forwards int) []path {
 	container := h.StartDocker("172.17.0.1/16").Run(name+"-app", "172.17.0.2", fmt.Sprintf("%s:%d", old, containerPort))
 	listeners := []net.Listener{listen(h, old, firstPort), listen(container.Host, "", lab.ContainerPort)}
 	address := old
+	if withUFW {
+		h.StartUFW().Allow(fmt.Sprint(firstPort))
+	}
 
 	if forwards > 0 {
 		consul := h.StartConsul()
@@ -87,11 +98,13 @@ func (b *bench) paths(forwards int) []path {
 				require.NotEmpty(t, service.Forwards)
 			}
 		})
-		const aftermath, idle = 10 * time.Second, 30 * time.Second // the second is one sync interval
-		time.Sleep(aftermath)
-		before := d.CPU()
-		time.Sleep(idle)
-		b.report.amount(fmt.Sprintf("idle with %d + 1 forwards: share of a core", forwards), "%.2f %%", 100*float64(d.CPU()-before)/float64(idle), noTarget)
+		if !withUFW {
+			const aftermath, idle = 10 * time.Second, 30 * time.Second // the second is one sync interval
+			time.Sleep(aftermath)
+			before := d.CPU()
+			time.Sleep(idle)
+			b.report.amount(fmt.Sprintf("idle with %d + 1 forwards: share of a core", forwards), "%.2f %%", 100*float64(d.CPU()-before)/float64(idle), noTarget)
+		}
 		// Packets need neither, and they would take the processor from both contenders.
 		d.Kill()
 		consul.Kill()

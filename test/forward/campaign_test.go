@@ -14,10 +14,14 @@ import (
 
 // TestCampaign moves three workloads about at random, and kills the daemon and Consul and damages the rules meanwhile.
 // A judge on another host must lose no request, but in a step that takes away an address, a rule or Consul.
-// It takes SOAK_FORWARD_STEPS steps in each family from SOAK_SEED, a number or "random".
+// It takes SOAK_FORWARD_STEPS steps in each way from SOAK_SEED, a number or "random".
 func TestCampaign(t *testing.T) {
 	seed, steps := lab.Campaign(t, "SOAK_FORWARD_STEPS", 22)
-	runInBothFamilies(t, func(s *site) {
+	some := []string{"IPv4 with a firewall", "IPv6"}
+	if lab.IsSoak() {
+		some = nil
+	}
+	runEachWay(t, func(s *site) {
 		s.Logf("seed %d", seed)
 		c := newCampaign(s, seed)
 		counts := map[string]int{}
@@ -37,7 +41,7 @@ func TestCampaign(t *testing.T) {
 		})
 		c.daemon.Sync(1)
 		s.WaitFor("the rules to go", func() bool { return !ours.MatchString(c.kernel()) })
-	})
+	}, some...)
 }
 
 type campaign struct {

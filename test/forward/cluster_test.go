@@ -81,7 +81,7 @@ func TestANomadJobThatBindsItsAddressKeepsItsAllocation(t *testing.T) {
 }
 
 func TestAForwardedConnectionIsNotClosedAsDead(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.bound()
 		s.far.ServeMirror(":9000")
 		dial := func(from *lab.Host, address string) (ask func() error) {

@@ -80,7 +80,7 @@ func TestAContainerThatIsPublishedOnTheNewAddressNeedsNoForward(t *testing.T) {
 }
 
 func TestDockersProxyIsUsedOnlyForAContainerThatCallsItself(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.ServeMirror(at(s.old, 8081)) // where docker-proxy listens
 		app := s.published(s.StartDocker(s.gateway))
 		d := s.StartDaemon(lab.UseEth0 + forwarding)

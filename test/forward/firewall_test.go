@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/test/internal/lab"
 )
@@ -81,8 +82,50 @@ func TestAPortThatNATSendsToAnotherIsForwardedOnlyWithoutAFirewall(t *testing.T)
 		s.Renumber(s.old, s.fresh)
 		s.waitServed("web", s.fresh)
 
-		s.Root("nft", "table inet theirs { chain filter { type filter hook input priority 0; tcp dport 23 drop; }; }")
+		s.addFirewall()
 
 		s.requireRefused(d, "web")
+	})
+}
+
+func TestAFirewallThatStartsLaterIsHeededAndOneThatStopsChangesNothing(t *testing.T) {
+	run(t, func(s *site) {
+		d, _ := s.forwarded()
+		before := s.dialFrom("tcp", 40000, at(s.fresh, 8080))
+		s.requireAnswer(before)
+
+		s.StartUFW().Allow("8080")
+
+		if !s.mayRewrite() {
+			s.requireRefused(d, "web")
+			return
+		}
+		s.waitServed("web", s.fresh) // with no sync
+		behind := s.dialFrom("tcp", 40001, at(s.fresh, 8080))
+		s.requireAnswer(before, behind)
+
+		d.Kill()
+		s.Root("sh", "-c", "nft delete table ip filter; nft delete table ip6 filter")
+		d.Start()
+		s.requireAnswer(before, behind)
+	})
+}
+
+func TestTheRulesOfIptablesLegacyCountAsAFirewall(t *testing.T) {
+	run(t, func(s *site) {
+		s.Root("env", "XTABLES_LOCKFILE="+s.Path("lock"), "iptables-legacy", "-A", "INPUT", "-m", "addrtype", "!", "--dst-type", "LOCAL", "-j", "DROP") // as ufw's
+		s.bound()
+		d := s.NewDaemon(lab.UseEth0 + forwarding)
+		cmd := d.Command("run", "--config", d.ConfigPath)
+		cmd.SysProcAttr.AmbientCaps = append(cmd.SysProcAttr.AmbientCaps, unix.CAP_DAC_READ_SEARCH) // as the package's unit has
+		s.Start("readdress", cmd).WaitReady(func() bool { return d.CLI("status").Exit == 0 })
+
+		s.Renumber(s.old, s.fresh)
+
+		if !s.mayRewrite() {
+			s.requireRefused(d, "web")
+			return
+		}
+		s.waitServed("web", s.fresh)
 	})
 }

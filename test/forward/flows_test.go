@@ -41,7 +41,7 @@ func (s *site) requireAnswer(conns ...net.Conn) {
 }
 
 func TestAClientMayUseOnePortTowardsBothAddresses(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.StartDocker(s.gateway) // so that the host tracks connections
 		s.bound()
 		s.Eth0.Add(s.fresh + s.bits)
@@ -64,7 +64,7 @@ func TestAClientMayUseOnePortTowardsBothAddresses(t *testing.T) {
 }
 
 func TestAnIdleConnectionIsKeptAndAClosedOneIsNot(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", at(s.old, 8080))
 		require.NoError(s, err)
 		s.Consul.Register(&api.AgentServiceRegistration{Name: "web", Address: s.old, Port: 8080})
@@ -104,19 +104,19 @@ func TestAnIdleConnectionIsKeptAndAClosedOneIsNot(t *testing.T) {
 		require.NoError(s, idleClient.SetDeadline(time.Now().Add(judgePatience)))
 		_, err = idleClient.Read(make([]byte, 1))
 		require.NoError(s, err, "the server speaks first")
-	})
+	}, "IPv4 with a firewall", "IPv6 with a firewall")
 }
 
 // expiresInDays finds the client's port in such an element of a set.
 var expiresInDays = regexp.MustCompile(` \. (4000\d) \. tcp \. 8080 [^,}]*expires \d+d`)
 
 // Some people save their firewall with `nft list ruleset`. If it did not load again, they would have none.
-// With a forward to an IPv6 socket it does not: nft 1.0.6 can't load a rule that fills a map under so long a key.
+// With IPv6 behind a firewall it does not: nft 1.0.6 can't load a rule that fills a map under so long a key.
 func TestASavedRulesetLoadsAgain(t *testing.T) {
-	run(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.forwarded()
 		saved := s.Root("nft", "list", "ruleset")
 
 		s.NewHost("rebooted").Root("nft", "--file", s.WriteFile("saved.nft", saved))
-	})
+	}, "IPv4", "IPv6", "IPv4 with a firewall")
 }

@@ -66,7 +66,7 @@ func TestAForwardedTaskThatKeepsCrashingIsAProblemBetweenItsStarts(t *testing.T)
 }
 
 func TestADamagedRecordEndsNoForward(t *testing.T) {
-	run(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.published(s.StartDocker(s.gateway))
 		d, _ := s.forwarded()
 		s.waitServed("app", s.fresh)
@@ -87,5 +87,5 @@ func TestADamagedRecordEndsNoForward(t *testing.T) {
 			require.Len(t, status.Service("app").Forwards, 2)
 		})
 		j.requireNoLoss(s)
-	})
+	}, "IPv4", "IPv6 with a firewall")
 }

@@ -94,13 +94,15 @@ func TestACrashDoesNotCutShortAForwardThatDrains(t *testing.T) {
 }
 
 func TestWhatOthersRemoveIsPutBack(t *testing.T) {
-	run(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		d, _ := s.forwarded()
+		s.Root("nft", "add table inet firewall; delete table inet firewall") // as the first damage would
 		right := s.kernel()
 		damages := []string{
 			"nft flush ruleset",
 			"nft flush chain inet readdress prerouting",
-			"nft flush chain inet readdress admitted; nft flush map inet readdress forwards4; nft flush map inet readdress homes4",
+			"nft flush chain inet readdress admitted",
+			"nft flush map inet readdress forwards4; nft flush map inet readdress homes4",
 			"nft add table inet readdress '{ flags dormant; }'",
 			"ip rule del lookup 7323; ip route flush table 7323; ip link del readdress0",
 		}
@@ -116,14 +118,14 @@ func TestWhatOthersRemoveIsPutBack(t *testing.T) {
 		s.Root("sh", "-ec", damages[0]+";"+damages[4])
 		d.Start()
 		s.waitAnswers(s.far, at(s.fresh, 8080), s.client)
-	})
+	}, "IPv4", "IPv4 with a firewall")
 }
 
 // words is for comparing listings, since the kernel lists a set in any order.
 func words(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", "")) }
 
 func TestAnIdleHostChangesNoRule(t *testing.T) {
-	run(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.published(s.StartDocker(s.gateway))
 		d, _ := s.forwarded()
 		s.waitServed("app", s.fresh)
@@ -146,7 +148,7 @@ func TestAnIdleHostChangesNoRule(t *testing.T) {
 		mark("102")
 		require.NotContains(s, monitor.Log(), "readdress")
 		require.Empty(s, regexp.MustCompile(`.*lookup 10[12]\s*`).ReplaceAllString(routing.Log(), ""))
-	})
+	}, "IPv4", "IPv4 with a firewall")
 }
 
 func TestTheMarkAndTheTableAreSettings(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 )
 
 func TestWorkloadsComeThroughARenumbering(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		docker := s.StartDocker(s.gateway)
 		neighbour := docker.Run("neighbour", s.neighbour)
 		s.bound()
@@ -55,7 +55,7 @@ func (s *site) waitCheckPasses(id, address string) {
 }
 
 func TestAPlannedSwapLosesNoRequest(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		s.bound()
 		s.published(s.StartDocker(s.gateway))
 		s.Eth0.Add(s.fresh + s.bits)
@@ -206,7 +206,7 @@ func TestAUDPClientThatKeepsSendingFollowsTheForward(t *testing.T) {
 }
 
 func TestLargeAnswersFitANarrowPath(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		router, beyond := s.far, s.NewHost("beyond")
 		router.Sysctl("net/ipv4/ip_forward", "1")
 		router.Sysctl("net/ipv6/conf/all/forwarding", "1")

@@ -14,7 +14,7 @@ import (
 )
 
 func TestTheOldAddressIsFreeForItsNextHolder(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		d, _ := s.forwarded()
 		s.ServeMirror(":9000")
 
@@ -41,7 +41,7 @@ func TestTheOldAddressIsFreeForItsNextHolder(t *testing.T) {
 }
 
 func TestNothingIsSentFromAShadow(t *testing.T) {
-	runInBothFamilies(t, func(s *site) {
+	runEachWay(t, func(s *site) {
 		socket, err := new(net.ListenConfig).ListenPacket(context.Background(), "udp", at(s.old, 5000))
 		require.NoError(s, err)
 		send := func() error {

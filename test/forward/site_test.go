@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -55,12 +56,43 @@ func run(t *testing.T, story func(s *site)) {
 	lab.Run(t, func(h *lab.Host) { story(newSite(h, ipv4)) })
 }
 
+// A way is one in which the kernel forwards to a socket: by NAT, or behind a firewall by rewriting.
+type way struct {
+	plan
+	hasFirewall bool
+}
+
+var ways = map[string]way{"IPv4": {ipv4, false}, "IPv6": {ipv6, false}, "IPv4 with a firewall": {ipv4, true}, "IPv6 with a firewall": {ipv6, true}}
+
 func runInBothFamilies(t *testing.T, story func(s *site)) {
 	t.Helper()
+	runEachWay(t, story, "IPv4", "IPv6")
+}
+
+// runEachWay takes all the ways, unless some are named.
+func runEachWay(t *testing.T, story func(s *site), names ...string) {
+	t.Helper()
 	t.Parallel()
-	for name, p := range map[string]plan{"IPv4": ipv4, "IPv6": ipv6} {
-		t.Run(name, func(t *testing.T) { lab.Run(t, func(h *lab.Host) { story(newSite(h, p)) }) })
+	for name, w := range ways {
+		if len(names) > 0 && !slices.Contains(names, name) {
+			continue
+		}
+		t.Run(name, func(t *testing.T) {
+			lab.Run(t, func(h *lab.Host) {
+				s := newSite(h, w.plan)
+				if w.hasFirewall && s.mayRewrite() { // where it may not, a firewall has each such forward refused
+					s.addFirewall()
+				}
+				story(s)
+			})
+		})
 	}
+}
+
+// addFirewall makes the host filter what it receives, if hardly.
+func (s *site) addFirewall() {
+	s.Helper()
+	s.Root("nft", "table inet firewall { chain input { type filter hook input priority 0; ct state invalid drop; tcp dport 23 drop; }; }")
 }
 
 func newSite(h *lab.Host, p plan) *site {

@@ -17,9 +17,9 @@ type host struct {
 	listeners listeners
 	// targets holds each port that was traced. One that no NAT rule applies to is its own target.
 	targets map[follow.Port]Target
-	// rewrites says that the kernel can forward to a socket without NAT. Firewall names one that would misjudge NAT, if there is one.
+	// firewall names one, which would misjudge NAT to a socket. Rewrites says that a socket is to be reached without NAT.
+	firewall string
 	rewrites bool
-	firewall func() string
 }
 
 // listens reports a socket that takes what comes for p over the link of via.
@@ -175,12 +175,12 @@ func (h host) obstacle(from, home, to netip.AddrPort) string {
 	switch {
 	case from.Addr().Is4() != home.Addr().Is4():
 		return "the kernel can't forward between IPv4 and IPv6"
-	case to.Addr() != home.Addr() || h.canRewrite(from, to) || h.firewall() == "":
+	case to.Addr() != home.Addr() || h.canRewrite(from, to) || h.firewall == "":
 		return ""
 	case h.rewrites:
-		return fmt.Sprintf("a NAT rule sends %s to %s, and the firewall (%s) would misjudge a second one", home, to, h.firewall())
+		return fmt.Sprintf("a NAT rule sends %s to %s, and the firewall (%s) would misjudge a second one", home, to, h.firewall)
 	}
-	return fmt.Sprintf("this kernel lets readdress forward only by NAT (it is older than 5.4, or this is a user namespace), which the firewall (%s) would misjudge", h.firewall())
+	return fmt.Sprintf("this kernel lets readdress forward only by NAT (it is older than 5.4, or this is a user namespace), which the firewall (%s) would misjudge", h.firewall)
 }
 
 func (h host) canRewrite(from, socket netip.AddrPort) bool {

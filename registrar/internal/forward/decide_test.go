@@ -24,9 +24,7 @@ func hostWith(addresses []string, sockets ...string) host {
 		at := netip.MustParseAddrPort(text)
 		tcp[at.Port()] = append(tcp[at.Port()], netwatch.Listener{Addr: at})
 	}
-	h := newHost(netwatch.Snapshot{Links: []netwatch.Link{link}}, listeners{netwatch.TCP: tcp})
-	h.rewrites, h.firewall = true, func() string { return "INPUT" }
-	return h
+	return newHost(netwatch.Snapshot{Links: []netwatch.Link{link}}, listeners{netwatch.TCP: tcp})
 }
 
 func need(port uint16, at, goal string) Need {
@@ -40,8 +38,8 @@ func TestWhatIsForwarded(t *testing.T) {
 	onAnotherLink.listeners[netwatch.TCP][80][0].Link = 9
 	published := hostWith(both, old+":80")
 	published.targets[follow.Port{Protocol: netwatch.TCP, At: netip.MustParseAddrPort(old + ":80")}] = Target{To: netip.MustParseAddrPort("172.17.0.2:8000")}
-	natOnly, natOnlyOpen := hostWith(both, old+":80"), hostWith(both, old+":80")
-	natOnly.rewrites, natOnlyOpen.rewrites, natOnlyOpen.firewall = false, false, func() string { return "" }
+	natOnly, rewriting := hostWith(both, old+":80"), hostWith(both, old+":80")
+	natOnly.firewall, rewriting.firewall, rewriting.rewrites = "INPUT", "INPUT", true
 	toFresh, oneToPublic := []Need{need(80, old, fresh)}, []Need{need(80, old, fresh), need(81, old, public)}
 
 	for name, c := range map[string]struct {
@@ -58,7 +56,7 @@ func TestWhatIsForwarded(t *testing.T) {
 		"no socket of another address":    {hostWith(both, "10.0.0.3:80"), toFresh, nil, ""},
 		"no socket of another link":       {onAnotherLink, toFresh, nil, ""},
 		"no NAT behind a firewall":        {natOnly, toFresh, nil, "(INPUT) would misjudge"},
-		"NAT without one":                 {natOnlyOpen, toFresh, []string{"10.0.0.2:80 10.0.0.1:80"}, ""},
+		"rewriting behind one":            {rewriting, toFresh, []string{"10.0.0.2:80 10.0.0.1:80"}, ""},
 		"not between families":            {hostWith(both, old+":80"), []Need{need(80, old, "fd00::2")}, nil, "IPv4 and IPv6"},
 		"not from a tailnet to public":    {hostWith(both, tailnet+":80"), []Need{need(80, tailnet, public)}, nil, "allow_public"},
 		"from public to public":           {hostWith(both, public+":80"), []Need{need(80, public, "203.0.113.8")}, []string{"203.0.113.8:80 203.0.113.7:80"}, ""},

@@ -56,8 +56,10 @@ type Forwarder struct {
 	settled observation
 	// inKernel is for a dry run: the ports that the daemon is remembered to forward, whatever is decided here.
 	inKernel map[follow.Port]bool
-	// rewrites is the answer to kernel.CheckRewriting.
-	rewrites follow.Answer
+	// These two are as in host, and cannotRewrite says that the kernel has refused to.
+	firewall      string
+	rewrites      bool
+	cannotRewrite bool
 	// hasRecovered says that the kernel's forwards have been compared with those that were remembered.
 	hasRecovered bool
 	// isClean says that there is no forward block, and that nothing is left of one.
@@ -73,6 +75,7 @@ type input struct {
 type observation struct {
 	input     *input
 	listeners listeners
+	firewall  string
 }
 
 type drain struct {
@@ -84,7 +87,7 @@ type drain struct {
 // New returns a Forwarder that begins with what was remembered of each service.
 func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 	f := &Forwarder{
-		log: log, dry: dry, wake: make(chan struct{}, 1), rewrites: follow.Unknown,
+		log: log, dry: dry, wake: make(chan struct{}, 1),
 		outcomes: map[string]Outcome{}, targets: map[follow.Port]Target{}, draining: map[follow.Port]drain{},
 	}
 	for _, id := range slices.Sorted(maps.Keys(memories)) {

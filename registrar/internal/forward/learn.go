@@ -34,7 +34,7 @@ func (l listeners) equal(other listeners) bool {
 }
 
 func newHost(network netwatch.Snapshot, sockets listeners) host {
-	return host{network: network, listeners: sockets, targets: map[follow.Port]Target{}, firewall: sync.OnceValue(kernel.Firewall)}
+	return host{network: network, listeners: sockets, targets: map[follow.Port]Target{}}
 }
 
 // A retry paces the attempts at a port that does not answer: every second at first, and in the end every ten.

@@ -27,8 +27,12 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		}
 		f.settings.Kernel, _ = kernel.InForce() // for the forwards that drain
 	}
+	if afresh || !f.rewrites {
+		f.firewall = f.findFirewall()
+	}
 	sockets, err := readListeners()
-	if err == nil && !afresh && f.isSettled(observation{in, sockets}) && f.put(f.applied, false) == nil {
+	seen := observation{in, sockets, f.firewall}
+	if err == nil && !afresh && f.isSettled(seen) && f.put(f.applied, false) == nil {
 		return true
 	}
 	f.settled = observation{}
@@ -41,10 +45,10 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		return true
 	}
 	h, last := newHost(in.host.Network, sockets), f.State()
-	h.rewrites = f.canRewrite()
-	if !f.hasRecovered && f.settings.Enabled && !f.dry {
-		f.recoverOrphans(ctx, in.host, afresh)
+	if !f.hasRecovered && !f.dry {
+		f.recover(ctx, in.host, afresh)
 	}
+	h.firewall, h.rewrites = f.firewall, f.rewrites
 	before := f.outcomes
 	if len(before)+len(f.draining) > 0 || f.settings.Enabled {
 		f.learn(ctx, h, afresh && f.settings.Enabled)
@@ -64,22 +68,24 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	f.publish(State{Err: err})
 	f.isClean = !f.settings.Enabled && err == nil && len(f.applied) == 0
 	if again = err != nil || len(f.applied)+len(f.silent) > 0; again && err == nil && f.State().equal(last) {
-		f.settled = observation{in, sockets}
+		f.settled = seen
 	}
 	return again
 }
 
-// canRewrite asks the kernel until it has had a clear answer, and only if there are forwards to make.
-func (f *Forwarder) canRewrite() bool {
-	if f.rewrites == follow.Unknown && f.settings.Kernel != (kernel.Settings{}) {
-		switch err := kernel.CheckRewriting(); {
-		case err == nil:
-			f.rewrites = follow.Yes
-		case !errors.Is(err, unix.EMFILE) && !errors.Is(err, unix.ENFILE) && !errors.Is(err, unix.ENOMEM):
-			f.rewrites = follow.No
-		}
+// findFirewall also decides whether sockets are reached by rewriting. Once they are, that stays so: going
+// back to NAT would end their connections, and the firewall may only be loading its rules again.
+func (f *Forwarder) findFirewall() (name string) {
+	if f.settings.Kernel == (kernel.Settings{}) || f.dry && kernel.Check() != nil { // a plan may lack the capability
+		return ""
 	}
-	return f.rewrites != follow.No
+	if name = kernel.Firewall(); name == "" || f.rewrites || f.cannotRewrite {
+		return name
+	}
+	err := kernel.CheckRewriting()
+	isPassing := errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
+	f.rewrites, f.cannotRewrite = err == nil, err != nil && !isPassing
+	return name
 }
 
 // isSettled reports that deciding again would give the same result. That is dear on a host with many forwards.
@@ -89,7 +95,7 @@ func (f *Forwarder) isSettled(now observation) bool {
 			return false
 		}
 	}
-	return now.input == f.settled.input && len(f.unverified)+len(f.draining) == 0 && now.listeners.equal(f.settled.listeners)
+	return now.input == f.settled.input && now.firewall == f.settled.firewall && len(f.unverified)+len(f.draining) == 0 && now.listeners.equal(f.settled.listeners)
 }
 
 // giveUp is for a daemon that can't use nftables. What an earlier run has made goes on working.

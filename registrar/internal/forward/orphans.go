@@ -20,8 +20,8 @@ func forwardsOf(id string, outcomes map[string]Outcome) []follow.Forward {
 	return slices.Concat(outcomes[id].Forwards, outcomes[orphans].Forwards)
 }
 
-// recoverOrphans rebuilds from the kernel what a record would have said. HasServices says that f.services comes from the agent.
-func (f *Forwarder) recoverOrphans(ctx context.Context, host binder.Host, hasServices bool) {
+// recover rebuilds from the kernel what a record would have said. HasServices says that f.services comes from the agent.
+func (f *Forwarder) recover(ctx context.Context, host binder.Host, hasServices bool) {
 	rules, err := kernel.Forwards()
 	f.hasRecovered = err == nil
 
@@ -29,7 +29,8 @@ func (f *Forwarder) recoverOrphans(ctx context.Context, host binder.Host, hasSer
 	known := f.inForce()
 	for _, rule := range rules {
 		forward := follow.Forward{Protocol: rule.Protocol, From: rule.From, Home: rule.To, To: rule.To}
-		if _, isKnown := known[forward.Port()]; isKnown {
+		f.rewrites = f.rewrites || rule.Rewritten
+		if _, isKnown := known[forward.Port()]; isKnown || !f.settings.Enabled {
 			continue
 		}
 		if !host.History.Knows(rule.To.Addr()) { // it leads to a container, and the kernel does not say where that was published

@@ -112,9 +112,9 @@ func (t tracked) resultsDue(id string, changedAt time.Time) time.Time {
 	return later(changedAt, t.memory.WrittenAt).Add(within + time.Second).Truncate(time.Second)
 }
 
-// backingOff returns the next of the times 1, 2, 4 and so on to 64 s after a change, or zero after those.
+// backingOff returns the next of the times 1, 2, 4, 8 and 16 s after a change, or zero after those. The syncs then take over.
 func (in *Input) backingOff(changedAt time.Time) time.Time {
-	for after := time.Second; after <= 64*time.Second; after *= 2 {
+	for after := time.Second; after <= 16*time.Second; after *= 2 {
 		if changedAt.Add(after).After(in.Now) {
 			return changedAt.Add(after)
 		}

@@ -25,7 +25,7 @@ func (h *Host) firewalls() string {
 	h.Helper()
 	unpacked := filepath.Join(Repository(), ".tools", "firewalls")
 	require.DirExists(h, unpacked, "unpack them with: test/packages.sh")
-	root := filepath.Join(memoryDir(), "firewalls")
+	root := filepath.Join(memoryDir(), h.Name+"-firewalls")
 	h.Root("cp", "-R", unpacked, root)
 	require.NoError(h, unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=0755"))
 	return root
@@ -43,7 +43,7 @@ func (h *Host) mustRun(cmd *exec.Cmd) {
 	require.Zero(h, result.Exit, "%q: %s", cmd.Args, result.Output())
 }
 
-// StartUFW is `ufw enable`, on the lab's first host.
+// StartUFW is `ufw enable`.
 func (h *Host) StartUFW() Firewall {
 	h.Helper()
 	root := h.firewalls()
@@ -60,7 +60,7 @@ const busConfig = `<busconfig>
   <policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy>
 </busconfig>`
 
-// StartFirewalld starts firewalld on the lab's first host, with a message bus of its own.
+// StartFirewalld starts firewalld, with a message bus of its own. A lab can have one.
 func (h *Host) StartFirewalld() Firewall {
 	h.Helper()
 	root := h.firewalls()
