@@ -82,7 +82,8 @@ var (
 	TooFewServers     = obstacle("the cluster has {count} voters, so it would have no quorum while this one is away", "add servers until there are three; or restart this one by hand")
 	ClusterUnhealthy  = obstacle("it is a server, and not all of the cluster's servers were healthy", "see `consul operator raft list-peers`, and bring the others back first")
 	ServerMayNotLeave = obstacle("it is a server, and readdress's token may not make it leave", `give the token agent "{node}" { policy = "write" }`)
-	TurnUnavailable   = obstacle("the key {key} can't be made: {error}", `give readdress's token key "{key}" { policy = "write" }`)
+	TurnDenied        = obstacle("it is a server, and readdress's token may not make the key {key}", `give the token key "{key}" { policy = "write" }`)
+	NoLeader          = obstacle("it is a server, and the cluster takes no write ({error})", "see `consul operator raft list-peers`, and wait until the cluster has a leader")
 	TurnTaken         = obstacle("the server {holder} has been moving since {time}", "wait; if it is no longer moving, run `consul kv delete {key}`")
 	NoQuorum          = obstacle("too few of the other servers ({servers}) answer from {address} for a quorum, so it does not leave",
 		"if they were renumbered too: on each of {names}, run `{restart}`; then on each but {node}, run `consul join {join}`")

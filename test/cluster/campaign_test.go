@@ -237,6 +237,8 @@ func (c *campaign) judgeHistory(before int, seen time.Duration) {
 	if len(changes) > 0 && lab.IsSoak() { // a blip is no change, and `make test` holds nothing to the clock
 		c.Logf("  the client was out for %s; history has %.1f s in %d changes", seen.Round(100*time.Millisecond), sum, len(changes))
 		require.LessOrEqual(c, longest, seen.Seconds()+2, "%+v", changes)
-		require.GreaterOrEqual(c, sum, seen.Seconds()-2, "%+v", changes)
+		if c.Server != c.Far { // The client of a lone server also waits for its own agent to find that again.
+			require.GreaterOrEqual(c, sum, seen.Seconds()-2, "%+v", changes)
+		}
 	}
 }

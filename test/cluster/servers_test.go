@@ -201,7 +201,8 @@ func TestAServerIsNotMovedWhileThatWouldCostTheQuorum(t *testing.T) {
 		s.Server = s.servers[2].Consul
 		s.WaitFor("autopilot to notice", func() bool {
 			health, err := s.Server.API.Operator().AutopilotServerHealth(nil)
-			return err != nil || !health.Healthy
+			voters, leaderErr := s.Agent.Voters()
+			return leaderErr == nil && (len(voters) == 2 || err != nil || !health.Healthy)
 		})
 		requireRefused(`not all of the cluster's servers were healthy|has 2 voters`)
 		s.WaitVoters(lab.OnEth0, s.servers[2].Bind)
