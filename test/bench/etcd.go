@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -14,7 +15,7 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-const etcdKeys, etcdCrowd, etcdRounds = 100, 100_000, 9
+const etcdKeys, etcdCrowd, etcdRounds = 100, 100_000, 15
 
 // A keyHolder is a host with leased keys in an etcd of its network.
 type keyHolder struct {
@@ -80,6 +81,16 @@ func (k *keyHolder) writeBare(atOnce int) {
 	require.NoError(k, writers.Wait())
 }
 
+// awaitWatch returns once readdress has listed the keys again, which would slow the next move down.
+func (k *keyHolder) awaitWatch(d *lab.Daemon) {
+	const last = "/services/~"
+	isShown := func() bool { return strings.Contains(d.CLI("status").Stdout, last) }
+	k.etcd.Put(last, k.value())
+	k.WaitFor("the listing to reach its last key", isShown)
+	k.etcd.Do(clientv3.OpDelete(last))
+	k.WaitFor("the watch to begin", func() bool { return !isShown() })
+}
+
 // etcd compares a move with a bare client's at its best concurrency, and memory among many other keys with that among a tenth of them.
 func (b *bench) etcd() {
 	server := b.NewHost("etcd")
@@ -98,7 +109,7 @@ func (b *bench) etcd() {
 		quiet.processes = []*lab.Process{d.Process, e.Process}
 		d.WaitHealthy()
 		ours.move(func() {})
-		quiet.settle()
+		ours.awaitWatch(d)
 		return float64(d.PeakResident()) / 1e6
 	}
 	few := peak(etcdCrowd / 10)
@@ -109,12 +120,13 @@ func (b *bench) etcd() {
 	var moves []time.Duration
 	floors := map[int][]time.Duration{}
 	for range etcdRounds {
+		quiet.settle()
 		moves = append(moves, ours.move(func() {}))
+		ours.awaitWatch(d)
 		for _, atOnce := range []int{8, 32, etcdKeys} {
 			quiet.settle()
 			floors[atOnce] = append(floors[atOnce], bare.move(func() { bare.writeBare(atOnce) }))
 		}
-		quiet.settle()
 	}
 	floor := min(median(floors[8]), median(floors[32]), median(floors[etcdKeys]))
 	b.report.times(fmt.Sprintf("etcd, %d keys among %d: against a bare client", etcdKeys, etcdCrowd), median(moves), floor, 2)
