@@ -84,11 +84,13 @@ func TestWhatSetupPrintsPutsNomadBehindTheProxy(t *testing.T) {
 			lab.Run(t, func(h *lab.Host) {
 				h.AddLink("eth0", "192.0.2.10/24")
 				h.StartConsul(lab.WithBind("192.0.2.10"))
-				nomad := nomadlab.Start(h, nomadlab.Config{Version: version, Interface: "eth0", Consul: lab.ConsulHTTP, OneBox: true})
+				nomad := nomadlab.Start(h, nomadlab.Config{Version: version, Interface: "eth0", Consul: lab.ConsulHTTP, OneBox: true, ACL: true})
 				d := newSetup(h)
 				d.NetAdmin = true // and with that, the user namespace from which Nomad's process can be seen
 
-				output := followSetup(h, d, "")
+				output := followSetup(h, d, nomad.Token(`agent { policy = "read" }
+					node { policy = "read" }
+					namespace "*" { capabilities = ["read-job"] }`))
 				for _, text := range []string{"a server and a client", "move = true", "forward {}", nomad.ConfigDir + "/zz-readdress-proxy.hcl", "Restart Nomad"} {
 					assert.Contains(h, output, text)
 				}

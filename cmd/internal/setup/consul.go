@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/readdress/readdress/binder"
@@ -54,6 +55,8 @@ func (s *survey) lookAtConsul(ctx context.Context) error {
 		role = "a server"
 	}
 	s.Found = append(s.Found, fmt.Sprintf("Consul %s runs%s as %s, on %s.", agent.Version, in(started.Unit), role, agent.Address))
+
+	s.grpc = slices.Concat(agent.Addresses[consul.AddressesGRPC], agent.Addresses[consul.AddressesGRPCTLS])
 
 	settings := s.draft.config().Registrar.Consul
 	s.units.show(started.Places...)

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -100,6 +102,9 @@ func (s *survey) pointAtProxy(n nomadAgent) (stage, error) {
 	}
 
 	s.cost("Nomad calls Consul directly, so its services would stay on the old address")
+	if len(s.grpc) > 0 && !slices.ContainsFunc(s.grpc, func(addr netip.Addr) bool { return addr.IsLoopback() || addr.IsUnspecified() }) {
+		s.leave("For Connect, have Consul serve gRPC on 127.0.0.1 too. Unless Nomad has a grpc_address, it looks for that on the proxy's host.")
+	}
 	path := n.proxyFile()
 	if path == "" || n.survey.Launch.PID == 0 {
 		s.leave("Set address = %q in the consul block of Nomad's config, and restart Nomad. Its tasks keep running.", proxy.Address)
