@@ -22,5 +22,5 @@ var (
 	NomadDrains   = obstacle("it has drain_on_shutdown, so a restart would stop its allocations", "take that out of its config; or, at each change, drain the node and restart Nomad")
 	NomadHasPeers = obstacle("it is a server with peers, and one of those does not come back by a restart",
 		"give it an address that does not change; after a change, stop all servers, put every server's ID and address in each one's server/raft/peers.json, and start them")
-	NomadAwaits = obstacle("it waits for {what} to answer again", "see the other problems in `readdress status`; readdress keeps trying")
+	NomadAwaits = obstacle("{what} has yet to answer again", "wait a few seconds, or mend the other problems in `readdress status`")
 )

@@ -52,6 +52,8 @@ func nextStep(program launch.Program, s situation, stranded netip.Addr, obstacle
 		return cureByHand + "; readdress does not, since no binding ever had this one"
 	case !d.To.IsValid():
 		return "give the interface an address again; if that is another one, " + title + " must be restarted on it"
+	case obstacle.Exists() && s.State.Phase == restart.Blocked && s.State.IsPassing:
+		return fmt.Sprintf("readdress waits to restart %s, since %s: %s", title, obstacle.Message, obstacle.Cure)
 	case obstacle.Exists():
 		return fmt.Sprintf("readdress does not restart %s, since %s: %s", title, obstacle.Message, obstacle.Cure)
 	case s.instance == 0 && s.State.Phase == restart.Idle:
