@@ -275,7 +275,7 @@ func TestReasons(t *testing.T) {
 	snap := host("eth0 down fe80::1/64; eth1 unplugged 10.1.0.1/24; eth2; eth3 fe80::3/64")
 	b, _ := Bind(snap, spec(t, "eth0 eth1 eth2 eth3 eth4"), Past{}, epoch)
 	assert.Equal(t, "eth0: link is down; eth1: 10.1.0.1: no carrier; eth2: no address; "+
-		"eth3: no address but a link-local one; eth4: no such interface or address", b.Reason)
+		"eth3: it is up, but has no address; eth4: no such interface or address", b.Reason)
 }
 
 func TestATemplateMatchesWhatItGave(t *testing.T) {

@@ -100,7 +100,7 @@ func (s *survey) whyNot(selectors []Selector) string {
 			case c.addr.IsLinkLocalUnicast() && len(candidates) > 1:
 				continue
 			case c.addr.IsLinkLocalUnicast() && c.note == noteLocal:
-				note = c.link + ": no address but a link-local one"
+				note = c.link + ": it is up, but has no address"
 			case c.addr.IsLinkLocalUnicast():
 			case c.addr.IsValid():
 				note = fmt.Sprintf("%s: %s: %s", c.link, c.addr, c.note)

@@ -2,7 +2,7 @@ package problem
 
 // Reading the Consul agent and its files.
 var (
-	AgentDown      = agentUnreachable.harm("{outage}", "start Consul, or correct consul.address and its TLS settings; readdress keeps trying")
+	AgentDown      = agentUnreachable.harm("{outage}", "start Consul; if it is running, correct consul.address or its TLS settings")
 	AgentHangs     = agentUnreachable.harm("{outage}", "the agent is running but hangs: read its log, and restart it if that lasts")
 	AgentThrottles = agentUnreachable.harm("{outage}", "raise the limits in Consul's configuration, or lower consul.max_writes_per_second")
 	AgentFails     = agentUnreachable.harm("{outage}", "read the agent's log, and that of any proxy at consul.address")
@@ -15,8 +15,8 @@ var (
 
 	DataDirClosed = dataDir.harm("Consul's data_dir can't be read ({error}), so these services can't be moved: {services}",
 		"give readdress read access to it, as the packaged unit does, or set consul.data_dir to where readdress sees it")
-	DataDirUnknown = dataDir.harm("Consul's data_dir can't be read ({error}), so these services can't be moved: {services}",
-		"have the owner register again, which rewrites that file, or send it through the proxy; a newer Consul may need a newer readdress")
+	DataDirUnknown = dataDir.harm("Consul's data_dir has a file that readdress does not understand ({error}), so these services can't be moved: {services}",
+		"have the owner register again, which rewrites that file; if that does not help, this Consul needs a newer readdress")
 	DataDirUnwatched = dataDir.warning("Consul's data_dir can't be watched ({error}), so what others register is seen only at the next sync",
 		"raise the sysctls fs.inotify.max_user_instances and max_user_watches, and restart readdress")
 	MoveUnwatched = unwatched.warning("Consul's data_dir could not be watched during the last move ({error}), "+
@@ -33,21 +33,23 @@ var (
 	AllocationNotServed = notServed.harm("these Nomad services answered on an address that is gone, and do not answer on their new one: {services}", cureReplace)
 	CheckCritical       = checkCritical.harm("these checks were healthy before the address changed, and are failing now: {checks}",
 		"look for the old address in each check's script and output, and in its service's config, certificate and firewall rules")
-	CheckNotRun = checkCritical.harm("these checks were healthy before the Consul agent was restarted, and have yet to run again: {checks}",
-		"wait for one interval of each")
-	CheckStale = checkStale.harm("these checks have had time to run since their service moved, and their output still names the old address: {checks}",
+	CheckNotRun = checkCritical.harm("these checks count as critical since the Consul agent was restarted, and have yet to run again: {checks}",
+		"wait: each runs within its interval")
+	CheckStale = checkStale.harm("these checks still go to the old address, as their output shows: {checks}",
 		"correct the script or host name that leads there; if there is none, remove the check and register it again")
 	SlowCheck = slowCheck.warning("readdress can't run a script check early, so after a restart of the Consul agent these would be critical for up to {interval}: {checks}",
 		"give them a shorter interval, if that outage is too long")
 	AddressGone = addressGone.harm("these services are on an address that has left this host, and that readdress was not told to follow: {services}",
-		"if client_interface has replaced that address, add it to follow.from; if it was on another interface, add a network block for that "+
-			"and have the owner register again; if it is now another machine's, add the service to follow.exclude")
+		"if that was client_interface's address, add it to follow.from; if it is another machine's now, add the service to follow.exclude; "+
+			"otherwise have the owner register again, and add a network block for next time")
 	Inherited = inherited.harm("services with no address of their own use {agent}: {services}",
 		"run `readdress move-agent`, or set follow.inherited = true")
 	NextHolder = nextHolder.warning("these services came after their address had left this host, so they may be another machine's, and stay there: {services}",
 		"if one is another machine's, add it to follow.exclude; if it is this host's, it moves once its port answers here and not there")
 	BoundToAddress = boundToAddress.warning("these services listen on one address alone, so clients would lose them if it changed: {services}",
 		"have them listen on all addresses (for Envoy: bind_address in proxy.config), or add a forward block")
+	FixedAddress = fixedAddress.warning("readdress never rewrites a script's arguments or a proxy's own settings, and these name an address that can change: {fields}",
+		"put 127.0.0.1 there, or 0.0.0.0 where it is to listen, and register the service again")
 	TooSlow = tooSlow.warning("if the address goes without notice, Consul may delete {count} of these services before their turn comes at {pace} writes a second: {services}",
 		"raise consul.max_writes_per_second to {needed} or more, or raise deregister_critical_service_after")
 )
@@ -69,7 +71,7 @@ var (
 var (
 	ForwardsStranded = forward.harm("the kernel has forwards that readdress can neither keep right nor remove: {error}",
 		cureForward+"; or remove them with `sudo readdress unforward`")
-	ForwardsBroken = forward.harm("the forwards can't be put right: {error}",
+	ForwardsBroken = forward.harm("the kernel's rules for the forwards can't be written: {error}",
 		"see that no other program uses the link readdress0 or forward.route_table, and that the kernel has NAT in nftables; readdress keeps trying")
 	ForwardRefused      = forward.harm("no forward can be made for these services, since {reason}: {services}", cureListen)
 	Forwarded           = forwarded.warning("these services are reached through a forward, and could not start again on their old address once that is gone: {services}", cureListen)

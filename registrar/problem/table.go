@@ -42,6 +42,7 @@ var (
 	clusterUnknown      = code("cluster_unknown", "The token may not ask how the servers see the node")
 	nextHolder          = code("next_holder", "A new service is on an address that has left the host, and may be another machine's")
 	boundToAddress      = code("bound_to_address", "A workload listens on one address alone")
+	fixedAddress        = code("fixed_address", "A script check or a proxy's setting names an address of this host, and a move leaves it as it is")
 	forwarded           = code("forwarded", "A workload is reached through a forward, and could not start again on its old address")
 	tooSlow             = code("too_slow", "At `max_writes_per_second`, Consul could delete services before their turn")
 	staleFile           = code("stale_file", "A file of Consul's has the old address")

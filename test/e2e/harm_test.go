@@ -42,7 +42,7 @@ func TestACheckThatFailsOnAStaticAddressIsAProblem(t *testing.T) {
 		d := s.StartDaemon(lab.UseEth0)
 
 		d.Reload(`client_interface = "static:203.0.113.1"`)
-		require.Contains(s, d.WaitProblem("check_critical").Message, "service:web of web")
+		require.Contains(s, d.WaitProblem("check_critical").Message, "service:web")
 
 		d.Reload(lab.UseEth0)
 		d.WaitHealthy()
@@ -89,15 +89,18 @@ func TestACheckThatAChangeBreaksIsAProblemUntilItPasses(t *testing.T) {
 				s.Consul.Register(service("web", onEth0, c.check))
 				s.Consul.WaitCheck("service:web", api.HealthPassing)
 				d := s.StartDaemon(lab.UseEth0)
+				if c.check.Args != nil {
+					require.Contains(s, d.Status().Warning("fixed_address").Message, "Check[service:web].Args of web ("+onEth0+")")
+				}
 
 				c.change(s, d)
 
-				require.Contains(s, d.WaitProblem("check_critical").Message, "service:web of web")
+				require.Contains(s, d.WaitProblem("check_critical").Message, "service:web")
 				d.Kill()
 				d.Start()
 				status := d.Status()
 				require.Equal(s, 2, status.Exit)
-				require.Contains(s, status.Problem("check_critical").Message, "service:web of web")
+				require.Contains(s, status.Problem("check_critical").Message, "service:web")
 
 				s.AddLink("eth2", onEth0+"/32")
 				d.WaitHealthy()

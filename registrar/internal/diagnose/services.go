@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/readdress/readdress/registrar/internal/plan"
@@ -82,7 +83,7 @@ func label(s plan.Findings) string {
 }
 
 func checkLabel(s plan.Findings, id string) string {
-	if id == s.ID { // a check of the node
+	if id == s.ID || strings.HasPrefix(id, "service:"+s.ID) { // it says whose it is
 		return id
 	}
 	return id + " of " + label(s)
@@ -132,8 +133,11 @@ func pace(writesPerSecond float64, all services) (d Diagnosis) {
 
 // addresses finds the services whose address is wrong, or would be after a change.
 func addresses(in *plan.Input, all services) (d Diagnosis) {
-	var gone, doubted, bound []string
+	var gone, doubted, bound, fixed []string
 	for _, s := range all {
+		for path, addr := range s.Fixed {
+			fixed = append(fixed, fmt.Sprintf("%s of %s (%s)", path, label(s), addr))
+		}
 		on := func(list []string, where fmt.Stringer, isSo bool) []string {
 			if isSo {
 				return append(list, fmt.Sprintf("%s (on %s)", label(s), where))
@@ -145,6 +149,7 @@ func addresses(in *plan.Input, all services) (d Diagnosis) {
 	d.addIf(problem.AddressGone, gone)
 	d.addIf(problem.NextHolder, doubted)
 	d.addIf(problem.BoundToAddress, bound)
+	d.addIf(problem.FixedAddress, fixed)
 	if heirs := all.ids(func(s plan.Findings) bool { return s.InheritsFormer }); len(heirs) > 0 {
 		d.Problems = append(d.Problems, problem.Inherited.With(in.WhereAgentIs(), problem.Some(heirs)))
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
@@ -39,6 +40,8 @@ type Findings struct {
 	HarmedChecks, NotRunChecks []string
 	// StaleChecks still name an old address in their output.
 	StaleChecks []CheckAt
+	// Fixed holds, by path, an address of a binding's that is in a part which no move rewrites.
+	Fixed map[string]netip.Addr
 	// Scripts holds the interval of each script check.
 	Scripts map[string]time.Duration
 	// DeletedAfter is for how long its checks may fail on a dead address before Consul deletes it, or 0 for ever.
@@ -83,6 +86,13 @@ func (d Decision) findings() Findings {
 	for _, status := range d.Memory.Statuses {
 		if len(status.Forwards) > 0 {
 			f.Forwarded = status.Forwards[0].Replaces
+		}
+	}
+	for path, text := range s.have.FixedTexts() {
+		for _, addr := range netwatch.AddressesIn(text) {
+			if d.in.Host.Follows(addr) && s.excluded == "" {
+				f.Fixed = with(f.Fixed, path, addr)
+			}
 		}
 	}
 

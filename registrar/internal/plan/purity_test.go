@@ -23,7 +23,7 @@ var pure = map[string]string{
 	"fmt":      "Sprint Sprintf Errorf Stringer",
 	"fs":       "PathError",
 	"time":     "Time Duration Millisecond Second Minute Hour",
-	"netwatch": "Snapshot Link Address Protocol TCP UDP IsPrivate Exposes Mentions",
+	"netwatch": "Snapshot Link Address Protocol TCP UDP IsPrivate Exposes Mentions AddressesIn",
 	"stored":   "Stamp Definitions Service Check",
 	"forward":  "Service Need Memory Outcome State",
 	"consul":   "BindAddr Snapshot Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",

@@ -96,6 +96,9 @@ func (in *Input) whyLeftAlone(s service) string {
 }
 
 func (in *Input) whyMove(s service, guard follow.GuardResult) string {
+	if guard.Hold.Certificate {
+		return fmt.Sprintf("to go back to %s, the only address that its certificate names", guard.Hold.Answers.Addr())
+	}
 	if guard.Held() {
 		return fmt.Sprintf("to go back to %s, the only place where it answers", guard.Hold.Answers)
 	}
@@ -110,9 +113,9 @@ func (in *Input) whyNotFollowing(s service) verdict {
 	case s.inherited.isStale:
 		return verdict{Failed, "it has no address of its own, so it uses " + in.WhereAgentIs(), problem.Inherited.Cure}
 	case len(s.checks.stranded) > 0:
-		return verdict{Failed, "readdress can't read the definitions of these checks, so they stay on the old address: " + strings.Join(s.checks.stranded, ", "), in.strandedCure()}
+		return verdict{Failed, "readdress can't find the definitions of these checks, so they stay on the old address: " + strings.Join(s.checks.stranded, ", "), in.strandedCure()}
 	case s.goneAddress.IsValid():
-		return verdict{Failed, s.goneAddress.String() + " has left this host, and is not an address that readdress was told to follow", problem.AddressGone.Cure}
+		return verdict{Failed, s.goneAddress.String() + " has left this host, and readdress was not told to follow it", problem.AddressGone.Cure}
 	case s.inherited.address.IsValid():
 		return verdict{state: Ignored, why: "it has no address of its own, so it uses the Consul agent's, and moves when the agent does"}
 	default:
@@ -172,7 +175,7 @@ func (in *Input) whyHeld(s service, hold follow.Hold) verdict {
 
 func whyUnknown(hold follow.Hold, err error) verdict {
 	return verdict{Held, fmt.Sprintf("readdress can't tell whether a move would cut off %s/%s (%v)", hold.Answers, hold.Protocol, err),
-		"it keeps trying, and may need a higher limit on open files"}
+		"if this lasts, raise readdress's limit on open files"}
 }
 
 // whyUnreadable says why a service has no definition, and what to do.
@@ -187,7 +190,8 @@ func (in *Input) whyUnreadable(id string) verdict {
 	case persisted:
 		return verdict{Failed, "its definition in " + agent.DataDir + " differs from what the agent lists", "check consul.data_dir, or have its owner register it again"}
 	case agent.StoresNothing():
-		return verdict{Failed, "an agent in -dev mode stores no definition, and the API does not show a proxy's own", "register it through the proxy, or declare it"}
+		return verdict{Failed, "the agent runs with -dev, and so keeps no definition of this Connect proxy that readdress could read",
+			"register it through readdress's proxy, or declare it in a service block"}
 	default:
 		return verdict{Failed, "its definition is not in " + agent.DataDir + ", so it probably comes from Consul's own files", "name their folder in consul.config_dirs"}
 	}
