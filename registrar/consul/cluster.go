@@ -93,7 +93,11 @@ func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 			CreateIndex, ModifyIndex uint64
 		}
 	}
-	_, err := c.query(ctx, readTimeout, "/v1/internal/ui/node/"+name, api.QueryOptions{AllowStale: true}, &info)
+	route, stale := "/v1/internal/ui/node/"+name, api.QueryOptions{AllowStale: true}
+	_, err := c.query(ctx, readTimeout, route, stale, &info)
+	if Status(err) == http.StatusInternalServerError { // the agent's connection to the server may just have been closed as dead
+		_, err = c.query(ctx, readTimeout, route, stale, &info)
+	}
 	if Status(err) == http.StatusNotFound {
 		return Node{}, nil
 	}

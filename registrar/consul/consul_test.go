@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,6 +106,23 @@ func TestANodeIsAliveOnlyIfGossipSaysSo(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, node.IsAliveOn(addr), checks)
 		assert.Empty(t, node.Critical)
+	}
+}
+
+func TestANodeIsAskedForOnceMoreAfterABrokenConnection(t *testing.T) {
+	for failures, succeeds := range map[int32]bool{1: true, 2: false} {
+		var calls atomic.Int32
+		client := clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
+			if calls.Add(1) <= failures {
+				http.Error(w, "rpc error making call: EOF", http.StatusInternalServerError)
+				return
+			}
+			fmt.Fprint(w, "{}")
+		})
+
+		_, err := client.Node(t.Context(), "web-1")
+
+		assert.Equal(t, succeeds, err == nil, err)
 	}
 }
 

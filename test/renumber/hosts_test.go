@@ -153,6 +153,7 @@ func TestTheFleetsScriptKeepsTheLastRouteToTheServers(t *testing.T) {
 
 		require.Equal(h, 2, refused.Exit, refused.Output())
 		require.Contains(h, refused.Stdout, "this host has no route to that Consul server")
+		assert.Contains(h, refused.Stdout, "readdress's address file overrides", "the cure for Consul's own file")
 		c.WaitReached(m.serviceName, m.next)
 
 		require.NoError(h, m.Netlink.RouteAdd(m.eth1.DefaultRoute("10.2.0.1", 200)))

@@ -15,7 +15,11 @@ func (in *inspection) consulFiles() error {
 	if len(dirs) == 0 {
 		in.warn(Source, "consul.config_dirs", "Consul's own files were not found, and so not searched for the address", `run this as root, or set consul.config_dirs, for example to ["/etc/consul.d"]`)
 	}
-	own := new(stored.ConfigDirs).Read(dirs, "")
+	var ours string
+	if in.Config.Agent.Enabled { // moving the agent rewrites it
+		ours = in.Status.Launch.AddressFile
+	}
+	own := new(stored.ConfigDirs).ReadWithout(dirs, ours)
 	if own.Err != nil {
 		return fmt.Errorf("consul.config_dirs: %w", own.Err)
 	}
@@ -24,9 +28,7 @@ func (in *inspection) consulFiles() error {
 		if err != nil {
 			return fmt.Errorf("consul.config_dirs: %w", err)
 		}
-		at := slices.IndexFunc(strings.Split(string(text), "\n"), in.isIn)
-		isOurs := in.Config.Agent.Enabled && file.Path == in.Status.Launch.AddressFile // moving the agent rewrites it
-		if at >= 0 && !isOurs {
+		if at := slices.IndexFunc(strings.Split(string(text), "\n"), in.isIn); at >= 0 {
 			in.warn(File, file.Path, fmt.Sprintf("line %d has %s, and Consul reads this file again at each reload and start", at+1, in.Address), in.cureFile(own, file.Path))
 		}
 	}
