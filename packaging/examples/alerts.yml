@@ -44,7 +44,7 @@ groups:
 
       # Nothing is broken yet, so route this to a ticket.
       - alert: ReaddressWouldNotSurvive
-        expr: readdress_warnings{code=~"agent_not_moved|agent_move|agent_restart|dead_connections|nomad_move|nomad_direct|wrong_network"} > 0
+        expr: readdress_warnings{code=~"agent_not_moved|agent_move|agent_restart|dead_connections|nomad_move|wrong_network"} > 0
         for: 1h
         labels: {severity: info}
         annotations:
@@ -73,6 +73,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} services on {{ $labels.instance }} are {{ $labels.state }}"
+          description: Run "readdress status" there for each one's reason and cure.
+
+      - alert: ReaddressKeysStuck
+        expr: readdress_etcd_keys{state=~"pending|contested|failed"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} keys of {{ $labels.instance }} in etcd are {{ $labels.state }}"
           description: Run "readdress status" there for each one's reason and cure.
 
       # A held service still answers on its old address. That is normal in a planned change, so route this to a ticket.
