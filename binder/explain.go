@@ -108,7 +108,8 @@ func (s *survey) whyNot(selectors []Selector) string {
 			notes = append(notes, note)
 		}
 	}
-	if notes = slices.Compact(notes); len(notes) > maxNotes {
+	notes = slices.Compact(notes)
+	if len(notes) > maxNotes {
 		notes = append(notes[:maxNotes], fmt.Sprintf("and %d more", len(notes)-maxNotes))
 	}
 	return cmp.Or(strings.Join(notes, "; "), "only link-local addresses")

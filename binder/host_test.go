@@ -94,8 +94,8 @@ func TestAStandInIsKnownAsOneAfterARestart(t *testing.T) {
 func TestAFormerAddressIsForgottenOnlyAfterItsLastUse(t *testing.T) {
 	old := ip("10.0.0.1")
 	h := (&timeline{spec: spec(t, "eth0")}).at(0, "eth0 10.0.0.1/24").at(1, "eth0 10.0.0.2/24").Host
-	forget := func(minute time.Duration, named map[netip.Addr]bool) bool {
-		h, _ = h.Forget(named, time.Hour, epoch.Add(minute*time.Minute))
+	forget := func(minute int, named map[netip.Addr]bool) bool {
+		h, _ = h.Forget(named, time.Hour, epoch.Add(time.Duration(minute)*time.Minute))
 		return !h.History.Knows(old)
 	}
 	assert.False(t, forget(100, nil), "nothing is known of its use")

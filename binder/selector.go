@@ -60,7 +60,8 @@ func parseTerm(text string) (term, error) {
 	t := term{text: text}
 	if rest, ok := strings.CutPrefix(text, "static:"); ok {
 		addr, err := netip.ParseAddr(rest)
-		if addr = addr.Unmap(); err != nil || !addr.IsGlobalUnicast() || addr.Zone() != "" {
+		addr = addr.Unmap()
+		if err != nil || !addr.IsGlobalUnicast() || addr.Zone() != "" {
 			return t, errors.New("static: takes one IP address that other hosts can reach")
 		}
 		t.prefix, t.static = netip.PrefixFrom(addr, addr.BitLen()), true
@@ -93,7 +94,8 @@ func parseTerm(text string) (term, error) {
 	default:
 		t.link = text
 	}
-	if t.glob = strings.ContainsAny(t.link, "*?"); t.glob {
+	t.glob = strings.ContainsAny(t.link, "*?")
+	if t.glob {
 		t.link = strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(t.link)
 	}
 	return t, nil

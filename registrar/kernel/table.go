@@ -114,7 +114,8 @@ func (t table) become(conn *nftables.Conn, settings Settings, rules []Rule) (cha
 	if len(rules) == 0 {
 		return t.exists, conn.Flush()
 	}
-	if changed = !t.intact; changed {
+	changed = !t.intact
+	if changed {
 		conn.AddTable(ourTable)
 	}
 	wanted := elements(rules)

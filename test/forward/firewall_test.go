@@ -18,12 +18,12 @@ func (s *site) mayRewrite() bool {
 	return s.Exec(s.AsRoot("nft", "--check", trial)).Exit == 0
 }
 
-func (s *site) requireRefused(d *lab.Daemon, id string) {
+func (s *site) requireRefused(d *lab.Daemon) {
 	s.Helper()
 	problem := d.WaitProblem("forward")
 	require.Contains(s, problem.Message, "would misjudge")
-	require.Contains(s, problem.Message, id)
-	require.Empty(s, d.Status().Service(id).Forwards)
+	require.Contains(s, problem.Message, "web")
+	require.Empty(s, d.Status().Service("web").Forwards)
 }
 
 func TestAFirewallJudgesAForwardAsAnOrdinaryPort(t *testing.T) {
@@ -35,6 +35,7 @@ func TestAFirewallJudgesAForwardAsAnOrdinaryPort(t *testing.T) {
 				firewall.Allow("8080/tcp")
 				firewall.Allow("8080/udp")
 				s.bound()
+				s.published(s.StartDocker(s.gateway)) // which both firewalls let in
 				s.ServeMirror(at(s.old, 8090))
 				s.Consul.Register(service("closed", s.old, 8090))
 				requireJudged := func(address string) {
@@ -44,6 +45,7 @@ func TestAFirewallJudgesAForwardAsAnOrdinaryPort(t *testing.T) {
 						require.Error(s, err, "the firewall keeps %s closed to %s", at(address, 8090), protocol)
 					}
 					s.waitAnswers(s.far, at(address, 8080), s.client)
+					s.waitAnswers(s.far, at(address, 8081), s.client)
 				}
 				requireJudged(s.old)
 				s.Eth0.Add(s.fresh + s.bits)
@@ -52,7 +54,7 @@ func TestAFirewallJudgesAForwardAsAnOrdinaryPort(t *testing.T) {
 				d.Reload(use(s.fresh) + forwarding)
 
 				if !s.mayRewrite() {
-					s.requireRefused(d, "web")
+					s.requireRefused(d)
 					return
 				}
 				s.Consul.WaitAddress("web", s.fresh)
@@ -60,8 +62,9 @@ func TestAFirewallJudgesAForwardAsAnOrdinaryPort(t *testing.T) {
 				conn, err := s.far.Dial(context.Background(), "tcp", at(s.fresh, 8080))
 				require.NoError(s, err)
 				s.Eth0.Remove(s.old + s.bits)
-				firewall.Reload()
 				requireJudged(s.fresh)
+				firewall.Reload() // firewalld's takes Docker's rules along, which only the real Docker puts back
+				s.waitServed("web", s.fresh)
 				_, err = lab.AskMirrorOver(conn, judgePatience)
 				require.NoError(s, err)
 				d.WaitHealthy()
@@ -84,7 +87,7 @@ func TestAPortThatNATSendsToAnotherIsForwardedOnlyWithoutAFirewall(t *testing.T)
 
 		s.addFirewall()
 
-		s.requireRefused(d, "web")
+		s.requireRefused(d)
 	})
 }
 
@@ -97,7 +100,7 @@ func TestAFirewallThatStartsLaterIsHeededAndOneThatStopsChangesNothing(t *testin
 		s.StartUFW().Allow("8080")
 
 		if !s.mayRewrite() {
-			s.requireRefused(d, "web")
+			s.requireRefused(d)
 			return
 		}
 		s.waitServed("web", s.fresh) // with no sync
@@ -123,7 +126,7 @@ func TestTheRulesOfIptablesLegacyCountAsAFirewall(t *testing.T) {
 		s.Renumber(s.old, s.fresh)
 
 		if !s.mayRewrite() {
-			s.requireRefused(d, "web")
+			s.requireRefused(d)
 			return
 		}
 		s.waitServed("web", s.fresh)

@@ -96,7 +96,8 @@ func Guard(q Question, probe Probe) GuardResult {
 	}
 	result := Place(q.Fields, probe)
 	if result.Held() {
-		if result.Answered = (Answered{On: result.Hold.Answers}); result.Hold.Unknown {
+		result.Answered = Answered{On: result.Hold.Answers}
+		if result.Hold.Unknown {
 			result.Answered = q.Answered
 		}
 		return result

@@ -131,7 +131,8 @@ func (h Host) pinIfEarly(t Tie) Tie {
 
 func (h Host) retie(t Tie, f definition.Field, unsure, undone bool) (_ Tie, holds bool) {
 	changed := f.Addr != t.At
-	if t.At = f.Addr; changed && !unsure {
+	t.At = f.Addr
+	if changed && !unsure {
 		t.Origin = f.Host
 	}
 	switch {
@@ -165,7 +166,8 @@ func (h Host) Requested(fields []definition.Field, old Ties) (tracked TrackedFie
 				t.At = cmp.Or(h.History[t.Binding].Latest(t.At), t.At)
 			}
 		}
-		if t.Origin = f.Host; tied {
+		t.Origin = f.Host
+		if tied {
 			tracked = append(tracked, h.track(f, t))
 		}
 	}

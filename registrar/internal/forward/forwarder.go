@@ -102,7 +102,8 @@ func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 		}
 	}
 	f.noteSockets()
-	if f.publish(State{}); dry {
+	f.publish(State{})
+	if dry {
 		f.inKernel = f.State().Taken
 	}
 	return f
@@ -177,7 +178,8 @@ func (f *Forwarder) Run(ctx context.Context, changed func()) {
 		}
 		f.mu.Lock()
 		before := f.State()
-		if again = nil; f.informed && f.look(ctx, false) {
+		again = nil
+		if f.informed && f.look(ctx, false) {
 			again = time.After(lookInterval)
 		}
 		after := f.State()

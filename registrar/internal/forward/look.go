@@ -21,7 +21,8 @@ import (
 // look is one pass: learn, decide, apply, verify. It reports whether another could find more to do.
 func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	in := f.input.Load()
-	if f.settings = in.settings; !f.settings.Enabled {
+	f.settings = in.settings
+	if !f.settings.Enabled {
 		if f.isClean {
 			return false
 		}
@@ -46,14 +47,15 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	}
 	h, last := newHost(in.host.Network, sockets), f.State()
 	if !f.hasRecovered && !f.dry {
-		f.recover(ctx, in.host, afresh)
+		f.recoverFromKernel(ctx, in.host, afresh)
 	}
 	h.firewall, h.rewrites = f.firewall, f.rewrites
 	before := f.outcomes
 	if len(before)+len(f.draining) > 0 || f.settings.Enabled {
 		f.learn(ctx, h, afresh && f.settings.Enabled)
 	}
-	if f.outcomes = nil; f.settings.Enabled {
+	f.outcomes = nil
+	if f.settings.Enabled {
 		f.outcomes = h.decide(f.settings, f.services, before)
 	}
 	if !f.dry {
@@ -67,7 +69,8 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 	f.announce(before)
 	f.publish(State{Err: err})
 	f.isClean = !f.settings.Enabled && err == nil && len(f.applied) == 0
-	if again = err != nil || len(f.applied)+len(f.silent) > 0; again && err == nil && f.State().equal(last) {
+	again = err != nil || len(f.applied)+len(f.silent) > 0
+	if again && err == nil && f.State().equal(last) {
 		f.settled = seen
 	}
 	return again
@@ -79,7 +82,8 @@ func (f *Forwarder) findFirewall() (name string) {
 	if f.settings.Kernel == (kernel.Settings{}) || f.dry && kernel.Check() != nil { // a plan may lack the capability
 		return ""
 	}
-	if name = kernel.Firewall(); name == "" || f.rewrites || f.cannotRewrite {
+	name = kernel.Firewall()
+	if name == "" || f.rewrites || f.cannotRewrite {
 		return name
 	}
 	err := kernel.CheckRewriting()
@@ -104,7 +108,8 @@ func (f *Forwarder) giveUp(err error) {
 	if !stranded {
 		f.outcomes, f.draining = nil, nil
 	}
-	if f.isClean = !stranded && !f.settings.Enabled; f.isClean {
+	f.isClean = !stranded && !f.settings.Enabled
+	if f.isClean {
 		err = nil
 	}
 	f.publish(State{Err: err, Stranded: stranded})

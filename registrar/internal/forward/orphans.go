@@ -20,8 +20,8 @@ func forwardsOf(id string, outcomes map[string]Outcome) []follow.Forward {
 	return slices.Concat(outcomes[id].Forwards, outcomes[orphans].Forwards)
 }
 
-// recover rebuilds from the kernel what a record would have said. HasServices says that f.services comes from the agent.
-func (f *Forwarder) recover(ctx context.Context, host binder.Host, hasServices bool) {
+// recoverFromKernel rebuilds what a record would have said. HasServices says that f.services comes from the agent.
+func (f *Forwarder) recoverFromKernel(ctx context.Context, host binder.Host, hasServices bool) {
 	rules, err := kernel.Forwards()
 	f.hasRecovered = err == nil
 

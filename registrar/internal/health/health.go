@@ -79,7 +79,8 @@ func (m *Monitor) Replaced() { m.update(func(s *State) { s.Info = consul.Info{} 
 // Read notes how a read went.
 func (m *Monitor) Read(agent *consul.Snapshot, err error) {
 	m.update(func(s *State) {
-		if s.readErr = err; err != nil {
+		s.readErr = err
+		if err != nil {
 			s.Totals.AgentErrors++
 			return
 		}

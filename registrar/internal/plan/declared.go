@@ -48,7 +48,8 @@ func (in *Input) withDeclaredFields(s tracked) tracked {
 	block := in.Settings.Declared[s.key.ID()]
 	d := &declared{block: block, address: in.Host.Preferred(block.Binding)}
 	s.kind, s.declared = KindDeclared, d
-	if d.stalled = !d.address.IsValid() && block.needsAddress(); d.stalled {
+	d.stalled = !d.address.IsValid() && block.needsAddress()
+	if d.stalled {
 		return s
 	}
 	now, isSpelled := addressesOf(s.addressFields), addressesOf(block.Service.Fields())
@@ -70,7 +71,8 @@ func (in *Input) withDeclaredFields(s tracked) tracked {
 	guests, _ := in.Host.Observed(d.guests.Fields(), record.Ties, record.Unsure)
 	s.fields = slices.Concat(in.Host.Filled(filled, block.Binding, now, record.Ties), in.Host.Spelled(spelled, now, record.Ties), guests)
 	record.Ties = s.fields.Ties(s.fields.InPlace())
-	if s.excluded = in.Settings.excludes(s.key, block.Service); s.excluded != "" {
+	s.excluded = in.Settings.excludes(s.key, block.Service)
+	if s.excluded != "" {
 		for i := range s.fields {
 			s.fields[i].Goal = netip.Addr{}
 		}
@@ -98,7 +100,8 @@ func (s tracked) placed(placement definition.Placement) definition.Service {
 	d := s.declared
 	address, whole := d.address, definition.Placement{}
 	for _, f := range slices.Backward(s.fields) {
-		if whole[f.Path] = cmp.Or(placement[f.Path], f.Host); f.Addr == d.address {
+		whole[f.Path] = cmp.Or(placement[f.Path], f.Host)
+		if f.Addr == d.address {
 			address = definition.ParseAddr(whole[f.Path])
 		}
 	}

@@ -30,7 +30,8 @@ func (in *Input) actOnDeclared(s service, guard follow.GuardResult) action {
 	case a.write.IsEmpty() && s.excluded != "":
 		a.state, a.why = Ignored, s.excluded
 	case a.write.IsEmpty():
-		if a.changes = nil; guard.Held() {
+		a.changes = nil
+		if guard.Held() {
 			a.changes = changes(a.want.Fields(), s.placed(s.fields.ToGoals()))
 		}
 		a.verdict = in.atRest(s, guard)

@@ -44,7 +44,8 @@ func fits(found, live definition.Service) bool {
 
 func inDataDir(agent *consul.Snapshot, live definition.Service) (found definition.Service, ok bool) {
 	persisted, ok := agent.Persisted.Services[live.ID]
-	if found, ok = persisted.Service, ok && persisted.Describes(live); !ok || live.Sidecar == nil {
+	found, ok = persisted.Service, ok && persisted.Describes(live)
+	if !ok || live.Sidecar == nil {
 		return found, ok
 	}
 	sidecar, ok := inDataDir(agent, *live.Sidecar)

@@ -87,10 +87,10 @@ func (in *Input) withEarlyRuns(s service, a action) (action, map[string]CheckRec
 	return a, records
 }
 
-// afterEarlyRuns returns the records once the agent has taken these checks, from us or from their owner.
+// afterEarlyRuns returns the records once the agent has taken these checks with their own intervals, from us or from their owner.
 func afterEarlyRuns(records map[string]CheckRecord, sent []definition.Check) map[string]CheckRecord {
 	for _, c := range sent {
-		if record := records[c.ID]; record.Early.Own != 0 && c.Interval() != earlyInterval {
+		if record := records[c.ID]; record.Early.Own != 0 {
 			record.Early.Own = 0
 			records = with(records, c.ID, record)
 		}

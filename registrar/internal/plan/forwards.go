@@ -14,7 +14,8 @@ import (
 func (r Round) Forwardable() (services []forward.Service) {
 	seen := map[Key]bool{}
 	for _, s := range r.services {
-		if seen[s.key] = true; len(s.fields) > 0 && !s.memory.Record.Doubted.IsValid() {
+		seen[s.key] = true
+		if len(s.fields) > 0 && !s.memory.Record.Doubted.IsValid() {
 			services = append(services, r.in.forwardable(s))
 		}
 	}

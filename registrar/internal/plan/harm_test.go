@@ -212,3 +212,19 @@ func TestATaskThatNomadStopsTryingIsAProblemNoLonger(t *testing.T) {
 
 	require.Empty(t, w.harm())
 }
+
+func TestAnOwnerThatChoosesTheShortIntervalThroughTheProxyKeepsIt(t *testing.T) {
+	w, k := newWorld(t), ServiceKey("web")
+	w.register(w.web("web", oldIP))
+	w.swap()
+	w.Agent.Checks["web"][0].Status = critical
+	w.write(nil)
+	require.Equal(t, earlyInterval, w.Agent.Persisted.Checks["service:web"].Interval())
+
+	sent := w.web("web", oldIP).WithChecks(func(c definition.Check) definition.Check { return c.WithInterval(earlyInterval) })
+	request := PrepareRequest(w.Now, w.Settings, w.Past, Registration{Service: sent}, true)
+	w.Memory[k], _ = request.AfterWrite(w.Memory[k], request.Place(w), w.Host)
+	w.wait(2 * earlyFor)
+
+	require.Empty(t, w.round().Due())
+}

@@ -115,7 +115,8 @@ func (r Record) describing(live definition.Service) (found definition.Service, o
 
 // Afresh gives m a new chance, as a new address or a reload deserves.
 func (m Memory) Afresh(newAddress bool) Memory {
-	if m.Retry = (Retry{}); newAddress {
+	m.Retry = Retry{}
+	if newAddress {
 		m.Record.Reverts = nil
 	}
 	return m

@@ -75,7 +75,8 @@ func (s service) expectation(a action) (expect consul.Expectation) {
 		expect.Services = s.live.Parts()
 	}
 	for k, file := range s.stamps {
-		if expect.Files = append(expect.Files, file); a.write.Register && s.replacesOwners(k, a.write) {
+		expect.Files = append(expect.Files, file)
+		if a.write.Register && s.replacesOwners(k, a.write) {
 			expect.Replaces = append(expect.Replaces, file)
 		}
 	}

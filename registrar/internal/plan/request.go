@@ -49,7 +49,8 @@ func PrepareRequest(now time.Time, settings Settings, past Past, sent Registrati
 		r.Key = r.Key.Family()
 	}
 	m := past.Memory[r.Key]
-	if r.excluded = settings.excludes(sent.Key(), sent.Service); r.excluded != "" || sent.Body == nil && m.Excluded {
+	r.excluded = settings.excludes(sent.Key(), sent.Service)
+	if r.excluded != "" || sent.Body == nil && m.Excluded {
 		return r
 	}
 	if r.in.pinsHaveExpired(m.Record) {

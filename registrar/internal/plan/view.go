@@ -56,7 +56,8 @@ func (v View) isHidden(now time.Time) bool {
 
 // hiding starts or stops leaving the service out.
 func (v View) hiding(hidden bool, now time.Time) View {
-	if v.HiddenSince = cmp.Or(v.HiddenSince, now); !hidden {
+	v.HiddenSince = cmp.Or(v.HiddenSince, now)
+	if !hidden {
 		v.HiddenSince = time.Time{}
 	}
 	return v

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/consul/stored"
+	"github.com/readdress/readdress/registrar/internal/definition"
 )
 
 // An Attempt is how the write of a Decision went.
@@ -106,7 +108,8 @@ func (s service) intent(a action) Record {
 			record.Made = with(record.Made, c.ID, file)
 		}
 	}
-	if record.Declared = s.declared != nil; s.source == fromFile && !record.Declared {
+	record.Declared = s.declared != nil
+	if s.source == fromFile && !record.Declared {
 		record.CopyOf, record.Definition = s.file, new(s.have)
 	}
 	return record
@@ -122,7 +125,8 @@ func (s service) outcome(record Record, a action) Record {
 		if s.excluded == "" || s.declared != nil {
 			record.Ties = s.fields.Ties(a.guard.Placement)
 		}
-		record.Unsure, record.Checks = false, afterEarlyRuns(record.Checks, a.write.SentChecks())
+		restored := slices.DeleteFunc(a.write.SentChecks(), func(c definition.Check) bool { return c.Interval() == earlyInterval })
+		record.Unsure, record.Checks = false, afterEarlyRuns(record.Checks, restored)
 		record.SidecarHadTCP = record.SidecarHadTCP && len(a.write.Retyped) == 0
 		if record.Declared || record.Definition != nil || len(record.Made) > 0 {
 			record.Definition = new(a.want)

@@ -74,7 +74,8 @@ func (s *nomadSpotter) note(req *http.Request, now time.Time) resemblance {
 	case call == "services":
 		t.services = now
 	case now.Sub(t.services) < slack:
-		if t.resemblance = max(t.resemblance, mayBeNomad); (t.services.Sub(t.sync) - syncPeriod).Abs() < slack {
+		t.resemblance = max(t.resemblance, mayBeNomad)
+		if (t.services.Sub(t.sync) - syncPeriod).Abs() < slack {
 			t.resemblance = keepsNomadsPace
 		}
 		t.sync = t.services

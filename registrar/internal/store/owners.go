@@ -166,7 +166,8 @@ func (s *Store) ForgetNomad() {
 }
 
 func (s *Store) setNomad(nomad plan.Nomad) (changed bool) {
-	if changed = nomad.UsesProxy() != s.nomad.UsesProxy(); changed {
+	changed = nomad.UsesProxy() != s.nomad.UsesProxy()
+	if changed {
 		s.unsaved.note(beforeWrite)
 	}
 	s.nomad = nomad

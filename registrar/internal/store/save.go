@@ -108,7 +108,8 @@ func (d *disk) write(shared common, records map[plan.Key]plan.Record) (err error
 		if !bytes.Equal(raw, d.records[k]) || d.failed {
 			changed[string(k)] = raw
 		}
-		if d.records[k] = raw; raw == nil {
+		d.records[k] = raw
+		if raw == nil {
 			delete(d.records, k)
 		}
 	}

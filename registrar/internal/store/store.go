@@ -218,7 +218,8 @@ func (s *Store) put(k plan.Key, m plan.Memory, keep bool) {
 		s.unsaved.records[k] = true
 		s.unsaved.note(beforeWrite)
 	}
-	if delete(s.watched, k); m.Watch != nil {
+	delete(s.watched, k)
+	if m.Watch != nil {
 		s.watched[k] = true
 		select {
 		case s.watching <- struct{}{}:
