@@ -80,7 +80,7 @@ var (
 )
 
 const (
-	cureListen  = "make each listen on all addresses or on the new one (for Envoy: bind_address in proxy.config), and restart it"
+	cureListen  = "restart each so that it listens on all addresses or on the new one (for Envoy: bind_address in proxy.config)"
 	cureReplace = "once Nomad is on the new address, replace each allocation: {commands}"
 )
 
