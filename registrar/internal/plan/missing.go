@@ -58,11 +58,11 @@ func (in *Input) graceFor(k Key, m Memory) time.Duration {
 	return grace
 }
 
-// Gone returns what is kept of a service that is gone, and must outlast its restart: its pins, and for
-// Nomad's, the old address that it listened on. A task that is restarted is given that address again.
+// Gone returns what is kept of a service that is gone, and must outlast its restart: its pins, and for one of
+// Nomad's that was forwarded or cut off, the old address. A task that is restarted is given that address again.
 func (m Memory) Gone(k Key, now time.Time) (_ Memory, keep bool) {
 	kept := Record{Ties: m.Record.Ties.Pins(), GoneSince: now}
-	if AllocationOf(k.ID()) != "" {
+	if AllocationOf(k.ID()) != "" && (len(m.Record.Forwarding.Forwards) > 0 || m.Record.Answered.Lost) {
 		kept.Answered = m.Record.answeredAfter(forward.Memory{})
 	}
 	return Memory{Record: kept}, len(kept.Ties) > 0 || kept.Answered.On.IsValid()
