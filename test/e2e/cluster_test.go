@@ -60,8 +60,14 @@ func TestAClusterSeesAMoveAndThenANewAgentAddress(t *testing.T) {
 		require.Equal(h, 2, status.Exit)
 		require.Equal(h, "agent_address_gone", status.Problems[0].Code)
 
+		// The cluster takes the node on a new address only once it has left from the old one.
+		eth0.Add(onEth0 + "/24")
+		require.NoError(h, agent.API.Agent().Join(serverAddress, false)) // in case it has been given up for failed
+		require.NoError(h, agent.API.Agent().Leave())
+		agent.Wait()
+		eth0.Remove(onEth0 + "/24")
 		agent.Bind = fresh
-		agent.Restart()
+		agent.Start()
 		peerSees(fresh)
 		d.WaitHealthy()
 	})

@@ -12,6 +12,7 @@ import (
 
 func TestNothingAdoptedIsWrittenWhileTheDataDirIsUnreadable(t *testing.T) {
 	run(t, func(s *site) {
+		s.ServeHTTP(":8080")
 		s.Consul.Register(service("checked", onEth0, httpCheck(onEth0)), service("bare", onEth0))
 		reveal := s.Consul.HideDataDir()
 		d := s.StartDaemon(lab.UseEth0 + declaredWeb)

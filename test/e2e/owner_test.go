@@ -119,6 +119,7 @@ func TestTagsSetInTheCatalogSurviveAMove(t *testing.T) {
 // loseTheRace has the owner remove web after readdress's last look, and calls then once readdress's write has undone that.
 func (s *site) loseTheRace(then func()) *lab.Daemon {
 	s.Helper()
+	s.ServeHTTP(":8080")
 	web := service("web", onEth0, httpCheck(onEth0))
 	web.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{}}
 	s.Consul.Register(web)
