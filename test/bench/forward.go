@@ -41,9 +41,9 @@ func (b *bench) forward() {
 	const what = "forward to a socket, both hosts with ufw: "
 	directly, forwarded := b.paths(0, true)[0], b.paths(1, true)[0]
 	ours, theirs := alternate(forwarded.stream, directly.stream)
-	b.report.times(what+"64 MiB", ours, theirs, noTarget)
+	b.report.times(what+"64 MiB", ours, theirs, 1/0.9)
 	ours, theirs = alternate(forwarded.connect, directly.connect)
-	b.report.times(what+"500 connections", ours, theirs, noTarget)
+	b.report.times(what+"500 connections", ours, theirs, 1/0.9)
 }
 
 // alternate has two tasks take turns, and returns their times in the round with the median ratio.

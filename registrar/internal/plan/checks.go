@@ -75,7 +75,8 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 		due := t.resultsDue(id, changedAt)
 
 		switch {
-		case record.isBetterThan(live) && (isAwaited || record.Harmed):
+		// A request to the old address may still have been in flight, and its failure then overwrites a result from the new one.
+		case record.isBetterThan(live) && (isAwaited || record.Harmed || in.ranOnLostAddress(live)):
 			records[id] = CheckRecord{record.Status, true, record.Early}
 			found.look = found.look.by(in.backingOff(changedAt))
 			if !in.hasRun(live) && changedAt.Equal(in.RestartedAt) && in.Now.Before(due) {
@@ -90,6 +91,9 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 			found.areAwaited, found.look = true, found.look.by(due).by(in.backingOff(changedAt))
 		default:
 			records[id], outlived[id] = CheckRecord{Status: live.Status, Early: record.Early}, changedAt
+			if record.Early.Since.After(changedAt) { // for such a late failure
+				found.look = found.look.by(in.backingOff(changedAt))
+			}
 		}
 	}
 	m.Record.Checks, m.Outlived = nilIfEmpty(records), nilIfEmpty(outlived)
@@ -172,7 +176,10 @@ func (p Past) hasRun(live consul.Check) bool {
 	if live.Status != critical || live.Type == "ttl" { // a restart keeps a TTL's status, whose output may well be empty
 		return true
 	}
+	return live.Output != "" && !healthyOutput.MatchString(live.Output) && !p.ranOnLostAddress(live)
+}
+
+func (p Past) ranOnLostAddress(live consul.Check) bool {
 	target := targetIn(live.Output)
-	isOnLostAddress := p.Host.IsFormer(target) && !p.Host.Network.Works(target)
-	return live.Output != "" && !healthyOutput.MatchString(live.Output) && !isOnLostAddress
+	return p.Host.IsFormer(target) && !p.Host.Network.Works(target)
 }

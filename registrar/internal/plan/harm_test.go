@@ -82,6 +82,7 @@ func TestAMovedCheckThatTurnsCriticalIsAProblem(t *testing.T) {
 		"was critical all along":            {before: []run{failsOld}, after: []run{failsNew}},
 		"is a script that says nothing":     {before: []run{{"passing", ""}}, after: []run{{critical, ""}}, problem: true},
 		"recovers":                          {after: []run{failsNew, passesNew}},
+		"gets a late result from before":    {after: []run{passesNew, failsOld}, problem: true},
 		"passed there, and failed later on": {after: []run{passesNew, failsNew}},
 	} {
 		t.Run(name, func(t *testing.T) {
