@@ -41,6 +41,7 @@ type watcher struct {
 	rules      map[string]rule
 	asked      request // what an owner is asking of the proxy just now
 	repeats    bool    // readdress may not know whether a write arrived
+	early      earlyRuns
 	violations []string
 }
 
@@ -66,7 +67,7 @@ type request struct {
 }
 
 func newWatcher(h *lab.Host, consul *lab.Consul, trail *trail) *watcher {
-	w := &watcher{host: h, consul: consul, front: consul.StartFront(), trail: trail, races: newRaces(), rules: map[string]rule{}}
+	w := &watcher{host: h, consul: consul, front: consul.StartFront(), trail: trail, races: newRaces(), rules: map[string]rule{}, early: earlyRuns{}}
 	w.front.Intercept(func(response http.ResponseWriter, r *http.Request, agent http.Handler) {
 		if r.Method == http.MethodGet {
 			w.races.look(response, r, agent)
@@ -181,7 +182,7 @@ func (w *watcher) judge(e effect) {
 	idle := true
 	for _, subject := range keysOfBoth(e.before, e.after) {
 		before, after := e.before[subject], e.after[subject]
-		if maps.Equal(before, after) {
+		if w.early.note(before); maps.Equal(before, after) {
 			continue
 		}
 		idle = false
@@ -204,6 +205,7 @@ func (w *watcher) judge(e effect) {
 			case maskedBefore[path] == maskedAfter[path]:
 			case after[path] == "" && rule.unwanted(path): // readdress takes back its copy, or what it revived in the open race.
 			case isFromFile(subject) && isStoredOnly(path) && before[path] == "": // The model will tell whether the copy is true.
+			case w.early.explain(path, before, after):
 			case isDefaultTarget(path) && before[path] == "":
 			case strings.Contains(path, "_maintenance"):
 				if !asked.maintains && !allowedWithMaintenance(path, asked, after, raced) {
@@ -217,7 +219,7 @@ func (w *watcher) judge(e effect) {
 				violate(2, "%s went from %q to %q", path, before[path], after[path])
 			}
 		}
-		if undone {
+		if w.early.note(after); undone {
 			w.races.needsRepair(subject)
 			w.trail.count("open races lost")
 			w.trail.note("    that was the open race")
