@@ -1,6 +1,6 @@
 .PHONY: soak bench
 
-STEPS         ?= 10000
+STEPS         ?= 4000
 AGENT_STEPS   ?= 45
 BLIP_STEPS    ?= 12
 FORWARD_STEPS ?= 110

@@ -27,8 +27,8 @@ func (c *campaign) decideBinding() netip.Addr {
 	if l == nil {
 		return netip.Addr{}
 	}
-	// IPv6 has no primary, so which of several is kept would depend on timing.
-	for c.ipv6 && len(l.addresses) > 1 {
+	// Which of several is a newcomer, and which a stand-in, would depend on timing.
+	for len(l.addresses) > 1 {
 		c.removeAddress(l, l.addresses[1])
 	}
 	return l.addresses[0]
