@@ -30,7 +30,7 @@ func (runs earlyRuns) note(held facts) {
 func (runs earlyRuns) explain(fact string, before, after facts) bool {
 	switch path.Base(fact) {
 	case "Interval":
-		return isEarly(before[fact]) || isEarly(after[fact]) && before[checkOf(fact)+"Status"] == "critical"
+		return isEarly(before[fact]) || isEarly(after[fact]) && (before[checkOf(fact)+"Status"] == "critical" || agentsOwn.MatchString(fact))
 	case "Status", "Output":
 		return time.Since(runs[checkOf(fact)]) < lateResult || isEarly(after[checkOf(fact)+definitionPath+"Interval"])
 	}

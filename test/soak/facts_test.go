@@ -137,7 +137,9 @@ func inspect(consul *lab.Consul) (holdings, error) {
 		}
 	}
 	for _, f := range h {
-		maps.DeleteFunc(f, func(path, _ string) bool { return agentsOwn.MatchString(path) && !isDefaultTarget(path) })
+		maps.DeleteFunc(f, func(path, value string) bool {
+			return agentsOwn.MatchString(path) && !isDefaultTarget(path) && !isEarly(value)
+		})
 	}
 	return h, errors.Join(errs...)
 }

@@ -198,7 +198,7 @@ func (w *watcher) judge(e effect) {
 			w.violations = append(w.violations, fmt.Sprintf("promise %d is broken: %s: ", promise, subject)+fmt.Sprintf(format, args...))
 		}
 
-		rule, undone := w.rules[subject], false
+		rule, undone, isEarlyRun := w.rules[subject], false, false
 		maskedBefore, maskedAfter := before.masked(), after.masked()
 		for _, path := range keysOfBoth(before, after) {
 			switch {
@@ -206,6 +206,7 @@ func (w *watcher) judge(e effect) {
 			case after[path] == "" && rule.unwanted(path): // readdress takes back its copy, or what it revived in the open race.
 			case isFromFile(subject) && isStoredOnly(path) && before[path] == "": // The model will tell whether the copy is true.
 			case w.early.explain(path, before, after):
+				isEarlyRun = true
 			case isDefaultTarget(path) && before[path] == "":
 			case strings.Contains(path, "_maintenance"):
 				if !asked.maintains && !allowedWithMaintenance(path, asked, after, raced) {
@@ -225,7 +226,7 @@ func (w *watcher) judge(e effect) {
 			w.trail.note("    that was the open race")
 		}
 
-		if rule.untouchable && asked.subject == "" {
+		if rule.untouchable && asked.subject == "" && !isEarlyRun {
 			violate(5, "it follows no binding, but was written")
 		}
 		if home := rule.anchor.String(); before["Address"] == home && after["Address"] != home && after["Address"] != "" {

@@ -242,8 +242,8 @@ func (s State) joining(o Observation) (State, Action) {
 	case o.isDue() && o.Agent.runs():
 		return s.begin(o)
 	case c.IsUnknowable, isFresh && c.IsAlive && s.isTaken(o):
-		if !s.FailedAt.IsZero() {
-			s.Took = o.Now.Sub(s.Began)
+		if took := o.Now.Sub(s.Began); !s.FailedAt.IsZero() && took > noticedAfter { // the catalog may have had it failed for a moment
+			s.Took = took
 		}
 		return s.enter(Syncing, o), ReportMoved
 	case s.Phase == Refused && o.Agent.runs() && s.StartedAt.Before(s.FailedAt.Add(refusedFor)) && !o.Now.Before(s.AcceptedAt()):
