@@ -33,7 +33,10 @@ func (f *Forwarder) recoverFromKernel(ctx context.Context, host binder.Host, has
 		if _, isKnown := known[forward.Port()]; isKnown || !f.settings.Enabled {
 			continue
 		}
-		if !host.History.Knows(rule.To.Addr()) { // it leads to a container, and the kernel does not say where that was published
+		// A crash between a change of the rules and its record leaves new forwards beside known ones to the same workload.
+		if home := homeOf(rule, known); home.IsValid() {
+			forward.Home = home
+		} else if !host.History.Knows(rule.To.Addr()) { // it leads to a container, and the kernel does not say where that was published
 			forward.Home = netip.AddrPortFrom(lastLeft(host, rule.From.Addr()), rule.From.Port())
 			kernel.Answers(ctx, rule.To) // so that the container has been heard from
 			f.targets[follow.Port{Protocol: rule.Protocol, At: forward.Home}], _ = containerAt(host.Network, rule.To)
@@ -48,6 +51,16 @@ func (f *Forwarder) recoverFromKernel(ctx context.Context, host binder.Host, has
 		f.services = append(f.services, m.service(orphans))
 		slices.SortFunc(f.services, func(a, b Service) int { return cmp.Compare(a.ID, b.ID) })
 	}
+}
+
+// homeOf returns that of a known forward which leads where the rule does, or zero.
+func homeOf(rule kernel.Rule, known map[follow.Port]follow.Forward) netip.AddrPort {
+	for _, forward := range known {
+		if forward.Protocol == rule.Protocol && forward.To == rule.To {
+			return forward.Home
+		}
+	}
+	return netip.AddrPort{}
 }
 
 // lastLeft returns the former address of like's family that was taken last.
