@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/readdress/readdress/netwatch"
 )
 
 const (
@@ -172,18 +175,18 @@ func whole(e element) nftables.SetElement {
 	return nftables.SetElement{Key: []byte(e.key), Val: []byte(e.value)}
 }
 
-// changedUDP returns the portKey of each UDP forward that rules add to t, take from it or send elsewhere.
-func (t table) changedUDP(rules []Rule) map[string]bool {
-	keys, wanted := map[string]bool{}, elements(rules)
+// changedUDP returns the From of each UDP forward that rules add to t, take from it or send elsewhere.
+func (t table) changedUDP(rules []Rule) map[netip.AddrPort]bool {
+	ports, wanted := map[netip.AddrPort]bool{}, elements(rules)
 	for _, f := range families {
 		for _, set := range []string{forwardsSet, homesSet} {
 			before, after := t.elements[set+f.suffix], wanted[set+f.suffix]
-			for _, e := range slices.Concat(missing(before, after, keyOnly), missing(after, before, keyOnly)) {
-				if e.Key[f.addr.Bytes] == unix.IPPROTO_UDP {
-					keys[string(e.Key)] = true
+			for _, e := range slices.Concat(missing(before, after, whole), missing(after, before, whole)) {
+				if rule := f.rule(element{string(e.Key), string(e.Val)}); rule.Protocol == netwatch.UDP {
+					ports[rule.From] = true
 				}
 			}
 		}
 	}
-	return keys
+	return ports
 }

@@ -111,15 +111,15 @@ func bridgePort(bridge int, container netip.Addr) (int, error) {
 	return 0, fmt.Errorf("%s is on no port of its bridge", container)
 }
 
-// forgetUDP drops what conntrack knows of UDP to these ports, each a portKey.
+// ForgetUDP drops what conntrack knows of UDP to these ports.
 // A client that keeps sending would otherwise keep the old translation, or the lack of one, for ever.
-func forgetUDP(ports map[string]bool) error {
+func ForgetUDP(ports map[netip.AddrPort]bool) error {
 	if len(ports) == 0 {
 		return nil
 	}
 	return forgetFlows(func(flow conntrack.Tuple) bool {
 		to := netip.AddrPortFrom(flow.IP.DestinationAddress, flow.Proto.DestinationPort)
-		return flow.Proto.Protocol == unix.IPPROTO_UDP && ports[portKey(netwatch.UDP, to)]
+		return flow.Proto.Protocol == unix.IPPROTO_UDP && ports[to]
 	})
 }
 

@@ -63,6 +63,25 @@ func TestAClientMayUseOnePortTowardsBothAddresses(t *testing.T) {
 	})
 }
 
+func TestAUDPClientFollowsAServiceThereAndBackFromOnePort(t *testing.T) {
+	runEachWay(t, func(s *site) {
+		s.bound()
+		s.Eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.third + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding)
+		conns := map[string]net.Conn{}
+		for _, address := range []string{s.fresh, s.third} {
+			conns[address] = s.dialFrom("udp", 40000, at(address, 8080))
+		}
+
+		for _, address := range []string{s.fresh, s.third, s.fresh} {
+			d.Reload(use(address) + forwarding)
+			s.waitServed("web", address)
+			s.requireAnswer(conns[address])
+		}
+	}, "IPv4 with a firewall", "IPv6 with a firewall")
+}
+
 func TestAnIdleConnectionIsKeptAndAClosedOneIsNot(t *testing.T) {
 	runEachWay(t, func(s *site) {
 		listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", at(s.old, 8080))

@@ -59,9 +59,10 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		f.outcomes = h.decide(f.settings, f.services, before)
 	}
 	if !f.dry {
+		resumed := f.resumedUDP()
 		f.drain(h, before)
 		f.noteSockets()
-		err = f.put(f.rules(h), afresh)
+		err = errors.Join(f.put(f.rules(h), afresh), kernel.ForgetUDP(resumed))
 	}
 	if err == nil {
 		f.verify(ctx)
@@ -113,6 +114,20 @@ func (f *Forwarder) giveUp(err error) {
 		err = nil
 	}
 	f.publish(State{Err: err, Stranded: stranded})
+}
+
+// resumedUDP returns the UDP forwards that were draining and are in use again. The kernel notes which address
+// a client calls only at a flow's first packet, so one that comes back on an old flow would be answered from the other.
+func (f *Forwarder) resumedUDP() map[netip.AddrPort]bool {
+	ports := map[netip.AddrPort]bool{}
+	for _, o := range f.outcomes {
+		for _, forward := range o.Forwards {
+			if _, wasDraining := f.draining[forward.Port()]; wasDraining && forward.Protocol == netwatch.UDP {
+				ports[forward.From] = true
+			}
+		}
+	}
+	return ports
 }
 
 // drain keeps a forward for a while after it has been dropped, if its service and its workload are still there.
