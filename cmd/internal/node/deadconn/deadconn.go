@@ -61,10 +61,17 @@ func (c *Closer) current() (*config.Config, binder.Host) {
 	return c.config, c.host
 }
 
+// An absence is one time that an address is out.
+type absence struct {
+	addr  netip.Addr
+	since time.Time
+}
+
 // Run closes what is dead until ctx ends.
 func (c *Closer) Run(ctx context.Context) {
-	// dueAt is when each address that is out is to be looked at. It is zero once nothing more can come of that.
-	dueAt := map[netip.Addr]time.Time{}
+	// dueAt is when each absence is to be looked at. It is zero once nothing more can come of that, and stays
+	// so through later changes: a look lists all connections, and a host can have many former addresses.
+	dueAt := map[absence]time.Time{}
 	for wake := (<-chan time.Time)(nil); ; {
 		select {
 		case <-ctx.Done():
@@ -74,19 +81,21 @@ func (c *Closer) Run(ctx context.Context) {
 		}
 		_, host := c.current()
 		last, times := dueAt, []time.Time{}
-		dueAt, wake = map[netip.Addr]time.Time{}, nil
+		dueAt, wake = map[absence]time.Time{}, nil
 		for _, d := range c.opts.Watcher.Departures(host) {
-			at, isSeen := last[d.From]
+			a := absence{d.From, d.OutSince}
+			at, isSeen := last[a]
 			switch {
+			case isSeen && at.IsZero():
 			case d.LostAt().IsZero():
 				continue
 			case !d.IsLost(time.Now()):
 				times = append(times, d.LostAt())
 				continue
-			case !isSeen || !at.IsZero() && !time.Now().Before(at):
+			case !time.Now().Before(at):
 				at = c.giveUp(ctx, d)
 			}
-			if dueAt[d.From] = at; !at.IsZero() {
+			if dueAt[a] = at; !at.IsZero() {
 				times = append(times, at)
 			}
 		}
