@@ -310,6 +310,21 @@ func TestAKillInEachPhaseLeavesNothingBehind(t *testing.T) {
 	})
 }
 
+func TestAGoodbyeThatIsUnderWayAtAKillIsNotCutShort(t *testing.T) {
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+
+		s.DHCP.Renumber(fresh)
+		s.WaitFor("the goodbye to begin", func() bool { return strings.Contains(s.ReadFile(s.Path("consul.log")), "client starting leave") })
+		d.Kill()
+		d.Start()
+
+		s.waitMoved(d, fresh)
+		require.Empty(s, d.Logged("the move of the Consul agent was slow"))
+		require.Equal(s, 1, s.Agent.Restarts())
+	})
+}
+
 func TestSlowChecksAreRunEarlyAndKeepTheirInterval(t *testing.T) {
 	run(t, func(s site) {
 		hourly := web("hourly", lab.OnEth0)

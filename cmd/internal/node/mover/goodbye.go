@@ -14,6 +14,7 @@ import (
 
 	"github.com/readdress/readdress/cmd/internal/node/admin"
 	"github.com/readdress/readdress/cmd/internal/node/cluster"
+	"github.com/readdress/readdress/cmd/internal/node/launch"
 	"github.com/readdress/readdress/cmd/internal/node/restart"
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/kernel"
@@ -59,11 +60,14 @@ func (c *consulAgent) sayGoodbye(ctx context.Context, s situation) (goodbye rest
 	}
 
 	var joinErr error
+	isUnderWay := ownStatus(ctx, s, known) > consul.Alive // on the call of a daemon that was killed
 	if isLost && move.From != move.To {
-		joinErr = c.joinAgain(ctx, s, known)
+		if !isUnderWay {
+			joinErr = c.joinAgain(ctx, s, known)
+		}
 		goodbye.Joined = joinErr == nil
 	}
-	switch err := c.leave(ctx, s, known); {
+	switch err := c.leave(ctx, s, known, isUnderWay); {
 	case consul.IsDenied(err):
 		goodbye.Unheard = "readdress's token may not make it say goodbye"
 	case err != nil:
@@ -86,7 +90,7 @@ func (c *consulAgent) joinAgain(ctx context.Context, s situation, known cluster.
 }
 
 // leave returns once the word should have reached the servers. The agent itself would take seconds longer.
-func (c *consulAgent) leave(ctx context.Context, s situation, known cluster.Known) error {
+func (c *consulAgent) leave(ctx context.Context, s situation, known cluster.Known, isUnderWay bool) error {
 	limit := leaveLimit
 	if known.Agent.IsServer {
 		limit = serverLeaveLimit
@@ -94,19 +98,17 @@ func (c *consulAgent) leave(ctx context.Context, s situation, known cluster.Know
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the agent has not left after "+limit.String()))
 	defer cancel()
 	ended := make(chan error, 1)
-	go func() { ended <- s.Consul.Leave(ctx) }()
+	if !isUnderWay { // a second call would shut the agent down before it is heard
+		go func() { ended <- s.Consul.Leave(ctx) }()
+	}
 
 	for joinedAt := time.Now(); ; {
-		members, _ := s.Consul.Servers(ctx, known.Agent.Node)
-		is := func(status consul.MemberStatus) bool {
-			return slices.ContainsFunc(members, func(m consul.Member) bool { return m.Name == known.Agent.Node && m.Status == status })
-		}
-		switch {
-		case is(consul.Left):
+		switch status := ownStatus(ctx, s, known); {
+		case status == consul.Left, isUnderWay && launch.Listener(s.agent.port) == 0:
 			rounds := 1 + math.Log(float64(max(known.Agent.Members, 1)))/math.Log(4)
 			time.Sleep(time.Duration(rounds * float64(gossipInterval)))
 			return nil
-		case is(consul.Alive) && !s.State.Move.OutSince.IsZero() && time.Since(joinedAt) > refutePause:
+		case status == consul.Alive && !s.State.Move.OutSince.IsZero() && time.Since(joinedAt) > refutePause:
 			// A server spends seconds on the WAN pool first. No probe reaches it meanwhile, and it would be failed before it has left.
 			_ = c.joinAgain(ctx, s, known) // at worst, its goodbye comes too late
 			joinedAt = time.Now()
@@ -114,9 +116,22 @@ func (c *consulAgent) leave(ctx context.Context, s situation, known cluster.Know
 		select {
 		case err := <-ended:
 			return cmp.Or(context.Cause(ctx), err)
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		case <-time.After(poll):
 		}
 	}
+}
+
+// ownStatus returns how the agent's gossip has the agent itself, or 0 if it does not say.
+func ownStatus(ctx context.Context, s situation, known cluster.Known) consul.MemberStatus {
+	ctx, cancel := context.WithTimeout(ctx, quickLook)
+	defer cancel()
+	members, _ := s.Consul.Servers(ctx, known.Agent.Node)
+	if at := slices.IndexFunc(members, func(m consul.Member) bool { return m.Name == known.Agent.Node }); at >= 0 {
+		return members[at].Status
+	}
+	return 0
 }
 
 // beginShadow lets an agent that is bound to a lost address be heard from there, and lets us call it there.
