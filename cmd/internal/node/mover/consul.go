@@ -43,8 +43,10 @@ type consulAgent struct {
 	watcher   *cluster.Watcher
 	registrar Registrar
 	abilities func() admin.Abilities
-	// reached holds the servers that have answered from the new address. Only Run uses it.
-	reached []consul.Member
+	// reached holds the servers that have answered from the new address. Only Run uses it, and leaderDueAt,
+	// until when a server that waits for its turn takes a cluster without a leader to be electing one.
+	reached     []consul.Member
+	leaderDueAt time.Time
 
 	// resume ends the registrar's pause, which began at pausedAt. The Mover's lock guards both.
 	resume   func()

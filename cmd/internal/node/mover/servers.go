@@ -115,11 +115,14 @@ func (c *consulAgent) takeTurn(ctx context.Context, s situation, known cluster.K
 	c.opts.Stepped()
 	holder, err := s.Consul.TakeTurn(ctx, consul.Turn{Node: known.Agent.Node, Since: s.now.UTC().Truncate(time.Second)})
 	hasWaited := s.State.Failure.Exists()
+	if err == nil || !hasWaited {
+		c.leaderDueAt = s.now.Add(settleTime)
+	}
 	switch {
 	case consul.IsDenied(err):
 		return raft, restart.Outcome{Failure: problem.TurnDenied.With(consul.TurnKey)}
 	case err != nil: // another's move may have cost the cluster its leader
-		return raft, restart.Outcome{Failure: problem.NoLeader.With(err), IsPassing: hasWaited}
+		return raft, restart.Outcome{Failure: problem.NoLeader.With(err), IsPassing: s.now.Before(c.leaderDueAt)}
 	case holder.Node != known.Agent.Node:
 		taken := problem.TurnTaken.With(holder.Node, holder.Since.Format(time.RFC3339), consul.TurnKey)
 		return raft, restart.Outcome{Failure: taken, IsPassing: time.Since(holder.Since) < longestTurn}
