@@ -16,7 +16,7 @@ const (
 	// owedFor is how long a stopped agent is taken to be our doing, and not the operator's.
 	owedFor = 5 * time.Minute
 
-	// lingerTime is how long the old agent may still run once the restart has ended.
+	// lingerTime is how long the old agent may still run, or the new one not yet listen, once the restart has ended.
 	lingerTime = 2 * time.Second
 	// StartTime is how long the new one may take to answer.
 	StartTime = 20 * time.Second
@@ -180,7 +180,8 @@ func (s State) starting(o Observation) (State, Action) {
 		return s.enter(Failed, o), None
 	case o.Outcome != nil && o.Outcome.Failure.Exists():
 		return s.fail(o, o.Outcome.Failure, false)
-	case o.Agent.Instance == 0 && !s.StartEndedAt.IsZero() && o.isDue() && !s.isFor(o.Wanted): // the new address has gone too
+	case o.Agent.Instance == 0 && sinceEnd > lingerTime && o.isDue() && !s.isFor(o.Wanted):
+		// The new address has gone too. Any sooner, an agent that was still starting would pass for the one that replaces it.
 		return s.begin(o)
 	case o.Agent.Answers && sinceEnd > lingerTime:
 		return s.fail(o, problem.NotRestarted.With(), true)

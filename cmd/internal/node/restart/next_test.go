@@ -121,7 +121,11 @@ func TestNext(t *testing.T) {
 			step{400, Observation{Wanted: lost, IsResumed: true}, Failed, None},
 			step{400, Observation{Wanted: lost}, Idle, Finish}),
 		"a start onto an address that has gone too is made again": then(started(lost, said),
-			step{2, Observation{Wanted: again, Outcome: done}, Preparing, Prepare}),
+			step{2, Observation{Wanted: again, Outcome: done}, Starting, None},
+			step{5, Observation{Wanted: again}, Preparing, Prepare}),
+		"but not if the agent was only slow to listen, and has read the newer file": then(started(lost, said),
+			step{2, Observation{Wanted: again, Outcome: done}, Starting, None},
+			step{3, Observation{Agent: newAgent}, Joining, Join}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			var s State
