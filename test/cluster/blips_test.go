@@ -108,7 +108,8 @@ type twin struct {
 func newTwin(h *lab.Host, ipv6 bool) *twin {
 	h.Helper()
 	// With the usual patience, chance would decide whether gossip gives a node up in a row of blips.
-	c := h.NewCluster(lab.WithConfig("gossip_lan { suspicion_mult = 30 }"))
+	// A denial that a blip has swallowed is repeated only in the full exchange, every 30 s.
+	c := h.NewCluster(lab.WithConfig("gossip_lan { suspicion_mult = 120 }"))
 	t := &twin{address: lab.OnEth0, prefix: lab.OnEth0 + "/24", static: "192.168.100.5/24", floating: "10.1.0.200/24", gateway: "10.1.0.1", far: lab.FarAddress}
 	if c.IPv6 = ipv6; ipv6 {
 		t = &twin{address: lab.OnEth0IPv6, prefix: lab.OnEth0IPv6 + "/64", static: "fd00:77::5/64", floating: "fd00:1::200/64", gateway: "fd00:1::1", far: "fd00:9::3"}
