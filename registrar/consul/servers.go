@@ -17,6 +17,7 @@ import (
 type Raft struct {
 	// Voters is in order of name.
 	Voters []Member `json:"voters,omitempty"`
+	Leader string   `json:"leader,omitempty"`
 	// IsHealthy says that autopilot finds every server healthy.
 	IsHealthy bool `json:"is_healthy,omitempty"`
 }
@@ -30,6 +31,9 @@ func (c *Client) Raft(ctx context.Context) (raft Raft, err error) {
 	for _, server := range config.Servers {
 		if rpc, err := netip.ParseAddrPort(server.Address); err == nil && server.Voter {
 			raft.Voters = append(raft.Voters, Member{Name: server.Node, RPC: rpc})
+		}
+		if server.Leader {
+			raft.Leader = server.Node
 		}
 	}
 	slices.SortFunc(raft.Voters, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })

@@ -38,7 +38,7 @@ func (m *Mover) act(ctx context.Context, s situation, before restart.State, acti
 		}
 		return &restart.Outcome{Goodbye: m.program.act(ctx, s, action)}
 	case restart.Stop:
-		log.Warn("holding the "+title+" server stopped", zap.String("reason", s.State.Goodbye.Unheard))
+		log.Warn("holding the "+title+" server stopped", zap.String("reason", whyHeld(s.State)))
 		if _, err := m.do(ctx, s, admin.Request{Action: admin.Stop}); err != nil {
 			log.Warn("the "+title+" server was not stopped", zap.Error(err))
 		}

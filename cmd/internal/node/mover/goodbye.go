@@ -59,6 +59,7 @@ func (c *consulAgent) sayGoodbye(ctx context.Context, s situation) (goodbye rest
 		return goodbye
 	}
 
+	goodbye.WasLeader = isLost && known.Raft.Leader == known.Agent.Node
 	var joinErr error
 	isUnderWay := ownStatus(ctx, s, known) > consul.Alive // on the call of a daemon that was killed
 	if isLost && move.From != move.To {
@@ -171,6 +172,10 @@ func (c *consulAgent) endShadow(ctx context.Context, s situation) {
 	if _, err := c.do(ctx, s, admin.Request{Action: admin.EndGoodbye}); err != nil && ctx.Err() == nil {
 		c.opts.Log.Warn("the shadow for the agent's goodbye was not removed", zap.Error(err))
 	}
+}
+
+func whyHeld(state restart.State) string {
+	return cmp.Or(state.Goodbye.Unheard, "the others are electing a leader in its place")
 }
 
 func whyUnheard(state restart.State) string {

@@ -76,7 +76,7 @@ func phaseProblem(s situation, view cluster.View, isStranded bool) problem.Probl
 	case state.Failure.Exists():
 		return problem.AgentWouldStick.Because(state.Failure)
 	case phase == restart.Holding:
-		return problem.AgentHeld.With(whyUnheard(state), state.Since.Add(restart.HoldTime).Format(time.TimeOnly))
+		return problem.AgentHeld.With(whyHeld(state), state.HeldUntil().Format(time.TimeOnly))
 	case phase == restart.Starting && age > longestPause:
 		return problem.AgentRestartHangs.With(to, longestPause)
 	case phase == restart.Joining && age > firstResults && view.Node.IsAliveOn(to) && s.Host.Network.Works(state.Move.From):

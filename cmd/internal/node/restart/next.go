@@ -20,8 +20,10 @@ const (
 	lingerTime = 2 * time.Second
 	// StartTime is how long the new one may take to answer.
 	StartTime = 20 * time.Second
-	// HoldTime is how long the other servers take to drop one that has failed, and to take its name on another address.
-	HoldTime = 40 * time.Second
+	// holdTime is how long the other servers take to drop one that has failed, and to take its name on another address.
+	holdTime = 40 * time.Second
+	// electionTime keeps a former leader from standing before the others have had two rounds of an election.
+	electionTime = 8 * time.Second
 
 	// refusedFor is how long the servers refuse a failed node on another address: memberlist's DeadNodeReclaimTime, and a margin.
 	refusedFor = 30*time.Second + 500*time.Millisecond
@@ -144,7 +146,7 @@ func (s State) leaving(o Observation) (State, Action) {
 	joined := s.Goodbye.Joined
 	s.Goodbye = o.Outcome.Goodbye
 	s.Goodbye.Joined = s.Goodbye.Joined || joined
-	if s.Move.HasPeers && s.Goodbye.Unheard != "" {
+	if s.Move.HasPeers && (s.Goodbye.Unheard != "" || s.Goodbye.WasLeader) {
 		return s.enter(Holding, o), Stop
 	}
 	return s.start(o)
@@ -154,10 +156,19 @@ func (s State) holding(o Observation) (State, Action) {
 	switch {
 	case o.IsResumed:
 		return s, Stop
-	case s.age(o) >= HoldTime:
+	case !o.Now.Before(s.HeldUntil()):
 		return s.start(o)
 	}
 	return s, None
+}
+
+// HeldUntil returns when Holding ends. A server whose goodbye was not heard would depose the others' leader.
+// A former leader has its own removal as the last entry of its log: it would win their election, and then step down.
+func (s State) HeldUntil() time.Time {
+	if s.Goodbye.Unheard != "" {
+		return s.Since.Add(holdTime)
+	}
+	return s.Since.Add(electionTime)
 }
 
 func (s State) start(o Observation) (State, Action) {
@@ -185,7 +196,7 @@ func (s State) starting(o Observation) (State, Action) {
 		return s.begin(o)
 	case o.Agent.Answers && sinceEnd > lingerTime:
 		return s.fail(o, problem.NotRestarted.With(), true)
-	case o.Agent.Instance != 0 && o.Agent.Instance != s.Instance && sinceEnd <= HoldTime:
+	case o.Agent.Instance != 0 && o.Agent.Instance != s.Instance && sinceEnd <= holdTime:
 		// With ACLs, it may not know our token until the cluster has taken it. Before it would, another start is of no use.
 	case sinceEnd > StartTime:
 		return s.fail(o, problem.DoesNotStart.With(StartTime), false)
@@ -277,7 +288,7 @@ func (s State) isTaken(o Observation) bool {
 	switch {
 	case o.Cluster.SkipsGossip || s.Move.From == s.Move.To:
 		return true
-	case !s.Move.OutSince.IsZero() && s.age(o) > HoldTime:
+	case !s.Move.OutSince.IsZero() && s.age(o) > holdTime:
 		return true // a leader that was away has missed it; a member on a dead address would have failed by now
 	case s.Goodbye.Joined && s.FailedAt.IsZero() && s.age(o) < 2*noticedAfter:
 		return now.Join != s.Before.Join // our own join may have changed its health

@@ -27,7 +27,7 @@ const (
 	Blocked Phase = "blocked"
 	// Leaving has the agent say goodbye from its old address.
 	Leaving Phase = "leaving"
-	// Holding keeps a server stopped whose goodbye was not heard, until the others have dropped it. Its return would depose their leader.
+	// Holding keeps a server stopped while its return would cost the others an election: see HeldUntil.
 	Holding Phase = "holding"
 	// Starting waits for a new agent to answer.
 	Starting Phase = "starting"
@@ -127,6 +127,8 @@ type Goodbye struct {
 	IsSaid bool `json:"is_said,omitempty"`
 	// Joined says that it has joined again on its old address first.
 	Joined bool `json:"joined,omitempty"`
+	// WasLeader says that it led the servers when its address was lost.
+	WasLeader bool `json:"was_leader,omitempty"`
 	// Unheard says why the cluster may not have heard it. It is empty if the cluster should have.
 	Unheard string `json:"unheard,omitempty"`
 }
