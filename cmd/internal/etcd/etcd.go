@@ -3,6 +3,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -139,7 +140,15 @@ func (m *Mover) runSession(ctx context.Context, settings config.Etcd) {
 
 		var followers sync.WaitGroup
 		for _, prefix := range settings.Prefixes {
-			followers.Go(func() { m.retry(ctx, []string{prefix}, func() error { return m.follow(ctx, client, prefix) }) })
+			followers.Go(func() {
+				m.retry(ctx, []string{prefix}, func() error {
+					err := m.follow(ctx, client, prefix)
+					if errors.Is(err, context.DeadlineExceeded) && client.Username != "" {
+						m.reconnect.Poke() // after a restart of etcd, the library can offer its old token for ever
+					}
+					return err
+				})
+			})
 		}
 		followers.Wait()
 		return nil
