@@ -39,8 +39,10 @@ func (m *Mover) isSurveyDue() bool {
 func (m *Mover) Refresh(ctx context.Context) {
 	m.surveying.Lock()
 	defer m.surveying.Unlock()
+	// Until the agent has been seen, its file may not be found. It must be learned from before it is rewritten.
+	isSeen := m.now().agent.port != 0
 	var isFirst bool
-	m.change(func() { isFirst, m.isSurveyed, m.surveyAt = !m.isSurveyed, true, time.Time{} })
+	m.change(func() { isFirst, m.isSurveyed, m.surveyAt = !m.isSurveyed, isSeen, time.Time{} })
 	if s := m.now(); isFirst && (s.isEnabled || s.File != "") {
 		if survey, err := m.takeSurvey(ctx, s, admin.Request{Action: admin.Look}); err == nil {
 			m.adopt(ctx, s, survey)
@@ -48,7 +50,7 @@ func (m *Mover) Refresh(ctx context.Context) {
 	}
 
 	s := m.now()
-	if s.agent.port == 0 && s.File == "" {
+	if !isSeen && s.File == "" {
 		return
 	}
 	placement, isComplete := s.placement(s.underWay())
