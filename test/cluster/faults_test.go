@@ -178,6 +178,7 @@ func TestAnAgentThatHangsDelaysNoHookOfASwap(t *testing.T) {
 
 // An agent whose first sync fails, or falls in a registration, keeps all changes to itself for 15 to 30 s.
 func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
+	lab.SoakOnly(t) // on a busy machine, the agent may sync by itself before the check passes
 	run(t, func(s site) {
 		failures := func() int { return strings.Count(s.ReadFile(s.Path("consul.log")), "failed to sync remote state") }
 		// The new agent waits at this gate until the servers' port is closed to it.

@@ -100,6 +100,9 @@ func TestFleetFollowsThreeHostsThroughTheFleetsRunbook(t *testing.T) {
 				require.Contains(h, cure.Cure, "put the new address in Consul's configuration (advertise_addr), and restart Consul")
 				require.Equal(h, 2, surveyOf(c.FarHost, "", "10.1.0.0/16").Exit, "with only an agent left")
 				m.restartAgent(lab.Wildcard(m.next))
+				c.WaitReached(m.serviceName, m.next) // its check starts critical
+				m.daemon.Sync(2)
+				m.daemon.WaitHealthy()
 				steps = strings.Replace(script, "readdress move-agent\n", "", 1)
 			}
 
