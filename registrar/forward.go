@@ -36,7 +36,7 @@ func (f *Forwarding) settings() forward.Settings {
 }
 
 // ForwardedPorts returns the TCP ports of an address whose connections may come through a forward,
-// and then work although the address has left the host.
+// and then work although the address has left the host. It does not block.
 func (r *Registrar) ForwardedPorts(addr netip.Addr) []uint16 { return r.forwarder.PortsOn(addr) }
 
 // RemoveForwards takes all that Forwarding has made out of the kernel, and reports whether there was

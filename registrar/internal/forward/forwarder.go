@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/follow"
 	"github.com/readdress/readdress/registrar/kernel"
 )
@@ -102,7 +101,8 @@ func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 			f.draining[forward.Port()] = drain{id, forward, time.Now().Add(drainTime)}
 		}
 	}
-	f.noteSockets()
+	unrecovered, _ := kernel.Forwards() // until the first look, only the kernel knows of one whose record was damaged
+	f.noteSockets(unrecovered...)
 	f.publish(State{})
 	if dry {
 		f.inKernel = f.State().Taken
@@ -110,21 +110,14 @@ func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 	return f
 }
 
-// PortsOn returns the TCP ports of an address that a forward leads to. It does not wait for a look.
+// PortsOn returns the TCP ports of an address that a forward leads to. It does not block.
 func (f *Forwarder) PortsOn(addr netip.Addr) (ports []uint16) {
-	rules, _ := kernel.Forwards() // until the first look, only the kernel knows of one whose record was damaged
-	for _, rule := range rules {
-		if rule.Protocol == netwatch.TCP && rule.To.Addr() == addr {
-			ports = append(ports, rule.To.Port())
-		}
-	}
 	for socket := range *f.sockets.Load() {
 		if socket.Addr() == addr {
 			ports = append(ports, socket.Port())
 		}
 	}
-	slices.Sort(ports)
-	return slices.Compact(ports)
+	return ports
 }
 
 // State returns the result of the last look. It does not block.

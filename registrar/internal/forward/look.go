@@ -167,8 +167,14 @@ func (f *Forwarder) inForce() map[follow.Port]follow.Forward {
 	return all
 }
 
-func (f *Forwarder) noteSockets() {
+// noteSockets notes where the forwards in force lead, and some further rules.
+func (f *Forwarder) noteSockets(further ...kernel.Rule) {
 	sockets := map[netip.AddrPort]bool{}
+	for _, rule := range further {
+		if rule.Protocol == netwatch.TCP {
+			sockets[rule.To] = true
+		}
+	}
 	for _, forward := range f.inForce() {
 		if forward.Protocol == netwatch.TCP {
 			sockets[forward.Home], sockets[forward.To] = true, true
