@@ -140,18 +140,20 @@ func (m *Mover) runSession(ctx context.Context, settings config.Etcd) {
 
 		var followers sync.WaitGroup
 		for _, prefix := range settings.Prefixes {
-			followers.Go(func() {
-				m.retry(ctx, []string{prefix}, func() error {
-					err := m.follow(ctx, client, prefix)
-					if errors.Is(err, context.DeadlineExceeded) && client.Username != "" {
-						m.reconnect.Poke() // after a restart of etcd, the library can offer its old token for ever
-					}
-					return err
-				})
-			})
+			followers.Go(func() { m.keepFollowing(ctx, client, prefix) })
 		}
 		followers.Wait()
 		return nil
+	})
+}
+
+func (m *Mover) keepFollowing(ctx context.Context, client *clientv3.Client, prefix string) {
+	m.retry(ctx, []string{prefix}, func() error {
+		err := m.follow(ctx, client, prefix)
+		if errors.Is(err, context.DeadlineExceeded) && client.Username != "" {
+			m.reconnect.Poke() // after a restart of etcd, the library can offer its old token for ever
+		}
+		return err
 	})
 }
 

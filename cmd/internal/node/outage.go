@@ -38,10 +38,10 @@ func (n *Node) IsServed(ctx context.Context, host binder.Host) (bool, error) {
 }
 
 func (n *Node) isServed(ctx context.Context, host binder.Host) (bool, error) {
-	client, move := n.input.Load().Consul, n.consul.Memory().State
+	client, state := n.input.Load().Consul, n.consul.Memory().State
 	// The catalog takes a new agent's word even while gossip refuses it, and fails the node some seconds later.
-	mayBeRefused := move.Phase == restart.Refused || move.Phase == restart.Joining && !move.Move.HasPeers
-	if client == nil || move.Phase == restart.Leaving || move.Phase == restart.Starting || mayBeRefused {
+	mayBeRefused := state.Phase == restart.Refused || state.Phase == restart.Joining && !state.Move.HasPeers
+	if client == nil || state.Phase == restart.Leaving || state.Phase == restart.Starting || mayBeRefused {
 		return false, nil
 	}
 	isLost := func(address string) bool {
