@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // DefaultPath is where the configuration is unless a flag says otherwise.
@@ -23,7 +24,7 @@ type Config struct {
 	StateDir string
 	// Bindings has the default binding first.
 	Bindings             []binder.Spec
-	Registrar            registrar.Settings
+	Registrar            services.Settings
 	Proxy                Listener
 	Telemetry            Listener
 	Hooks                []Hook
@@ -34,7 +35,7 @@ type Config struct {
 	// Nomad is nil without a nomad block.
 	Nomad *Nomad
 	// Etcd is nil without an etcd block.
-	Etcd *Etcd
+	Etcd *etcd.Settings
 	// ConsulIsOptional says that there is an etcd block, and nothing that asks for Consul.
 	ConsulIsOptional bool
 	// Warnings holds what loads, but is unlikely to do what was meant.

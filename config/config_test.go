@@ -15,8 +15,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/etcd"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 const minimal = `client_interface = "eth0"` + "\n"
@@ -55,16 +56,16 @@ func TestEverySettingInEachSyntaxAndEncoding(t *testing.T) {
 			},
 			{Name: "wan", Selectors: selectors(t, "eth2"), FailoverDelay: time.Second, FailbackDelay: time.Minute},
 		},
-		Registrar: registrar.Settings{
+		Registrar: services.Settings{
 			Consul: consul.Settings{
 				Address: "https://127.0.0.1:8501", TokenFile: "/etc/readdress/token", CAFile: "/etc/readdress/ca.pem",
 				CertFile: "/etc/readdress/cert.pem", KeyFile: "/etc/readdress/key.pem", TLSServerName: "localhost",
 				Namespace: "team", Partition: "part", DataDir: "/opt/consul", ConfigDirs: []string{"/etc/consul.d"}, MaxWritesPerSecond: 2.5,
 			},
-			Follow: registrar.Follow{
+			Follow: services.Follow{
 				Exclude: []string{"legacy-*"}, ForgetAfter: 48 * time.Hour, Inherited: true,
 			},
-			Declared: []registrar.Declared{{Binding: "wan", Definition: []byte(`{"check":[{"header":{"X-Probe":["1"]},` +
+			Declared: []services.Declared{{Binding: "wan", Definition: []byte(`{"check":[{"header":{"X-Probe":["1"]},` +
 				`"http":"http://\u0000host\u0000:8080/health","interval":"10s"},{"ttl":"30s"}],"connect":{"sidecar_service":{}},` +
 				`"name":"web","port":8080,"tags":["café","at-\u0000address\u0000"]}`)}},
 			SyncInterval: 15 * time.Second,
@@ -72,7 +73,7 @@ func TestEverySettingInEachSyntaxAndEncoding(t *testing.T) {
 		},
 		Proxy:     Listener{Address: "unix:///run/readdress/consul.sock", SocketMode: 0o600},
 		Telemetry: Listener{Address: "127.0.0.1:9550", SocketMode: 0o660},
-		Etcd: &Etcd{
+		Etcd: &etcd.Settings{
 			Endpoints: []string{"https://192.0.2.2:2379", "https://192.0.2.3:2379"}, Prefixes: []string{"/services/", "/skydns/"},
 			Username: "readdress", PasswordFile: "/etc/readdress.d/etcd.password",
 		},

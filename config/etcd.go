@@ -2,57 +2,15 @@ package config
 
 import (
 	"cmp"
-	"fmt"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 
-	"github.com/readdress/readdress/config/secret"
+	"github.com/readdress/readdress/registrar/etcd"
 )
 
-// Etcd says how to reach etcd, and where the registrations are in it.
-type Etcd struct {
-	Endpoints []string
-	// Prefixes is sorted, and none lies within another.
-	Prefixes                  []string
-	CAFile, CertFile, KeyFile string
-	Username, PasswordFile    string
-}
-
-// PrefixOf returns the prefix that a key is under, or "".
-func (e Etcd) PrefixOf(key string) string {
-	if at := slices.IndexFunc(e.Prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }); at >= 0 {
-		return e.Prefixes[at]
-	}
-	return ""
-}
-
-// WithEnvironment fills what the block leaves out from etcdctl's variables, and with its defaults.
-func (e Etcd) WithEnvironment() Etcd {
-	if len(e.Endpoints) == 0 {
-		e.Endpoints = strings.Split(cmp.Or(os.Getenv("ETCDCTL_ENDPOINTS"), "127.0.0.1:2379"), ",")
-	}
-	user, _, _ := strings.Cut(os.Getenv("ETCDCTL_USER"), ":")
-	e.Username, e.CAFile = cmp.Or(e.Username, user), cmp.Or(e.CAFile, os.Getenv("ETCDCTL_CACERT"))
-	e.CertFile, e.KeyFile = cmp.Or(e.CertFile, os.Getenv("ETCDCTL_CERT")), cmp.Or(e.KeyFile, os.Getenv("ETCDCTL_KEY"))
-	return e
-}
-
-// Password reads PasswordFile, or else etcdctl's variables.
-func (e Etcd) Password() (string, error) {
-	if e.PasswordFile != "" {
-		return secret.ReadPassword(e.PasswordFile)
-	}
-	_, password, _ := strings.Cut(os.Getenv("ETCDCTL_USER"), ":")
-	if password = cmp.Or(os.Getenv("ETCDCTL_PASSWORD"), password); e.Username != "" && password == "" {
-		return "", fmt.Errorf("the user %s has no password", e.Username)
-	}
-	return password, nil
-}
-
 func (c *Config) setEtcd(n node) (any, error) {
-	e := &Etcd{}
+	e := &etcd.Settings{}
 	c.Etcd = e
 	_, err := schema{
 		"endpoints":     into(&e.Endpoints, listOf(node.etcdEndpoint)),

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/etcd"
 )
 
 func parseEtcd(block, rest string) (*Config, error) {
@@ -13,7 +15,7 @@ func parseEtcd(block, rest string) (*Config, error) {
 func TestEtcdKeepsTheOutermostPrefixes(t *testing.T) {
 	c, err := parseEtcd(`prefixes = ["/skydns/", "/services/web/", "/services/", "/skydns/"]`+"\n"+`endpoints = ["https://[2001:db8::2]:2379/", "etcd-2:2379"]`, "")
 	require.NoError(t, err)
-	require.Equal(t, &Etcd{Prefixes: []string{"/services/", "/skydns/"}, Endpoints: []string{"https://[2001:db8::2]:2379", "etcd-2:2379"}}, c.Etcd)
+	require.Equal(t, &etcd.Settings{Prefixes: []string{"/services/", "/skydns/"}, Endpoints: []string{"https://[2001:db8::2]:2379", "etcd-2:2379"}}, c.Etcd)
 }
 
 func TestConsulIsOptionalUnlessSomethingAsksForIt(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"math"
 	"math/bits"
 
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func (c *Config) setForward(n node) (any, error) {
-	forward := &registrar.Forwarding{}
+	forward := &services.Forwarding{}
 	c.Registrar.Forward = forward
 	return schema{
 		"exclude":      into(&forward.Exclude, listOf(node.nonEmpty)),

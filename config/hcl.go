@@ -13,11 +13,11 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // marks holds the variables that a string may use.
-var marks = map[string]string{"address": registrar.AddressMark, "host": registrar.HostMark}
+var marks = map[string]string{"address": services.AddressMark, "host": services.HostMark}
 
 // maxNumber bounds the length of a number, whose parsing takes quadratic time.
 const maxNumber = 64

@@ -1,14 +1,14 @@
 package config
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/readdress/readdress/registrar/nomad"
+)
 
 // Nomad says how to reach this host's Nomad agent, and whether to move it.
-// Where Nomad has a NOMAD_* variable for an empty field, that is used.
 type Nomad struct {
-	Address                                  string
-	Token, TokenFile                         string
-	CAFile, CertFile, KeyFile, TLSServerName string
-
+	nomad.Settings
 	Move bool
 	Means
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/nomad"
 )
 
 func TestNomadBlock(t *testing.T) {
@@ -19,7 +21,7 @@ func TestNomadBlock(t *testing.T) {
 			cert_file       = "/cert.pem"
 			key_file        = "/key.pem"
 			tls_server_name = "client.global.nomad"
-		}`: {Address: "127.0.0.1:4646", TokenFile: "/etc/token", CAFile: "/ca.pem", CertFile: "/cert.pem", KeyFile: "/key.pem", TLSServerName: "client.global.nomad"},
+		}`: {Settings: nomad.Settings{Address: "127.0.0.1:4646", TokenFile: "/etc/token", CAFile: "/ca.pem", CertFile: "/cert.pem", KeyFile: "/key.pem", TLSServerName: "client.global.nomad"}},
 	} {
 		got, err := parse(text)
 		require.NoError(t, err)

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // The rules that Consul's schema is made of.
@@ -143,26 +143,26 @@ func (d *declarations) add(given []node) (any, error) {
 }
 
 // resolve checks each service, and all against each other.
-func (d *declarations) resolve(bindings []binder.Spec) ([]registrar.Declared, error) {
-	services, checks := claims{}, claims{}
-	return readAll(d.blocks, func(n node) (registrar.Declared, error) {
+func (d *declarations) resolve(bindings []binder.Spec) ([]services.Declared, error) {
+	declared, checks := claims{}, claims{}
+	return readAll(d.blocks, func(n node) (services.Declared, error) {
 		service, err := serviceSchema.read(n)
 		if err := cmp.Or(err, n.requires("name"), n.excludes("socket_path", "address"), n.excludes("socket_path", "port")); err != nil {
-			return registrar.Declared{}, err
+			return services.Declared{}, err
 		}
 		binding, _ := n.child("network").text()
 		binding = cmp.Or(binding, binder.Default)
 		if !slices.ContainsFunc(bindings, func(b binder.Spec) bool { return b.Name == binding }) {
-			return registrar.Declared{}, n.child("network").errorf("no network block is named %.80q", binding)
+			return services.Declared{}, n.child("network").errorf("no network block is named %.80q", binding)
 		}
 		id, _ := n.child("id").text()
 		id = cmp.Or(id, service["name"].(string))
-		errs := []error{services.claim(id, n), checks.claimChecks(n)}
+		errs := []error{declared.claim(id, n), checks.claimChecks(n)}
 		for _, sidecar := range descend(n, "connect", "sidecar_service") {
-			errs = append(errs, services.claim(id+"-sidecar-proxy", sidecar), checks.claimChecks(sidecar))
+			errs = append(errs, declared.claim(id+"-sidecar-proxy", sidecar), checks.claimChecks(sidecar))
 		}
 		definition, err := json.Marshal(service)
-		return registrar.Declared{Binding: binding, Definition: definition}, errors.Join(append(errs, err)...)
+		return services.Declared{Binding: binding, Definition: definition}, errors.Join(append(errs, err)...)
 	})
 }
 

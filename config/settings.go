@@ -16,7 +16,7 @@ import (
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // decode reads the settings of all files as one block.
@@ -26,7 +26,7 @@ func decode(files []node, flags Flags) (*Config, error) {
 		Agent:                Agent{Enabled: true},
 		CloseDeadConnections: true,
 		Bindings:             []binder.Spec{{Name: binder.Default}},
-		Registrar:            registrar.Settings{SyncInterval: 30 * time.Second, Follow: registrar.Follow{ForgetAfter: 24 * time.Hour}},
+		Registrar:            services.Settings{SyncInterval: 30 * time.Second, Follow: services.Follow{ForgetAfter: 24 * time.Hour}},
 	}
 	consul, follow := &c.Registrar.Consul, &c.Registrar.Follow
 	failover, failback := 500*time.Millisecond, 10*time.Second

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -59,11 +60,11 @@ func survivesInURL(id string) bool {
 
 // MissingFiles warns of each token, certificate or key that the config names and this machine lacks. Unlike Warnings, it looks at the disk.
 func (c *Config) MissingFiles() (warnings []problem.Problem) {
-	consul, nomad, etcd := c.Registrar.Consul, cmp.Or(c.Nomad, &Nomad{}), cmp.Or(c.Etcd, &Etcd{})
+	consul, nomad, keys := c.Registrar.Consul, cmp.Or(c.Nomad, &Nomad{}), cmp.Or(c.Etcd, &etcd.Settings{})
 	files := map[string]string{
 		"consul.token_file": consul.TokenFile, "consul.ca_file": consul.CAFile, "consul.cert_file": consul.CertFile, "consul.key_file": consul.KeyFile,
 		"nomad.token_file": nomad.TokenFile, "nomad.ca_file": nomad.CAFile, "nomad.cert_file": nomad.CertFile, "nomad.key_file": nomad.KeyFile,
-		"etcd.password_file": etcd.PasswordFile, "etcd.ca_file": etcd.CAFile, "etcd.cert_file": etcd.CertFile, "etcd.key_file": etcd.KeyFile,
+		"etcd.password_file": keys.PasswordFile, "etcd.ca_file": keys.CAFile, "etcd.cert_file": keys.CertFile, "etcd.key_file": keys.KeyFile,
 		"proxy.ca_file": c.Proxy.CAFile, "proxy.cert_file": c.Proxy.CertFile, "proxy.key_file": c.Proxy.KeyFile,
 	}
 	for _, key := range slices.Sorted(maps.Keys(files)) {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/readdress/readdress/config/secret"
+	"github.com/readdress/readdress/registrar/secret"
 )
 
 // Settings says how to reach the agent and its files. Where Consul has a CONSUL_* variable for an empty field, that is used.

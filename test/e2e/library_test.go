@@ -9,16 +9,16 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func TestTheRegistrarWorksWithEverySettingLeftOut(t *testing.T) {
 	run(t, func(s *site) {
 		s.Consul.Register(service("web", onEth0))
-		setup, err := registrar.NewSetup(registrar.Settings{Consul: consul.Settings{Address: s.Front.Address}}, nil)
+		setup, err := services.NewSetup(services.Settings{Consul: consul.Settings{Address: s.Front.Address}}, nil)
 		require.NoError(s, err)
-		r := registrar.New(registrar.Options{})
+		r := services.New(services.Options{})
 		go r.Run(t.Context())
 		eth0, err := binder.ParseSelector("eth0")
 		require.NoError(s, err)

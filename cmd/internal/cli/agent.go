@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/readdress/readdress/cmd/internal/node"
-	"github.com/readdress/readdress/cmd/internal/node/admin"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents"
+	"github.com/readdress/readdress/registrar/agents/admin"
 )
 
 func (a *app) moveAgentCommand() *cobra.Command {
@@ -68,7 +68,7 @@ func (a *app) packageCommands() []*cobra.Command {
 
 func (a *app) removeAddressFiles(ctx context.Context) error {
 	cfg, _ := config.Load(a.flags) // without it, the files are looked for where the agents' starts lead
-	removed, err := node.Undo(ctx, cfg)
+	removed, err := agents.Undo(ctx, cfg)
 	for _, survey := range removed {
 		if survey.Faults != "" {
 			a.stderr.Linef("warning: %s is being removed, and %s. Correct that before the agent is restarted.", survey.AddressFile, survey.Faults)

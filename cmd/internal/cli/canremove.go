@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/readdress/readdress/cmd/internal/canremove"
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/gate/removal"
-	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/nomad"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // inspectionLimit is how long `can-remove` waits for all its sources together.
@@ -39,7 +39,7 @@ as when Consul, Nomad or etcd does not answer.`,
 			if len(args) != 1 {
 				return errors.New("name one address, as in `readdress can-remove 192.0.2.10`")
 			}
-			addr, err := removal.ParseAddress(args[0])
+			addr, err := canremove.ParseAddress(args[0])
 			if err != nil {
 				return err
 			}
@@ -55,7 +55,7 @@ as when Consul, Nomad or etcd does not answer.`,
 	}, a.configFlags, a.jsonFlag)
 }
 
-func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, error) {
+func (a *app) inspect(ctx context.Context, addr netip.Addr) (canremove.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectionLimit)
 	defer cancel()
 	cfg, err := config.Load(a.flags)
@@ -64,41 +64,41 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (removal.Report, err
 		cfg, err = config.Load(a.flags)
 	}
 	if err != nil {
-		return removal.Report{}, err
+		return canremove.Report{}, err
 	}
-	setup, err := registrar.NewSetup(cfg.Registrar, nil)
+	setup, err := services.NewSetup(cfg.Registrar, nil)
 	if err != nil {
-		return removal.Report{}, err
+		return canremove.Report{}, err
 	}
-	in := removal.Input{Address: addr, Config: cfg, Consul: setup.Client(), Running: true}
+	in := canremove.Input{Address: addr, Config: cfg, Consul: setup.Client(), Running: true}
 	in.Status, err = a.findDaemon(ctx).Status(ctx)
 	if errors.Is(err, control.ErrNotRunning) {
 		in.Running = false
 		in.Status, err = a.plan(ctx)
 	}
 	if err != nil {
-		return removal.Report{}, err
+		return canremove.Report{}, err
 	}
 	stored, _ := state.Read(cfg.StateDir) // without it, some checks are reported as unreadable
 	if in.ConfigDirs = cfg.Registrar.Consul.ConfigDirs; len(in.ConfigDirs) == 0 {
 		in.ConfigDirs = in.Status.Launch.Config
 	}
 	if in.Network, err = netwatch.Read(netwatch.Options{}); err != nil {
-		return removal.Report{}, err
+		return canremove.Report{}, err
 	}
 	in.Consul.Follow(stored.History.Bind(in.Network, cfg.Bindings, time.Now()))
 	if !in.Status.WithoutConsul {
-		if in.Uses, err = registrar.Uses(ctx, stored.Registrar, setup, in.ConfigDirs, addr); err != nil {
-			return removal.Report{}, err
+		if in.Uses, err = services.Uses(ctx, stored.Registrar, setup, in.ConfigDirs, addr); err != nil {
+			return canremove.Report{}, err
 		}
 	}
 	if cfg.Nomad != nil {
-		if in.NomadAgent, err = nomad.ReadAgent(ctx, *cfg.Nomad); err == nil && in.NomadAgent.NodeID != "" {
-			in.Nomad, err = nomad.Read(ctx, *cfg.Nomad)
+		if in.NomadAgent, err = nomad.ReadAgent(ctx, cfg.Nomad.Settings); err == nil && in.NomadAgent.NodeID != "" {
+			in.Nomad, err = nomad.Read(ctx, cfg.Nomad.Settings)
 		}
 		if err != nil {
-			return removal.Report{}, fmt.Errorf("can't tell which allocations need %s: %w", addr, err)
+			return canremove.Report{}, fmt.Errorf("can't tell which allocations need %s: %w", addr, err)
 		}
 	}
-	return removal.Inspect(ctx, in)
+	return canremove.Inspect(ctx, in)
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/readdress/readdress/cmd/internal/gate/fleet"
+	"github.com/readdress/readdress/cmd/internal/fleet"
 	"github.com/readdress/readdress/registrar/consul"
 )
 

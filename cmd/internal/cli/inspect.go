@@ -11,15 +11,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/binder/observe"
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/etcd"
-	"github.com/readdress/readdress/cmd/internal/node"
-	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/cmd/internal/view"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/agents"
+	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func (a *app) validateCommand() *cobra.Command {
@@ -87,7 +87,7 @@ func (a *app) plan(ctx context.Context) (control.Status, error) {
 }
 
 func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, error) {
-	setup, err := registrar.NewSetup(cfg.Registrar, nil)
+	setup, err := services.NewSetup(cfg.Registrar, nil)
 	if err != nil {
 		return control.Status{}, err
 	}
@@ -106,7 +106,7 @@ func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, 
 	if err != nil {
 		a.stderr.Linef("Planning without the daemon's state, so former addresses are unknown: %v", err)
 	}
-	memory, _ := node.ReadMemory(cfg.StateDir) // the agent is asked anyway
+	memory, _ := state.ReadAgents(cfg.StateDir) // the agent is asked anyway
 	host := binder.Host{History: memory.Recall(stored.History, time.Now())}
 	var hosts []binder.Host
 	for _, specs := range steps {
@@ -116,15 +116,15 @@ func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, 
 		hosts = append(hosts, host)
 	}
 
-	foreseen := node.Foresee(ctx, node.Input{Config: cfg, Host: host, Consul: setup.Client()}, memory)
-	planned, err := registrar.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, hosts...)
-	withoutConsul := cfg.ConsulIsOptional && registrar.IsAbsent(err)
+	foreseen := agents.Foresee(ctx, agents.Input{Config: cfg, Host: host, Consul: setup.Client()}, memory)
+	planned, err := services.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, hosts...)
+	withoutConsul := cfg.ConsulIsOptional && services.IsAbsent(err)
 	if withoutConsul {
-		planned = registrar.New(registrar.Options{})
+		planned = services.New(services.Options{})
 	} else if err != nil {
 		return control.Status{}, err
 	}
-	claims, _ := etcd.ReadMemory(cfg.StateDir) // as for the rest of the state
+	claims, _ := state.ReadEtcd(cfg.StateDir) // as for the rest of the state
 	keys := etcd.Plan(ctx, cfg.Etcd, claims, host)
 
 	report := planned.Report()

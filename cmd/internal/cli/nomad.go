@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/nomad"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -38,7 +38,7 @@ func (a *app) askNomad(ctx context.Context, s *control.Status, limit time.Durati
 	if err != nil {
 		return err
 	}
-	node, err := nomad.Read(ctx, *cfg.Nomad)
+	node, err := nomad.Read(ctx, cfg.Nomad.Settings)
 	node.Annotate(&s.Report, network) // even a part of the answer is of use
 	return err
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func (a *app) strictFlag(cmd *cobra.Command) {
@@ -16,7 +16,7 @@ func (a *app) strictFlag(cmd *cobra.Command) {
 
 // leavesSomethingBehind reports that a plan, once carried out, would still need a look.
 func leavesSomethingBehind(plan control.Status) bool {
-	isDue := func(s registrar.Service) bool { return s.State == registrar.Pending && len(s.Changes) > 0 }
+	isDue := func(s services.Service) bool { return s.State == services.Pending && len(s.Changes) > 0 }
 	plan.Services = slices.DeleteFunc(slices.Clone(plan.Services), isDue)
 	plan.Checks = slices.DeleteFunc(slices.Clone(plan.Checks), isDue)
 	plan.Keys = slices.DeleteFunc(slices.Clone(plan.Keys), isDue)
@@ -26,7 +26,7 @@ func leavesSomethingBehind(plan control.Status) bool {
 // leftSomethingBehind is stricter than `status`, to which these are warnings: an allocation on an address that still
 // works, and a new address that reaches no server. But it lets a service wait for the agent, whose move is the next step.
 func leftSomethingBehind(status control.Status) bool {
-	waitsForAgent := func(s registrar.Service) bool { return s.WaitsForAgent && len(s.Changes) == 0 }
+	waitsForAgent := func(s services.Service) bool { return s.WaitsForAgent && len(s.Changes) == 0 }
 	if slices.ContainsFunc(status.Services, waitsForAgent) && !slices.ContainsFunc(status.Warnings, hasCodeOf(problem.AgentWouldStick)) {
 		status.Services = slices.DeleteFunc(slices.Clone(status.Services), waitsForAgent)
 		status.Problems = slices.DeleteFunc(slices.Clone(status.Problems), hasCodeOf(problem.Inherited))

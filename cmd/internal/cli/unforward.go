@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func (a *app) unforwardCommand() *cobra.Command {
@@ -17,7 +17,7 @@ block has made. Forwarded services then stop answering on the new address.
 It needs root, and no config. Stop the daemon first, or it puts them back.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			switch removed, err := registrar.RemoveForwards(); {
+			switch removed, err := services.RemoveForwards(); {
 			case err != nil:
 				return fmt.Errorf("removing the forwards: %w", err)
 			case removed:

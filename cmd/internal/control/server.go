@@ -12,8 +12,8 @@ import (
 
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 const (
@@ -106,7 +106,7 @@ func awaitMove(ctx context.Context, d Daemon, progress func(pending int)) {
 		case <-synced:
 			return
 		case <-tick:
-			if pending := Count(d.Status().Services, registrar.Pending); pending != last && pending > 0 {
+			if pending := Count(d.Status().Services, services.Pending); pending != last && pending > 0 {
 				stalled.Reset(stallLimit)
 				progress(pending)
 				last = pending

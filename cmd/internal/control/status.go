@@ -9,17 +9,17 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/history"
-	"github.com/readdress/readdress/cmd/internal/node/mover"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/agents/mover"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // Status is what `status` and `plan` show.
 type Status struct {
 	Version  string    `json:"version"`
 	Bindings []Binding `json:"bindings"`
-	registrar.Report
+	services.Report
 	// Keys holds those in etcd that are ours, or that name a lost address.
-	Keys []registrar.Service `json:"etcd_keys,omitempty"`
+	Keys []services.Service `json:"etcd_keys,omitempty"`
 	// WithoutConsul says that there is no Consul agent, and that the config asks for none.
 	WithoutConsul bool `json:"without_consul,omitempty"`
 	// Launch says how the Consul agent was started.
@@ -37,19 +37,19 @@ type Binding struct {
 }
 
 // NewStatus puts the parts together. No list is nil, so none is null in JSON.
-func NewStatus(version string, bindings []binder.Binding, report registrar.Report) Status {
+func NewStatus(version string, bindings []binder.Binding, report services.Report) Status {
 	report.Services, report.Checks = orEmpty(report.Services), orEmpty(report.Checks)
 	report.Problems, report.Warnings = orEmpty(report.Problems), orEmpty(report.Warnings)
 	report.RecentMoves = orEmpty(report.RecentMoves)
 	s := Status{Version: version, Bindings: []Binding{}, Report: report}
-	var findings []registrar.Finding
+	var findings []services.Finding
 	if s.Agent.Reachable {
-		findings = append(findings, registrar.Finding{Topic: "agent", Detail: describe(s.Agent)})
+		findings = append(findings, services.Finding{Topic: "agent", Detail: describe(s.Agent)})
 	}
 	for _, b := range bindings {
 		s.Bindings = append(s.Bindings, NewBinding(b))
 		if b.Interface != "" {
-			findings = append(findings, registrar.Finding{Topic: InterfaceTopic, Detail: b.Interface + " is up, and has an address for the binding " + b.Name})
+			findings = append(findings, services.Finding{Topic: InterfaceTopic, Detail: b.Interface + " is up, and has an address for the binding " + b.Name})
 		}
 	}
 	s.Setup = append(orEmpty(findings), report.Setup...)
@@ -59,7 +59,7 @@ func NewStatus(version string, bindings []binder.Binding, report registrar.Repor
 // InterfaceTopic is that of the findings which repeat Bindings.
 const InterfaceTopic = "interface"
 
-func describe(agent registrar.Agent) string {
+func describe(agent services.Agent) string {
 	text := agent.Address
 	if agent.Node != "" {
 		text += fmt.Sprintf(", Consul %s, node %s", agent.Version, agent.Node)
@@ -89,11 +89,11 @@ func (s Status) Unbound() []Binding {
 
 // NeedsLook reports that `status` exits 2, and that /healthz fails.
 func (s Status) NeedsLook() bool {
-	return s.Report.NeedsLook() || len(s.Unbound()) > 0 || slices.ContainsFunc(s.Keys, func(k registrar.Service) bool { return k.State.NeedsLook() })
+	return s.Report.NeedsLook() || len(s.Unbound()) > 0 || slices.ContainsFunc(s.Keys, func(k services.Service) bool { return k.State.NeedsLook() })
 }
 
 // Count returns how many of a list are in this state.
-func Count(list []registrar.Service, state registrar.State) (n int) {
+func Count(list []services.Service, state services.State) (n int) {
 	for _, service := range list {
 		if service.State == state {
 			n++

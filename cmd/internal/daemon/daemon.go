@@ -18,15 +18,15 @@ import (
 	"github.com/readdress/readdress/cmd/internal/daemon/hooks"
 	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
-	"github.com/readdress/readdress/cmd/internal/etcd"
 	"github.com/readdress/readdress/cmd/internal/history"
-	"github.com/readdress/readdress/cmd/internal/node"
-	"github.com/readdress/readdress/cmd/internal/node/mover"
-	"github.com/readdress/readdress/cmd/internal/poke"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/agents"
+	"github.com/readdress/readdress/registrar/agents/mover"
+	"github.com/readdress/readdress/registrar/etcd"
+	"github.com/readdress/readdress/registrar/poke"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // Options is what the daemon gets from its command line and its process.
@@ -41,8 +41,8 @@ type Options struct {
 // A daemon's goroutines are all started by Run.
 type daemon struct {
 	Options
-	registrar *registrar.Registrar
-	node      *node.Node
+	registrar *services.Registrar
+	node      *agents.Node
 	etcd      *etcd.Mover
 	hooks     *hooks.Runner
 	recorder  *history.Recorder
@@ -121,7 +121,7 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 // passed is called by the registrar, and must not block it.
-func (d *daemon) passed(pass registrar.Pass) {
+func (d *daemon) passed(pass services.Pass) {
 	if pass.Converged > 0 {
 		d.metrics.Converged(pass.Converged)
 	}
@@ -136,7 +136,7 @@ func (d *daemon) Status() control.Status {
 	report.Problems, report.Warnings = d.problems()
 	status := control.NewStatus(d.Version, d.host.Load().Bindings, report)
 	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.own.has(problem.ProxyDown) {
-		status.Setup = append(status.Setup, registrar.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
+		status.Setup = append(status.Setup, services.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
 	}
 	status.Launch, status.LastChange = d.node.Launch(), d.recorder.Last(time.Now())
 	status.Keys, status.WithoutConsul = d.etcd.Keys(), d.isWithoutConsul()

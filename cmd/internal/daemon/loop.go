@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/cmd/internal/node"
-	"github.com/readdress/readdress/cmd/internal/observe"
+	"github.com/readdress/readdress/binder/observe"
+	"github.com/readdress/readdress/registrar/agents"
 )
 
 // A swap gives the loop a new configuration.
@@ -86,7 +86,7 @@ func (d *daemon) publish(g generation, host binder.Host) {
 	if d.store != nil {
 		d.store.SetHistory(host.History)
 	}
-	d.node.Update(node.Input{Config: g.config, Host: host, Consul: g.setup.Client()})
+	d.node.Update(agents.Input{Config: g.config, Host: host, Consul: g.setup.Client()})
 	d.registrar.Update(g.setup, host)
 	d.etcd.Update(g.config.Etcd, host)
 	d.newHost.Poke()

@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
-	"github.com/readdress/readdress/cmd/internal/etcd"
 	"github.com/readdress/readdress/cmd/internal/history"
-	"github.com/readdress/readdress/cmd/internal/node"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/agents"
+	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // restore locks state_dir, and makes the actuators from what is there. State
@@ -27,23 +27,23 @@ func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) 
 	d.unusable = err
 	d.own.set(problem.StateUnusable, err)
 
-	memory, memoryErr := node.ReadMemory(cfg.StateDir)
-	saveMemory := d.saver(node.MemoryFile, memoryErr)
+	memory, memoryErr := state.ReadAgents(cfg.StateDir)
+	saveMemory := d.saver(agents.MemoryFile, memoryErr)
 	changes, changesErr := history.Read(cfg.StateDir)
 	d.recorder.Restore(changes)
 	d.saveHistory = d.saver(history.File, changesErr)
-	claims, claimsErr := etcd.ReadMemory(cfg.StateDir)
+	claims, claimsErr := state.ReadEtcd(cfg.StateDir)
 	saveClaims := d.saver(etcd.MemoryFile, claimsErr)
 	if err != nil || len(d.store.KeptAside()) > 0 {
 		d.metrics.Failed(telemetry.StateError)
 	}
 	stored.History = memory.Recall(stored.History, time.Now())
 
-	d.registrar = registrar.New(registrar.Options{Log: d.Log, Memory: stored.Registrar, Save: d.save, Looked: d.noteNamed, Passed: d.passed})
-	d.node = node.New(node.Options{
+	d.registrar = services.New(services.Options{Log: d.Log, Memory: stored.Registrar, Save: d.save, Looked: d.noteNamed, Passed: d.passed})
+	d.node = agents.New(agents.Options{
 		Log: d.Log, StateDir: cfg.StateDir, Memory: memory, Registrar: d.registrar, Recall: d.recall, Stepped: d.nodeStepped,
 		Restarted: d.agentRestarting, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
-		Save: func(m node.Memory) error { return saveMemory(m) },
+		Save: func(m agents.Memory) error { return saveMemory(m) },
 	})
 	d.etcd = etcd.New(etcd.Options{
 		Log: d.Log, Memory: claims, Save: func(m etcd.Memory) error { return saveClaims(m) }, Moved: d.metrics.KeyMoved, Synced: d.flushSoon,
@@ -65,7 +65,7 @@ func (d *daemon) saver(file string, readErr error) func(value any) error {
 	}
 }
 
-func (d *daemon) save(changes registrar.Memory) error {
+func (d *daemon) save(changes services.Memory) error {
 	if d.unusable != nil {
 		return d.unusable
 	}

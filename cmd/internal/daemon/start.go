@@ -1,18 +1,18 @@
 package daemon
 
 import (
+	"github.com/readdress/readdress/binder/observe"
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
-	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // A generation is one configuration, made ready for use.
 type generation struct {
 	config  *config.Config
-	setup   *registrar.Setup
+	setup   *services.Setup
 	watcher observe.Watcher
 	// makeshift says that setup lacks a token or certificate which could not be read.
 	makeshift bool
@@ -23,8 +23,8 @@ type generation struct {
 func (d *daemon) firstGeneration() (generation, error) {
 	cfg, err := config.Load(d.Flags)
 	if err == nil {
-		var setup *registrar.Setup
-		if setup, err = registrar.NewSetup(cfg.Registrar, nil); err == nil {
+		var setup *services.Setup
+		if setup, err = services.NewSetup(cfg.Registrar, nil); err == nil {
 			return generation{config: cfg, setup: setup}, nil
 		}
 	}
@@ -35,7 +35,7 @@ func (d *daemon) firstGeneration() (generation, error) {
 		}
 		d.own.set(problem.ConfigBrokenAtStart, err)
 	}
-	setup, err := registrar.NewSetup(cfg.Registrar, nil)
+	setup, err := services.NewSetup(cfg.Registrar, nil)
 	if err == nil {
 		return generation{config: cfg, setup: setup}, nil
 	}
@@ -59,7 +59,7 @@ func (d *daemon) lastGood() *config.Config {
 }
 
 // makeshiftSetup leaves out as few files as it must. The proxy's callers bring their own tokens.
-func makeshiftSetup(settings registrar.Settings) *registrar.Setup {
+func makeshiftSetup(settings services.Settings) *services.Setup {
 	const token, certificate, authority = 1, 2, 4
 	for without := 1; without <= token|certificate|authority; without++ {
 		reduced := settings
@@ -73,7 +73,7 @@ func makeshiftSetup(settings registrar.Settings) *registrar.Setup {
 		if without&authority != 0 {
 			reduced.Consul.CAFile = ""
 		}
-		if setup, err := registrar.NewSetup(reduced, nil); err == nil {
+		if setup, err := services.NewSetup(reduced, nil); err == nil {
 			return setup
 		}
 	}

@@ -10,14 +10,14 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/readdress/readdress/binder/observe"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/cmd/internal/daemon/endpoint"
 	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
-	"github.com/readdress/readdress/cmd/internal/observe"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 const (
@@ -143,7 +143,7 @@ func (s *supervisor) tryReload(ctx context.Context) error {
 	if cfg.StateDir != old.StateDir {
 		return fmt.Errorf("state_dir: a change from %s to %s needs a restart", old.StateDir, cfg.StateDir)
 	}
-	setup, err := registrar.NewSetup(cfg.Registrar, s.current.setup)
+	setup, err := services.NewSetup(cfg.Registrar, s.current.setup)
 	if err != nil {
 		return err
 	}
@@ -182,7 +182,7 @@ func (s *supervisor) repair(ctx context.Context) <-chan time.Time {
 	note(problem.ProxyDown, listen(s.proxy, cfg.Proxy))
 	note(problem.TelemetryDown, listen(s.telemetry, cfg.Telemetry))
 	if s.current.makeshift {
-		setup, err := registrar.NewSetup(cfg.Registrar, s.current.setup)
+		setup, err := services.NewSetup(cfg.Registrar, s.current.setup)
 		if err == nil {
 			err = s.hand(ctx, generation{config: cfg, setup: setup}, "credentials readable", time.Now())
 		}

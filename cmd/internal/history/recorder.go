@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/cmd/internal/poke"
+	"github.com/readdress/readdress/registrar/poke"
 )
 
 const (

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/cmd/internal/node/admin"
-	"github.com/readdress/readdress/cmd/internal/node/launch"
-	"github.com/readdress/readdress/cmd/internal/observe"
+	"github.com/readdress/readdress/binder/observe"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/agents/admin"
+	"github.com/readdress/readdress/registrar/agents/launch"
 	"github.com/readdress/readdress/registrar/consul"
 )
 

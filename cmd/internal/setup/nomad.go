@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/readdress/readdress/cmd/internal/node/admin"
-	"github.com/readdress/readdress/cmd/internal/node/launch"
-	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents/admin"
+	"github.com/readdress/readdress/registrar/agents/launch"
+	"github.com/readdress/readdress/registrar/nomad"
 )
 
 const (
@@ -30,14 +30,14 @@ const (
 // A nomadAgent is this host's, as it was found.
 type nomadAgent struct {
 	nomad.Agent
-	settings config.Nomad
+	settings nomad.Settings
 	survey   admin.Survey
 }
 
 // findNomad fills in the survey even if the agent can't be asked.
 func findNomad(ctx context.Context, cfg *config.Config) (n nomadAgent, err error) {
 	if cfg != nil && cfg.Nomad != nil {
-		n.settings = *cfg.Nomad
+		n.settings = cfg.Nomad.Settings
 	}
 	n.Agent, err = nomad.ReadAgent(ctx, n.settings)
 	n.HTTPPort = cmp.Or(n.HTTPPort, nomadPort)

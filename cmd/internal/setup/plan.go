@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/readdress/readdress/cmd/internal/atomicfile"
 	"github.com/readdress/readdress/cmd/internal/view"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/atomicfile"
 	"github.com/readdress/readdress/registrar/problem"
 )
 

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/readdress/readdress/cmd/internal/nomad"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/nomad"
 )
 
 // An api is an agent's, as its block in the config and its own command's variables describe it.

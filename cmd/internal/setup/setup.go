@@ -9,8 +9,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/readdress/readdress/cmd/internal/node/admin"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents/admin"
 )
 
 // askLimit is how long an agent gets for an answer.

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/cmd/internal/node/launch"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents/launch"
 )
 
 const (

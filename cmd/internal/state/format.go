@@ -13,7 +13,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 const (
@@ -36,7 +36,7 @@ type Contents struct {
 	History binder.History
 	// Hooks holds the addresses that the hooks have run for, by binding. It is empty where there are no hooks.
 	Hooks     map[string][2]netip.Addr
-	Registrar registrar.Memory
+	Registrar services.Memory
 
 	// damaged names the files, within the folder, of which a part or all was left out.
 	damaged []string
@@ -88,7 +88,7 @@ func Read(dir string) (Contents, error) {
 }
 
 func (h head) decode() (c Contents, isWhole bool) {
-	c = Contents{History: binder.History{}, Registrar: registrar.Memory{Common: h.Registrar}, version: h.Version}
+	c = Contents{History: binder.History{}, Registrar: services.Memory{Common: h.Registrar}, version: h.Version}
 	isWhole = len(h.Hooks) == 0 || json.Unmarshal(h.Hooks, &c.Hooks) == nil
 	for name, raw := range h.Bindings {
 		var past binder.Past

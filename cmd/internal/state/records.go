@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/readdress/readdress/cmd/internal/atomicfile"
+	"github.com/readdress/readdress/registrar/atomicfile"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func load(t *testing.T, dir string) *Store {
@@ -28,7 +28,7 @@ func TestASaveWritesOnlyTheRecordsThatChanged(t *testing.T) {
 	file := func(key string) string { return filepath.Join(dir, recordsDir, fileName(key)) }
 	head, db := stat(t, s.path(stateFile)), stat(t, file("service:db"))
 
-	require.NoError(t, s.Save(registrar.Memory{Common: s.common, Records: records{"service:api": nil, "service:a/../b": []byte(`{"proxied":true}`)}}))
+	require.NoError(t, s.Save(services.Memory{Common: s.common, Records: records{"service:api": nil, "service:a/../b": []byte(`{"proxied":true}`)}}))
 
 	require.True(t, os.SameFile(head, stat(t, s.path(stateFile))))
 	require.True(t, os.SameFile(db, stat(t, file("service:db"))))
@@ -80,7 +80,7 @@ func TestDamageCostsOnlyWhatIsDamaged(t *testing.T) {
 			require.NoError(t, err)
 			require.Len(t, stored.Registrar.Records, c.records)
 			require.True(t, stored.History.Knows(ip("10.1.0.10")) && stored.History.Knows(ip("10.1.0.77")), "%v", stored.History)
-			require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}))
+			require.NoError(t, s.Save(services.Memory{Common: []byte(`{}`)}))
 			require.Len(t, s.KeptAside(), 1)
 			kept, err := os.ReadFile(s.KeptAside()[0])
 			require.NoError(t, err)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 var (
@@ -39,7 +39,7 @@ func TestBindingsRideAlongWithASave(t *testing.T) {
 	s := open(t, dir)
 	s.SetHistory(pasts)
 	require.NoFileExists(t, s.path(stateFile))
-	require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{"a":1}`)}))
+	require.NoError(t, s.Save(services.Memory{Common: []byte(`{"a":1}`)}))
 
 	stored, err := Read(dir)
 	require.NoError(t, err)
@@ -56,7 +56,7 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 		_, err := s.Load()
 		require.NoError(t, err)
 		s.SetHistory(pasts)
-		require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}))
+		require.NoError(t, s.Save(services.Memory{Common: []byte(`{}`)}))
 		require.NoError(t, s.Flush())
 		require.NoError(t, s.SaveLastGood(sources))
 		return s
@@ -85,12 +85,12 @@ func TestNothingIsWrittenUnlessItChanged(t *testing.T) {
 func TestAFailedSaveIsMadeUpFor(t *testing.T) {
 	s := open(t, t.TempDir())
 	require.NoError(t, os.Mkdir(s.path(stateFile), 0o700))
-	first := s.Save(registrar.Memory{Common: []byte(`{}`)})
+	first := s.Save(services.Memory{Common: []byte(`{}`)})
 	require.Error(t, first)
-	require.EqualError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}), first.Error(), "one failure reads the same each time")
+	require.EqualError(t, s.Save(services.Memory{Common: []byte(`{}`)}), first.Error(), "one failure reads the same each time")
 
 	require.NoError(t, os.Remove(s.path(stateFile)))
-	require.NoError(t, s.Save(registrar.Memory{Common: []byte(`{}`)}))
+	require.NoError(t, s.Save(services.Memory{Common: []byte(`{}`)}))
 	entries, err := os.ReadDir(s.Dir().Name())
 	require.NoError(t, err)
 	require.Len(t, entries, 1)
@@ -144,7 +144,7 @@ func FuzzRead(f *testing.F) {
 			require.ErrorContains(t, err, "newer readdress")
 			return
 		}
-		registrar.New(registrar.Options{Memory: stored.Registrar})
+		services.New(services.Options{Memory: stored.Registrar})
 
 		require.NoError(t, s.Flush())
 		require.Equal(t, encodeHead(stored.History, nil, nil), encodeHead(read(t, s.Dir().Name()).History, nil, nil))

@@ -19,9 +19,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/cmd/internal/atomicfile"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/atomicfile"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // ErrLocked says that another daemon has the folder.
@@ -146,8 +146,8 @@ func (s *Store) head() []byte {
 	return encodeHead(*s.history.Load(), *s.hooks.Load(), s.common)
 }
 
-// Save is registrar.Options.Save. It writes only the files that differ.
-func (s *Store) Save(changes registrar.Memory) error {
+// Save is services.Options.Save. It writes only the files that differ.
+func (s *Store) Save(changes services.Memory) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.common = changes.Common

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/readdress/readdress/cmd/internal/gate/fleet"
+	"github.com/readdress/readdress/cmd/internal/fleet"
 	"github.com/readdress/readdress/registrar/problem"
 )
 

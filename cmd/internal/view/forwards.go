@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/registrar"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 func (p *Printer) forwards(s control.Status) {
@@ -23,7 +23,7 @@ func (p *Printer) forwards(s control.Status) {
 }
 
 // plannedForwards writes the forwards that s would have after its move.
-func (p *Printer) plannedForwards(s registrar.Service) {
+func (p *Printer) plannedForwards(s services.Service) {
 	for _, f := range s.Forwards {
 		if len(s.Changes) > 0 {
 			p.line(span{green, "    + "}, span{plain, "forward " + f.From.String() + "/" + string(f.Protocol) + " -> "}, span{green, f.To.String()})

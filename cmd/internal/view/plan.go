@@ -8,18 +8,18 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // Plan writes what `readdress plan` shows: each field that would change, and each service that would not.
 func (p *Printer) Plan(s control.Status) {
 	p.problems(s)
 	p.bindings(s.Bindings)
-	counts := map[registrar.State]int{}
+	counts := map[services.State]int{}
 	var withAgent int
 	var doomed []string
-	show := func(noun string, list []registrar.Service) {
+	show := func(noun string, list []services.Service) {
 		for _, service := range byUrgency(list) {
 			if service.WaitsForAgent && len(service.Changes) == 0 {
 				withAgent++
@@ -40,12 +40,12 @@ func (p *Printer) Plan(s control.Status) {
 	show("check", s.Checks)
 	show("key", s.Keys)
 
-	totals := []string{fmt.Sprintf("%d to change", counts[registrar.Pending])}
+	totals := []string{fmt.Sprintf("%d to change", counts[services.Pending])}
 	if withAgent > 0 {
 		totals = append(totals, fmt.Sprintf("%d to move with the agent", withAgent))
 	}
 	for _, state := range states {
-		if state != registrar.Pending && counts[state] > 0 {
+		if state != services.Pending && counts[state] > 0 {
 			totals = append(totals, fmt.Sprintf("%d %s", counts[state], state))
 		}
 	}
@@ -71,12 +71,12 @@ func failures(s control.Status, services []string) string {
 	return "A move would fail for " + strings.Join(parts, ", and for ") + ". "
 }
 
-func (p *Printer) diff(noun string, s registrar.Service) {
+func (p *Printer) diff(noun string, s services.Service) {
 	sign, verdict := span{yellow, "~ "}, ""
 	switch {
 	case s.WouldFailToMove():
 		sign, verdict = span{red, "! "}, " would fail to move"
-	case s.State != registrar.Pending:
+	case s.State != services.Pending:
 		sign, verdict = span{stateStyles[s.State], "! "}, " is "+string(s.State)
 	}
 	about := string(s.Kind)

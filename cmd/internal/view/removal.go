@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/readdress/readdress/cmd/internal/gate/removal"
+	"github.com/readdress/readdress/cmd/internal/canremove"
 )
 
 // Removal writes what `readdress can-remove` shows. Blockers come last, where the eye is.
-func (p *Printer) Removal(r removal.Report) {
-	list := func(colour style, sign string, items []removal.Item) {
+func (p *Printer) Removal(r canremove.Report) {
+	list := func(colour style, sign string, items []canremove.Item) {
 		for _, item := range items {
 			p.line(span{colour, fmt.Sprintf("%s%s %s: ", sign, item.Kind, item.ID)}, span{plain, item.Reason})
 			p.line(span{bold, "  cure: "}, span{plain, item.Cure})
@@ -22,7 +22,7 @@ func (p *Printer) Removal(r removal.Report) {
 	switch {
 	case len(r.Blockers) > 0:
 		p.line(span{red, fmt.Sprintf("%s is still needed: ", r.Address)}, totals)
-	case slices.ContainsFunc(r.Warnings, func(w removal.Item) bool { return w.Kind == removal.Address }): // it may be a typo
+	case slices.ContainsFunc(r.Warnings, func(w canremove.Item) bool { return w.Kind == canremove.Address }): // it may be a typo
 		p.line(span{yellow, fmt.Sprintf("%s is not on this host, and nothing needs it: ", r.Address)}, totals)
 	default:
 		p.line(span{green, fmt.Sprintf("%s can be removed: ", r.Address)}, totals)

@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 var (
 	// states is in the order in which they are listed: what needs a look comes first.
-	states      = []registrar.State{registrar.Failed, registrar.Contested, registrar.Held, registrar.Pending, registrar.Current, registrar.Ignored}
-	stateStyles = map[registrar.State]style{
-		registrar.Failed: red, registrar.Contested: red, registrar.Held: yellow, registrar.Pending: yellow, registrar.Current: green, registrar.Ignored: faint,
+	states      = []services.State{services.Failed, services.Contested, services.Held, services.Pending, services.Current, services.Ignored}
+	stateStyles = map[services.State]style{
+		services.Failed: red, services.Contested: red, services.Held: yellow, services.Pending: yellow, services.Current: green, services.Ignored: faint,
 	}
 )
 
@@ -70,7 +70,7 @@ func tally(s control.Status) string {
 	return text
 }
 
-func byState(list []registrar.Service, noun string) string {
+func byState(list []services.Service, noun string) string {
 	var counts []string
 	for _, state := range states {
 		if n := control.Count(list, state); n > 0 {
@@ -150,7 +150,7 @@ func (p *Printer) bindings(bindings []control.Binding) {
 	p.table([]string{"BINDING", "INTERFACE", "ADDRESS", "SELECTOR", "NOTE"}, rows)
 }
 
-func (p *Printer) services(heading string, services []registrar.Service) {
+func (p *Printer) services(heading string, services []services.Service) {
 	if len(services) == 0 {
 		return
 	}
@@ -166,14 +166,14 @@ func (p *Printer) services(heading string, services []registrar.Service) {
 	p.table([]string{heading, "JOB", "ALLOCATION", "KIND", "ADDRESS", "OWNER SEES", "PINNED TO", "STATE", "NOTE"}, rows)
 }
 
-// labels returns what names each of services: its name, with its ID if the name and the allocation fit another too.
-func labels(services []registrar.Service) func(registrar.Service) string {
+// labels returns what names each of a list: its name, with its ID if the name and the allocation fit another too.
+func labels(list []services.Service) func(services.Service) string {
 	type look struct{ name, allocation string }
 	alike := map[look]int{}
-	for _, s := range services {
+	for _, s := range list {
 		alike[look{s.Name, s.Allocation}]++
 	}
-	return func(s registrar.Service) string {
+	return func(s services.Service) string {
 		if s.Name != "" && s.Name != s.ID && alike[look{s.Name, s.Allocation}] > 1 {
 			return s.Name + " (" + s.ID + ")"
 		}
@@ -184,8 +184,8 @@ func labels(services []registrar.Service) func(registrar.Service) string {
 // shortID is an allocation's ID as Nomad's own tables have it.
 func shortID(id string) string { return id[:min(len(id), 8)] }
 
-func byUrgency(services []registrar.Service) []registrar.Service {
-	return slices.SortedFunc(slices.Values(services), func(a, b registrar.Service) int {
+func byUrgency(list []services.Service) []services.Service {
+	return slices.SortedFunc(slices.Values(list), func(a, b services.Service) int {
 		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
 	})
 }
@@ -221,7 +221,7 @@ func (p *Printer) Reloaded(s control.Status) {
 	leaving := slices.IndexFunc(s.Warnings, func(w problem.Problem) bool { return w.HasCodeOf(problem.AgentLeaving) })
 	isLeaving := leaving >= 0
 	// What only waits for the agent is cured by its move.
-	s.Services = slices.DeleteFunc(slices.Clone(s.Services), func(s registrar.Service) bool { return isLeaving && s.WaitsForAgent })
+	s.Services = slices.DeleteFunc(slices.Clone(s.Services), func(s services.Service) bool { return isLeaving && s.WaitsForAgent })
 	s.Problems = slices.DeleteFunc(slices.Clone(s.Problems), func(p problem.Problem) bool { return isLeaving && p.HasCodeOf(problem.Inherited) })
 	if s.NeedsLook() {
 		p.line(span{yellow, "Something needs a look: run `readdress status`."})
@@ -232,7 +232,7 @@ func (p *Printer) Reloaded(s control.Status) {
 
 // LeftBehind writes why `readdress reload --strict` fails.
 func (p *Printer) LeftBehind(s control.Status) {
-	isInOrder := func(s registrar.Service) bool { return s.State == registrar.Current || s.State == registrar.Ignored }
+	isInOrder := func(s services.Service) bool { return s.State == services.Current || s.State == services.Ignored }
 	p.services("SERVICE", slices.DeleteFunc(slices.Clone(s.Services), isInOrder))
 	p.services("NODE CHECK", slices.DeleteFunc(slices.Clone(s.Checks), isInOrder))
 	p.services("ETCD KEY", slices.DeleteFunc(slices.Clone(s.Keys), isInOrder))

@@ -16,23 +16,23 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/cmd/internal/history"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.Local)
 
 func example() control.Status {
-	move := []registrar.Change{{Field: "Address", From: "192.0.2.1", To: "192.0.2.2"}}
-	status := control.NewStatus("1.0", []binder.Binding{{Name: "default", Interface: "eth1", Selector: "eth1", IPv4: netip.MustParseAddr("192.0.2.2")}}, registrar.Report{
-		Agent: registrar.Agent{Address: "http://127.0.0.1:8500", Reachable: true, Version: "1.21.0", Node: "web-1"},
-		Services: []registrar.Service{
-			{ID: "_nomad-task-1", Name: "日本", Kind: "proxied", Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: registrar.Current},
-			{ID: "web", Kind: "declared", Address: "192.0.2.1", State: registrar.Pending, Changes: append(move, registrar.Change{Field: "Port", To: "80"})},
-			{ID: "db", Kind: "adopted", Address: "192.0.2.1", State: registrar.Held, Reason: "make it listen", Changes: move},
+	move := []services.Change{{Field: "Address", From: "192.0.2.1", To: "192.0.2.2"}}
+	status := control.NewStatus("1.0", []binder.Binding{{Name: "default", Interface: "eth1", Selector: "eth1", IPv4: netip.MustParseAddr("192.0.2.2")}}, services.Report{
+		Agent: services.Agent{Address: "http://127.0.0.1:8500", Reachable: true, Version: "1.21.0", Node: "web-1"},
+		Services: []services.Service{
+			{ID: "_nomad-task-1", Name: "日本", Kind: "proxied", Address: "192.0.2.2", OwnerAddress: "192.0.2.1", State: services.Current},
+			{ID: "web", Kind: "declared", Address: "192.0.2.1", State: services.Pending, Changes: append(move, services.Change{Field: "Port", To: "80"})},
+			{ID: "db", Kind: "adopted", Address: "192.0.2.1", State: services.Held, Reason: "make it listen", Changes: move},
 		},
 		Problems: []problem.Problem{{Code: "acl", Message: "no node:read", Cure: "grant it", Since: now.Add(-time.Hour)}},
-		Setup:    []registrar.Finding{{Topic: "data_dir", Detail: "/opt/consul"}},
+		Setup:    []services.Finding{{Topic: "data_dir", Detail: "/opt/consul"}},
 	})
 	status.LastChange = &history.Change{
 		At: now.Add(-time.Minute), Binding: "default", From: netip.MustParseAddr("192.0.2.1"), To: netip.MustParseAddr("192.0.2.2"), Cause: "reload", OutageSeconds: new(36.2),
@@ -70,7 +70,7 @@ Needs a look: 3 services (1 held, 1 pending, 1 current), 1 problem.
 }
 
 func TestAServiceShowsItsIDOnlyBesideAnotherOfItsName(t *testing.T) {
-	services := []registrar.Service{
+	services := []services.Service{
 		{ID: "db-1", Name: "db"}, {ID: "web-1", Name: "web"}, {ID: "web", Name: "web"},
 		{ID: "_nomad-task-a", Name: "api", Allocation: "a"}, {ID: "_nomad-task-b", Name: "api", Allocation: "b"},
 	}
@@ -83,13 +83,13 @@ func TestAServiceShowsItsIDOnlyBesideAnotherOfItsName(t *testing.T) {
 
 func TestAReloadNamesTheAgentsMoveOnceThatIsAllThatIsLeft(t *testing.T) {
 	s := example()
-	s.Services = []registrar.Service{{ID: "heir", State: registrar.Failed, WaitsForAgent: true}}
+	s.Services = []services.Service{{ID: "heir", State: services.Failed, WaitsForAgent: true}}
 	s.Problems = []problem.Problem{problem.Inherited.With("192.0.2.1", "heir")}
 	s.Warnings = []problem.Problem{problem.AgentLeaving.With("192.0.2.1", "192.0.2.2", "run `readdress move-agent`")}
 	reloaded := func(p *Printer) { p.Reloaded(s) }
 	assert.Contains(t, printed(false, reloaded), "\nNext: before 192.0.2.1 goes, run `readdress move-agent`.\n")
 
-	s.Services = append(s.Services, registrar.Service{ID: "db", State: registrar.Held})
+	s.Services = append(s.Services, services.Service{ID: "db", State: services.Held})
 	assert.Contains(t, printed(false, reloaded), "\nSomething needs a look")
 }
 
@@ -141,11 +141,11 @@ func TestColourChangesNoLayout(t *testing.T) {
 
 func TestControlCharactersAreSpelledOut(t *testing.T) {
 	const odd = "a\x1b[2J\r\n\x7f\u009b\u202ez"
-	s := control.NewStatus(odd, []binder.Binding{{Name: odd, Interface: odd, Reason: odd}}, registrar.Report{
-		Agent:       registrar.Agent{Address: odd},
-		Services:    []registrar.Service{{ID: odd, Reason: odd, State: registrar.Held, Changes: []registrar.Change{{Field: odd, From: odd, To: odd}}}},
+	s := control.NewStatus(odd, []binder.Binding{{Name: odd, Interface: odd, Reason: odd}}, services.Report{
+		Agent:       services.Agent{Address: odd},
+		Services:    []services.Service{{ID: odd, Reason: odd, State: services.Held, Changes: []services.Change{{Field: odd, From: odd, To: odd}}}},
 		Problems:    []problem.Problem{{Message: odd, Cure: odd}},
-		RecentMoves: []registrar.Move{{ID: odd}},
+		RecentMoves: []services.Move{{ID: odd}},
 	})
 	var log strings.Builder
 	logger := NewTextLog(&log, zap.InfoLevel)

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/kernel"
+	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 // A host is where workloads answer, leaving our own forwards aside. Its methods are pure.
@@ -202,13 +202,13 @@ func (h host) published(s Service, old []follow.Forward) (list []Published) {
 }
 
 // rules returns what the kernel needs for f.
-func (h host) rules(f follow.Forward) []kernel.Rule {
+func (h host) rules(f follow.Forward) []nft.Rule {
 	home := follow.Port{Protocol: f.Protocol, At: f.Home}
-	rule := kernel.Rule{Protocol: f.Protocol, From: f.From, To: f.To, Subnet: h.targets[home].Subnet}
+	rule := nft.Rule{Protocol: f.Protocol, From: f.From, To: f.To, Subnet: h.targets[home].Subnet}
 	rule.Rewritten = f.To.Addr() == f.Home.Addr() && h.canRewrite(f.From, f.To)
 	if rule.Subnet.IsValid() && h.listens(home, f.From.Addr()) && h.obstacle(f.From, f.Home, f.Home) == "" {
 		// Docker's bridge may not send a frame back to where it came from, so its containers reach themselves through its proxy.
-		return []kernel.Rule{rule, {Protocol: f.Protocol, From: f.From, To: f.Home, Client: f.To.Addr(), Rewritten: h.rewrites}}
+		return []nft.Rule{rule, {Protocol: f.Protocol, From: f.From, To: f.Home, Client: f.To.Addr(), Rewritten: h.rewrites}}
 	}
-	return []kernel.Rule{rule}
+	return []nft.Rule{rule}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 const old, fresh = "10.0.0.1", "10.0.0.2"

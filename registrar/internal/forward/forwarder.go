@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/kernel"
+	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 const (
@@ -50,7 +50,7 @@ type Forwarder struct {
 	unverified map[follow.Forward]retry
 	draining   map[follow.Port]drain
 	// applied is what the kernel was last found to have, at appliedAt.
-	applied   []kernel.Rule
+	applied   []nft.Rule
 	appliedAt time.Time
 	// settled is what the last look went by, if it found nothing to change.
 	settled observation
@@ -101,7 +101,7 @@ func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 			f.draining[forward.Port()] = drain{id, forward, time.Now().Add(drainTime)}
 		}
 	}
-	unrecovered, _ := kernel.Forwards() // until the first look, only the kernel knows of one whose record was damaged
+	unrecovered, _ := nft.Forwards() // until the first look, only the kernel knows of one whose record was damaged
 	f.noteSockets(unrecovered...)
 	f.publish(State{})
 	if dry {

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/kernel"
+	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 // connectsAtOnce bounds the file descriptors in use, and the time that ports behind a firewall take.
@@ -76,9 +76,9 @@ func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 			silent[at] = pace
 		}
 	}
-	settings := sync.OnceValue(func() kernel.Settings {
-		inForce, _ := kernel.InForce() // after a change of the mark, the rules still have the last one
-		return kernel.Settings{Mark: f.settings.Kernel.Mark | inForce.Mark}
+	settings := sync.OnceValue(func() nft.Settings {
+		inForce, _ := nft.InForce() // after a change of the mark, the rules still have the last one
+		return nft.Settings{Mark: f.settings.Kernel.Mark | inForce.Mark}
 	})
 	each(traces, func(t *trace) { t.run(ctx, settings(), h, afresh) })
 	for _, t := range traces {
@@ -136,7 +136,7 @@ type trace struct {
 // isAnswered goes by TCP where that is a protocol: it is the one that has no target until a container listens.
 func (t *trace) isAnswered() bool { return t.targets[t.protocols[0]].To.IsValid() }
 
-func (t *trace) run(ctx context.Context, settings kernel.Settings, h host, afresh bool) {
+func (t *trace) run(ctx context.Context, settings nft.Settings, h host, afresh bool) {
 	for _, protocol := range t.protocols {
 		old, known := t.targets[protocol]
 		if known && !afresh {
@@ -151,13 +151,13 @@ func (t *trace) run(ctx context.Context, settings kernel.Settings, h host, afres
 			if found == old && len(t.targets) == len(t.protocols) || found.To == t.at {
 				return // TCP speaks for UDP here, which spares the workload a datagram
 			}
-		case err == nil, errors.Is(err, unix.ECONNREFUSED) && known && kernel.Answers(ctx, old.To):
+		case err == nil, errors.Is(err, unix.ECONNREFUSED) && known && nft.Answers(ctx, old.To):
 			delete(t.targets, protocol) // it is not published any more, as opposed to down for a moment
 		}
 	}
 }
 
-func locate(ctx context.Context, settings kernel.Settings, h host, p follow.Port) (t Target, err error) {
+func locate(ctx context.Context, settings nft.Settings, h host, p follow.Port) (t Target, err error) {
 	if t.To, err = settings.Trace(ctx, p.Protocol, p.At); err != nil || t.To.Addr() == p.At.Addr() {
 		return t, err
 	}
@@ -169,7 +169,7 @@ func locate(ctx context.Context, settings kernel.Settings, h host, p follow.Port
 
 func containerAt(network netwatch.Snapshot, to netip.AddrPort) (t Target, err error) {
 	t.To = to
-	if t.Subnet, t.LinkIndex, err = kernel.Locate(network, to.Addr()); err != nil {
+	if t.Subnet, t.LinkIndex, err = nft.Locate(network, to.Addr()); err != nil {
 		return t, err
 	}
 	t.LinkName = network.Link(t.LinkIndex).Name

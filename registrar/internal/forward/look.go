@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/kernel"
+	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 // look is one pass: learn, decide, apply, verify. It reports whether another could find more to do.
@@ -26,7 +26,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		if f.isClean {
 			return false
 		}
-		f.settings.Kernel, _ = kernel.InForce() // for the forwards that drain
+		f.settings.Kernel, _ = nft.InForce() // for the forwards that drain
 	}
 	if afresh || !f.rewrites {
 		f.firewall = f.findFirewall()
@@ -37,7 +37,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		return true
 	}
 	f.settled = observation{}
-	if err := kernel.Check(); err != nil && !f.dry {
+	if err := nft.Check(); err != nil && !f.dry {
 		f.giveUp(err)
 		return false
 	}
@@ -62,7 +62,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		resumed := f.resumedUDP()
 		f.drain(h, before)
 		f.noteSockets()
-		err = errors.Join(f.put(f.rules(h), afresh), kernel.ForgetUDP(resumed))
+		err = errors.Join(f.put(f.rules(h), afresh), nft.ForgetUDP(resumed))
 	}
 	if err == nil {
 		f.verify(ctx)
@@ -80,14 +80,14 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 // findFirewall also decides whether sockets are reached by rewriting. Once they are, that stays so: going
 // back to NAT would end their connections, and the firewall may only be loading its rules again.
 func (f *Forwarder) findFirewall() (name string) {
-	if f.settings.Kernel == (kernel.Settings{}) || f.dry && kernel.Check() != nil { // a plan may lack the capability
+	if f.settings.Kernel == (nft.Settings{}) || f.dry && nft.Check() != nil { // a plan may lack the capability
 		return ""
 	}
-	name = kernel.Firewall()
+	name = nft.Firewall()
 	if name == "" || f.rewrites || f.cannotRewrite {
 		return name
 	}
-	err := kernel.CheckRewriting()
+	err := nft.CheckRewriting()
 	isPassing := errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 	f.rewrites, f.cannotRewrite = err == nil, err != nil && !isPassing
 	return name
@@ -105,7 +105,7 @@ func (f *Forwarder) isSettled(now observation) bool {
 
 // giveUp is for a daemon that can't use nftables. What an earlier run has made goes on working.
 func (f *Forwarder) giveUp(err error) {
-	_, stranded := kernel.InForce()
+	_, stranded := nft.InForce()
 	if !stranded {
 		f.outcomes, f.draining = nil, nil
 	}
@@ -148,7 +148,7 @@ func (f *Forwarder) drain(h host, before map[string]Outcome) {
 		_, exists := f.service(d.id)
 		to, found := h.target(follow.Port{Protocol: p.Protocol, At: d.forward.Home}, p.At.Addr())
 		works := d.forward.Answers && found && to == d.forward.To && h.network.Has(p.At.Addr()) && !h.serves(p)
-		return !exists || !works || f.settings.Kernel == (kernel.Settings{}) || now.After(d.until)
+		return !exists || !works || f.settings.Kernel == (nft.Settings{}) || now.After(d.until)
 	})
 	f.draining = draining
 }
@@ -168,7 +168,7 @@ func (f *Forwarder) inForce() map[follow.Port]follow.Forward {
 }
 
 // noteSockets notes where the forwards in force lead, and some further rules.
-func (f *Forwarder) noteSockets(further ...kernel.Rule) {
+func (f *Forwarder) noteSockets(further ...nft.Rule) {
 	sockets := map[netip.AddrPort]bool{}
 	for _, rule := range further {
 		if rule.Protocol == netwatch.TCP {
@@ -183,23 +183,23 @@ func (f *Forwarder) noteSockets(further ...kernel.Rule) {
 	f.sockets.Store(&sockets)
 }
 
-func (f *Forwarder) rules(h host) (rules []kernel.Rule) {
+func (f *Forwarder) rules(h host) (rules []nft.Rule) {
 	for _, forward := range f.inForce() {
 		rules = append(rules, h.rules(forward)...)
 	}
-	slices.SortFunc(rules, func(a, b kernel.Rule) int {
+	slices.SortFunc(rules, func(a, b nft.Rule) int {
 		return cmp.Or(a.From.Compare(b.From), cmp.Compare(a.Protocol, b.Protocol), a.Client.Compare(b.Client))
 	})
 	return rules
 }
 
 // put gives the kernel these rules. If it was given them a moment ago, it is asked again only for afresh.
-func (f *Forwarder) put(rules []kernel.Rule, afresh bool) error {
+func (f *Forwarder) put(rules []nft.Rule, afresh bool) error {
 	same := !f.appliedAt.IsZero() && slices.Equal(rules, f.applied)
 	if same && !afresh && time.Since(f.appliedAt) < repairInterval {
 		return nil
 	}
-	changed, err := kernel.Apply(f.settings.Kernel, rules)
+	changed, err := nft.Apply(f.settings.Kernel, rules)
 	if err != nil {
 		f.appliedAt = time.Time{}
 		return err
@@ -228,7 +228,7 @@ func (f *Forwarder) verify(ctx context.Context) {
 			}
 		}
 	}
-	each(due, func(forward *follow.Forward) { forward.Answers = kernel.Answers(ctx, forward.From) })
+	each(due, func(forward *follow.Forward) { forward.Answers = nft.Answers(ctx, forward.From) })
 	f.unverified = unverified
 }
 

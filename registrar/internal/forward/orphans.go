@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/kernel"
+	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 // orphans stands for the unknown service of the forwards that the kernel has and no record does, as when a
@@ -22,7 +22,7 @@ func forwardsOf(id string, outcomes map[string]Outcome) []follow.Forward {
 
 // recoverFromKernel rebuilds what a record would have said. HasServices says that f.services comes from the agent.
 func (f *Forwarder) recoverFromKernel(ctx context.Context, host binder.Host, hasServices bool) {
-	rules, err := kernel.Forwards()
+	rules, err := nft.Forwards()
 	f.hasRecovered = err == nil
 
 	var m Memory
@@ -38,7 +38,7 @@ func (f *Forwarder) recoverFromKernel(ctx context.Context, host binder.Host, has
 			forward.Home = home
 		} else if !host.History.Knows(rule.To.Addr()) { // it leads to a container, and the kernel does not say where that was published
 			forward.Home = netip.AddrPortFrom(lastLeft(host, rule.From.Addr()), rule.From.Port())
-			kernel.Answers(ctx, rule.To) // so that the container has been heard from
+			nft.Answers(ctx, rule.To) // so that the container has been heard from
 			f.targets[follow.Port{Protocol: rule.Protocol, At: forward.Home}], _ = containerAt(host.Network, rule.To)
 		}
 		m.Forwards = append(m.Forwards, forward)
@@ -54,7 +54,7 @@ func (f *Forwarder) recoverFromKernel(ctx context.Context, host binder.Host, has
 }
 
 // homeOf returns that of a known forward which leads where the rule does, or zero.
-func homeOf(rule kernel.Rule, known map[follow.Port]follow.Forward) netip.AddrPort {
+func homeOf(rule nft.Rule, known map[follow.Port]follow.Forward) netip.AddrPort {
 	for _, forward := range known {
 		if forward.Protocol == rule.Protocol && forward.To == rule.To {
 			return forward.Home

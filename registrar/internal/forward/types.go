@@ -9,14 +9,14 @@ import (
 	"slices"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
-	"github.com/readdress/readdress/registrar/kernel"
+	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 // Settings is the forward block. The zero value stands for its absence.
 type Settings struct {
 	Enabled, AllowPublic bool
-	Kernel               kernel.Settings
+	Kernel               nft.Settings
 }
 
 // A Service is one that follows a binding, or a check of the node that does.

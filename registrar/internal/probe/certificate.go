@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 // handshakeTimeout is ample for a busy workload on this host.

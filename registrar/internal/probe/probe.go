@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 const (

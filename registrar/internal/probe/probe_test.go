@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/internal/follow"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 func TestWithNoFileDescriptorLeftTheAnswerIsUnknown(t *testing.T) {

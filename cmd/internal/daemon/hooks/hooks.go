@@ -14,8 +14,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents/launch"
 )
 
 const (
@@ -131,7 +131,7 @@ func run(ctx context.Context, hook config.Hook, e event) (output string, err err
 	ctx, cancel := context.WithTimeoutCause(ctx, hook.Timeout, fmt.Errorf("killed at its timeout of %s", hook.Timeout))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, hook.Command[0], hook.Command[1:]...)
-	cmd.Env = append(systemd.Environment(), e.environment()...)
+	cmd.Env = append(launch.Environment(), e.environment()...)
 	// A process group of its own lets the timeout reach its children.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

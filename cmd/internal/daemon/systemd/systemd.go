@@ -3,8 +3,6 @@ package systemd
 
 import (
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
@@ -82,9 +80,4 @@ func (n *Notifier) Close() {
 	case <-n.sent:
 	case <-time.After(time.Second):
 	}
-}
-
-// Environment returns ours for a program that we run. That must not speak to systemd in our name, as systemctl or an agent would.
-func Environment() []string {
-	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/readdress/readdress/cmd/internal/control"
-	"github.com/readdress/readdress/registrar"
 	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 // An ErrorKind is a part of the daemon that can fail. The registrar counts its own.
@@ -110,7 +110,7 @@ var (
 	buildInfo   = describe("readdress_build_info", "Always 1, with the version.", "version")
 	bindingUp   = describe("readdress_binding_up", "Whether a binding has an address.", "binding")
 	bindingInfo = describe("readdress_binding_info", "Always 1, with a binding's interface and address.", "binding", "interface", "address")
-	services    = describe("readdress_services", "Services, by state.", "state")
+	byState     = describe("readdress_services", "Services, by state.", "state")
 	keys        = describe("readdress_etcd_keys", "Keys in etcd, by state.", "state")
 	forwards    = describe("readdress_forwards", "Ports that the kernel passes on from a service's address, for TCP and UDP each.")
 	problems    = describe("readdress_problems", "Problems that `readdress status` reports, by code.", "code")
@@ -122,7 +122,7 @@ var (
 	lastOutage  = describe("readdress_last_change_outage_seconds", "The outage of the last change of address so far, or NaN if that is unknown.")
 	lastSync    = describe("readdress_last_sync_timestamp_seconds", "When the agent was last compared in full, or 0.")
 
-	states = []registrar.State{registrar.Current, registrar.Pending, registrar.Held, registrar.Contested, registrar.Failed, registrar.Ignored}
+	states = []services.State{services.Current, services.Pending, services.Held, services.Contested, services.Failed, services.Ignored}
 )
 
 func (m *Metrics) collect(out chan<- prometheus.Metric) {
@@ -142,7 +142,7 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 		out <- m.changes.WithLabelValues(b.Name)
 	}
 	for _, state := range states {
-		gauge(services, control.Count(status.Services, state), string(state))
+		gauge(byState, control.Count(status.Services, state), string(state))
 		gauge(keys, control.Count(status.Keys, state), string(state))
 	}
 	forwarded := 0

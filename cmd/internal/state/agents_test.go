@@ -1,0 +1,57 @@
+package state
+
+import (
+	"encoding/json"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/agents"
+	"github.com/readdress/readdress/registrar/agents/restart"
+	"github.com/readdress/readdress/registrar/consul"
+)
+
+func readMemory(t *testing.T, content string) (agents.Memory, error) {
+	t.Helper()
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, agents.MemoryFile), []byte(content), 0o600))
+	return ReadAgents(dir)
+}
+
+func TestTheFirstVersionOpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/agent-version1.json") // as that release wrote it, after one move
+	require.NoError(t, err)
+	address := netip.MustParseAddr("10.1.0.77")
+
+	m, err := readMemory(t, string(stored))
+
+	require.NoError(t, err)
+	require.Equal(t, address, m.Known.Agent.Address)
+	require.Equal(t, netip.IPv4Unspecified(), m.Known.Agent.AddressOf(consul.BindAddr))
+	require.Equal(t, "10.9.0.2:8300", m.Known.Servers()[0].RPC.String())
+	require.Equal(t, "/etc/consul.d/zz-readdress.json", m.Consul.File)
+	require.Equal(t, map[netip.Addr]string{address: "default"}, m.Bindings)
+	require.Equal(t, restart.Idle, m.Consul.State.Phase)
+
+	owed, err := readMemory(t, strings.Replace(string(stored), `"caught_up":true`, `"owed":true`, 1))
+	require.NoError(t, err)
+	require.Equal(t, restart.Starting, owed.Consul.State.Phase)
+
+	owed.Version = agents.MemoryVersion
+	written, err := json.Marshal(owed)
+	require.NoError(t, err)
+	again, err := readMemory(t, string(written))
+	require.NoError(t, err)
+	require.Equal(t, owed, again)
+}
+
+func TestAMemoryThatIsCutShortOrNewerIsAnError(t *testing.T) {
+	for _, content := range []string{`{"version": 2, "kno`, `{"version": 99}`} {
+		_, err := readMemory(t, content)
+		require.Error(t, err, content)
+	}
+}

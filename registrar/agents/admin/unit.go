@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/readdress/readdress/registrar/agents/launch"
+)
+
+const poll = 25 * time.Millisecond
+
+// restart leaves alone the units that depend on the agent's, and one that the operator has stopped.
+func (a *agent) restart(ctx context.Context, grace time.Duration) error {
+	unit := a.Launch.Unit
+	if unit == "" {
+		return fmt.Errorf("%s is not the main process of a system unit", a.program.Title())
+	}
+	if isBeingStopped(ctx, unit) { // a stranded agent takes 30 s over that
+		a.isRunning, a.IntendedAt = false, time.Time{}
+	}
+	a.intend() // so that a start which fails may be tried again
+	a.save()
+	if time.Since(a.IntendedAt) > intentLasts {
+		return errors.New(unit + " is stopped, and stays so")
+	}
+	_, _ = launch.Systemctl(ctx, "reset-failed", "--", unit) // lifts the limit on starts; if it fails, so does the next
+	return a.runJob(ctx, "restart", grace)
+}
+
+func isBeingStopped(ctx context.Context, unit string) bool {
+	job, _ := launch.Systemctl(ctx, "list-jobs", "--no-legend", "--", unit) // if it fails, so does the restart
+	return slices.Contains(strings.Fields(job), "stop")
+}
+
+// retryStart is for an agent that has just got its address file. After a boot with a new lease, it may have tried to start
+// without that, until systemd gave up. A stop may leave a unit failed too, but then its process has run for longer.
+func (a *agent) retryStart(ctx context.Context) {
+	const startTime = 10 * time.Second
+	if a.isRunning || a.Launch.Unit == "" || os.Geteuid() != 0 {
+		return
+	}
+	// After any error here, the daemon goes on reporting that the agent is stopped.
+	unit, _ := launch.Properties(ctx, a.Launch.Unit, "ActiveState", "ExecMainStartTimestampMonotonic", "ExecMainExitTimestampMonotonic")
+	began, _ := time.ParseDuration(unit["ExecMainStartTimestampMonotonic"] + "us")
+	ended, _ := time.ParseDuration(unit["ExecMainExitTimestampMonotonic"] + "us")
+	switch state := unit["ActiveState"]; {
+	case state == "failed" && ended-began < startTime:
+		_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit)
+		_, _ = launch.Systemctl(ctx, "start", "--no-block", "--", a.Launch.Unit)
+	case state == "active" || state == "activating": // it is still trying, and gets all its tries again
+		_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit)
+	}
+}
+
+// stop ends the agent at once, and keeps systemd from starting it again by itself.
+func (a *agent) stop(ctx context.Context) error {
+	if a.Launch.Unit == "" || os.Geteuid() != 0 {
+		return a.kill()
+	}
+	if a.IntendedAt.IsZero() {
+		return errNotIntended
+	}
+	err := a.runJob(ctx, "stop", 0)
+	_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit) // it was killed, but has not failed
+	return err
+}
+
+// runJob returns once the unit has another main process, or the job has ended. An agent that has lost
+// its address would take 30 s to shut down, so it is killed after grace.
+func (a *agent) runJob(ctx context.Context, job string, grace time.Duration) error {
+	old, isRunning := a.Launch.Process(a.program)
+	if _, err := launch.Systemctl(ctx, job, "--no-block", "--job-mode=ignore-dependencies", "--", a.Launch.Unit); err != nil {
+		return err
+	}
+	if isRunning {
+		defer time.AfterFunc(grace, func() { _ = old.Kill() }).Stop() // it may have ended by then
+	}
+	for {
+		now, err := launch.Properties(ctx, a.Launch.Unit, "MainPID", "Job")
+		isReplaced := now["MainPID"] != "0" && now["MainPID"] != strconv.Itoa(a.Launch.PID)
+		if err != nil || isReplaced || now["Job"] == "" {
+			return err // the daemon sees for itself whether the agent is back
+		}
+		time.Sleep(poll)
+	}
+}
+
+var errNotIntended = errors.New("no move of the agent has been prepared")
+
+func (a *agent) kill() error {
+	if a.IntendedAt.IsZero() {
+		return errNotIntended
+	}
+	if old, isRunning := a.Launch.Process(a.program); isRunning {
+		return old.Kill()
+	}
+	return nil
+}
