@@ -109,7 +109,7 @@ func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 		switch isCritical := check.Status == api.HealthCritical; {
 		case check.CheckID == "serfHealth":
 			node.Failed, node.HealthIndex, node.JoinIndex = isCritical, check.ModifyIndex, check.CreateIndex
-		case isCritical && !definition.IsMaintenance(check.CheckID):
+		case isCritical && definition.IsDefined(check.CheckID):
 			node.Critical = append(node.Critical, check.CheckID)
 		}
 	}

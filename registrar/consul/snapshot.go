@@ -18,7 +18,7 @@ type Snapshot struct {
 	// InfoErr is why Info is empty: the token may not read it.
 	InfoErr  error
 	Services map[string]definition.Service
-	// Checks is by service ID, and has the node's under "". Maintenance is left out, and so is never written.
+	// Checks is by service ID, and has the node's under "". Maintenance and barriers are left out, and so are never written.
 	Checks map[string][]Check
 	Hidden Hidden
 
@@ -105,7 +105,7 @@ func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, 
 	s.Services = r.services.ByID
 	s.ServesEnvoy = s.servesEnvoy()
 	for _, c := range checks {
-		if !definition.IsMaintenance(c.CheckID) {
+		if definition.IsDefined(c.CheckID) {
 			s.Checks[c.ServiceID] = append(s.Checks[c.ServiceID], c)
 		}
 	}

@@ -161,7 +161,7 @@ func (w *Writer) lastLook(ctx context.Context, expect Expectation) error {
 			return err
 		}
 		for id := range listed {
-			if !definition.IsMaintenance(id) {
+			if definition.IsDefined(id) {
 				return ErrOvertaken
 			}
 		}

@@ -107,10 +107,11 @@ func parseCheck(file Stamp, raw []byte) (Check, error) {
 		ChkType *definition.Body // null for maintenance
 	}
 	err := json.Unmarshal(raw, &persisted)
-	if id, _ := persisted.Check["CheckID"].(string); err != nil || id == "" {
+	id, _ := persisted.Check["CheckID"].(string)
+	if err != nil || id == "" {
 		return Check{}, errFormat
 	}
-	if persisted.ChkType == nil {
+	if persisted.ChkType == nil || definition.IsBarrier(id) {
 		return Check{}, nil
 	}
 	namespace, _ := persisted.Check["Namespace"].(string)

@@ -248,3 +248,12 @@ func (c Check) Alone() Service { return Service{ID: c.ServiceID, Checks: []Check
 func IsMaintenance(checkID string) bool {
 	return checkID == "_node_maintenance" || strings.HasPrefix(checkID, "_service_maintenance:")
 }
+
+// IsDefined reports the ID of a check that an owner has defined: it is neither maintenance nor a barrier.
+func IsDefined(checkID string) bool { return !IsMaintenance(checkID) && !IsBarrier(checkID) }
+
+// BarrierPrefix begins the ID of each critical check by which readdress itself keeps clients from a service.
+const BarrierPrefix = "_readdress:"
+
+// IsBarrier reports the ID of such a check. It is no part of its service's definition, and the service's owner never sees it.
+func IsBarrier(checkID string) bool { return strings.HasPrefix(checkID, BarrierPrefix) }

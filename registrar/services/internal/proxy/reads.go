@@ -126,10 +126,13 @@ func (x exchange) showServices(body []byte) ([]byte, bool) {
 	})
 }
 
-// showChecks leaves out the checks that their owner is to register again. It shows Nomad the status from before
+// showChecks leaves out our barriers, and the checks that their owner is to register again. It shows Nomad the status from before
 // our restart of the agent until a check has run again, or check_restart would restart a healthy task.
 func (x exchange) showChecks(body []byte) ([]byte, bool) {
 	return editList(body, func(id string, listed []byte) ([]byte, bool) {
+		if definition.IsBarrier(id) {
+			return nil, true
+		}
 		var check consul.Check
 		if definition.IsMaintenance(id) || json.Unmarshal(listed, &check) != nil {
 			return nil, false

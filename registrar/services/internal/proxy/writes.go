@@ -107,7 +107,7 @@ func (x exchange) dropOtherChecks(ctx context.Context, s definition.Service) (er
 		listed, listErr := owner.ChecksOf(ctx, part.ID)
 		err = errors.Join(err, listErr)
 		for id, c := range listed {
-			if _, sent := part.Check(id); !sent && c.ServiceID == part.ID && !definition.IsMaintenance(id) && !slices.Contains(defaults, id) {
+			if _, sent := part.Check(id); !sent && c.ServiceID == part.ID && definition.IsDefined(id) && !slices.Contains(defaults, id) {
 				err = errors.Join(err, owner.DeregisterCheck(ctx, id))
 			}
 		}

@@ -91,7 +91,7 @@ func (s *Store) Restarting(checks map[string]consul.Check, now time.Time) {
 	defer s.unlock()
 
 	for _, c := range checks {
-		if k := s.keyOf(c); !definition.IsMaintenance(c.CheckID) {
+		if k := s.keyOf(c); definition.IsDefined(c.CheckID) {
 			s.put(k, s.memory[k].WithHealthy(c), true)
 		}
 	}
