@@ -42,6 +42,9 @@ type Allocation struct {
 	HasServices bool
 	// Fixed holds what keeps an address until the allocation is replaced.
 	Fixed []Use
+	// Rerendered names the tasks that a restart of the client would restart, since a template would give another text.
+	Rerendered []string
+	Consumers  []Consumer
 }
 
 // A Use is a part of an allocation that needs an address, and that readdress can't move.
@@ -121,6 +124,7 @@ func (c client) allocations(ctx context.Context, id string) (list []Allocation, 
 func (c client) allocation(ctx context.Context, a *api.Allocation) (Allocation, error) {
 	services := servicesOf(a)
 	allocation := Allocation{ID: a.ID, Namespace: a.Namespace, Job: a.JobID, Addresses: hostAddresses(a), HasServices: len(services) > 0}
+	allocation.readTemplates(a)
 	if slices.ContainsFunc(services, func(s *api.Service) bool { return s.Provider == "nomad" }) {
 		var registrations []api.ServiceRegistration
 		if err := c.get(ctx, "/v1/allocation/"+a.ID+"/services", a.Namespace, &registrations); err != nil {
