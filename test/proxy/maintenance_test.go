@@ -56,3 +56,25 @@ func TestOnlyTheOperatorEndsMaintenance(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOwnerNeitherSeesNorRemovesABarrier(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		const barrier = "_readdress:test:web"
+		consul, _ := twoLinks(h)
+		h.StartDaemon(on("eth0", plainProxy))
+		owner := newOwner(h)
+		owner.register(web())
+		require.NoError(h, consul.API.Agent().CheckRegister(&api.AgentCheckRegistration{
+			ID: barrier, Name: "barrier", ServiceID: "web", AgentServiceCheck: api.AgentServiceCheck{TTL: "1h"},
+		}))
+
+		shown, err := owner.Checks()
+		require.NoError(h, err)
+		require.Contains(h, shown, "web-http")
+		require.NotContains(h, shown, barrier)
+
+		require.NoError(h, owner.ServiceRegisterOpts(web(), api.ServiceRegisterOpts{ReplaceExistingChecks: true}))
+		require.NoError(h, owner.CheckDeregister(barrier))
+		require.Equal(h, []string{barrier, "web-http"}, checkIDs(consul, "web"))
+	})
+}

@@ -131,8 +131,8 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 		return x.deregister(x.deregisterService, id)
 	}
 	if id, ok := strings.CutPrefix(call, "PUT check/deregister/"); ok {
-		if definition.IsMaintenance(id) {
-			return roundTrip(x.keepMaintenance)
+		if !definition.IsDefined(id) {
+			return roundTrip(x.keepCheck)
 		}
 		return x.deregister(x.deregisterCheck, id)
 	}
@@ -147,9 +147,7 @@ func (x exchange) route(req *http.Request) http.RoundTripper {
 	case "GET services":
 		return x.edited(x.showServices)
 	case "GET checks":
-		if x.Store.EditsChecks() {
-			return x.edited(x.showChecks)
-		}
+		return x.edited(x.showChecks)
 	}
 	return x.agent.Shared
 }

@@ -129,6 +129,9 @@ func (x exchange) showServices(body []byte) ([]byte, bool) {
 // showChecks leaves out our barriers, and the checks that their owner is to register again. It shows Nomad the status from before
 // our restart of the agent until a check has run again, or check_restart would restart a healthy task.
 func (x exchange) showChecks(body []byte) ([]byte, bool) {
+	if !bytes.Contains(body, []byte(definition.BarrierPrefix)) && !x.Store.EditsChecks() {
+		return body, false // as nearly always, and so not worth parsing
+	}
 	return editList(body, func(id string, listed []byte) ([]byte, bool) {
 		if definition.IsBarrier(id) {
 			return nil, true

@@ -73,9 +73,9 @@ func (x exchange) deregister(deregisterLocked func(ctx context.Context, id strin
 	}
 }
 
-// keepMaintenance answers an owner that takes a maintenance check for a stray of its own. The operator's commands use another route.
-func (x exchange) keepMaintenance(req *http.Request) (*http.Response, error) {
-	x.Log.Debug("maintenance kept from a caller that deregisters its check", zap.String("path", req.URL.Path))
+// keepCheck answers an owner that takes maintenance or a barrier for a stray check of its own. `consul maint` uses another route.
+func (x exchange) keepCheck(req *http.Request) (*http.Response, error) {
+	x.Log.Debug("check kept from a caller that does not own it", zap.String("path", req.URL.Path))
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody, Request: req}, nil
 }
 
@@ -95,7 +95,7 @@ func (x exchange) send(req *http.Request) (*http.Response, error) {
 
 func isOK(resp *http.Response) bool { return resp != nil && resp.StatusCode == http.StatusOK }
 
-// dropOtherChecks does what replace-existing-checks would have, except to maintenance.
+// dropOtherChecks does what replace-existing-checks would have, except to maintenance and barriers.
 func (x exchange) dropOtherChecks(ctx context.Context, s definition.Service) (err error) {
 	ctx = context.WithoutCancel(ctx)
 	for i, part := range s.Parts() {

@@ -76,7 +76,7 @@ func (s *Store) StatusBefore(c consul.Check) string {
 	return plan.Past{Host: s.host, Memory: s.memory}.StatusBefore(s.keyOf(c), c)
 }
 
-// EditsChecks reports whether an owner's list of checks may have to differ from the agent's.
+// EditsChecks reports whether an owner's list of checks may have to differ from the agent's in more than barriers.
 func (s *Store) EditsChecks() bool {
 	s.mu.Lock()
 	defer s.unlock()
