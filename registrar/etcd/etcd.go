@@ -10,12 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/poke"
 )
 
@@ -152,7 +154,8 @@ func (m *Mover) keepFollowing(ctx context.Context, client *clientv3.Client, pref
 
 // retry repeats work until ctx ends, and notes each failure for the prefixes.
 func (m *Mover) retry(ctx context.Context, prefixes []string, work func() error) {
-	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: firstPause, Multiplier: 2, RandomizationFactor: 0.2, MaxInterval: longestPause}
+	for ctx.Err() == nil {
 		began, err := time.Now(), work()
 		m.change(ctx, func() bool {
 			for _, prefix := range prefixes {
@@ -161,11 +164,11 @@ func (m *Mover) retry(ctx context.Context, prefixes []string, work func() error)
 			return true
 		})
 		if time.Since(began) > time.Minute {
-			pause = firstPause
+			pauses.Reset()
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }
@@ -184,11 +187,11 @@ func (m *Mover) follow(ctx context.Context, client *clientv3.Client, prefix stri
 	if err != nil {
 		return err
 	}
-	return watch(ctx, client, prefix, revision, func(event *clientv3.Event) {
-		if event.Type == mvccpb.DELETE {
-			m.change(ctx, func() bool { return m.remove(string(event.Kv.Key)) })
+	return watch(ctx, client, prefix, revision, func(e *clientv3.Event) {
+		if e.Type == mvccpb.DELETE {
+			m.change(ctx, func() bool { return m.remove(string(e.Kv.Key)) })
 		} else {
-			m.observe(ctx, event.Kv)
+			m.observe(ctx, e.Kv)
 		}
 	})
 }
@@ -232,7 +235,8 @@ func (m *Mover) observe(ctx context.Context, kv *mvccpb.KeyValue) (matters bool)
 // remove is called with m.mu held.
 func (m *Mover) remove(name string) (matters bool) {
 	if lost := m.keys.ours[name].lost(m.host); lost.IsValid() {
-		m.opts.Log.Warn("etcd key went before it was moved", zap.String("key", name), zap.Stringer("from", lost))
+		m.opts.Log.Warn("etcd key went before it was moved", event.Event{Kind: event.KeyWent, ID: name, From: lost}.Unlogged(),
+			zap.String("key", name), zap.Stringer("from", lost))
 	}
 	return m.keys.remove(name, time.Now())
 }

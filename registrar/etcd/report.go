@@ -19,7 +19,6 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/problem"
-	"github.com/readdress/readdress/registrar/services"
 )
 
 const (
@@ -29,8 +28,8 @@ const (
 	revertsShown = time.Hour
 )
 
-// Keys returns the status of each key that is ours, or that names a lost address, in the form of a service's. It shows no value, which may hold a secret.
-func (m *Mover) Keys() (list []services.Service) {
+// Keys returns the status of each key that is ours, or that names a lost address.
+func (m *Mover) Keys() (list []Status) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.settings == nil {
@@ -42,45 +41,40 @@ func (m *Mover) Keys() (list []services.Service) {
 		}
 	}
 	for name, o := range m.keys.others {
-		const reason = "it was not seen while this host had that address"
-		list = append(list, services.Service{ID: name, Name: name, Kind: "etcd", Address: o.lost.String(), State: services.Ignored, Reason: reason})
+		s := newStatus(name)
+		s.Address = o.lost.String()
+		list = append(list, s.with(Ignored, "it was not seen while this host had that address", ""))
 	}
-	slices.SortFunc(list, func(a, b services.Service) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(list, func(a, b Status) int { return strings.Compare(a.ID, b.ID) })
 	return list
 }
 
-func (k key) status(host binder.Host) services.Service {
-	s := services.Service{ID: string(k.Name), Name: string(k.Name), Kind: "etcd", State: services.Current}
-	is := func(state services.State, why, cure string) services.Service {
-		if s.State, s.Reason = state, why; cure != "" {
-			s.Reason, s.Why, s.Cure = why+"; "+cure, why, cure
-		}
-		return s
-	}
+func (k key) status(host binder.Host) Status {
+	s := newStatus(string(k.Name))
 	if len(k.named) == 0 {
-		return is(services.Pending, "to be read as soon as etcd answers", "")
+		return s.with(Pending, "to be read as soon as etcd answers", "")
 	}
 	s.Address = k.named[0].String()
 	moves := k.moves(host)
 	for _, move := range moves {
-		s.Changes = append(s.Changes, services.Change{Field: "value", From: move.from.String(), To: move.to.String()})
+		s.Changes = append(s.Changes, Change{Field: "value", From: move.from.String(), To: move.to.String()})
 	}
 	switch {
 	case len(moves) == 0 && k.lost(host).IsValid():
-		return is(services.Pending, "it waits for a new address", "")
+		return s.with(Pending, "it waits for a new address", "")
 	case len(moves) == 0:
 		return s
 	case k.value == "":
-		return is(services.Failed, "its value is not UTF-8 or is over 1 MiB, so it is left alone", "restart its owner")
+		return s.with(Failed, "its value is not UTF-8 or is over 1 MiB, so it is left alone", "restart its owner")
 	case k.isHeld(host):
 		why := fmt.Sprintf("it answers on %s, but not on %s", k.cutOff, k.successor(k.cutOff.Addr(), host))
-		return is(services.Held, why, "make it listen there or on all addresses, and it moves by itself")
+		return s.with(Held, why, "make it listen there or on all addresses, and it moves by itself")
 	case k.refusal != nil:
-		return is(services.Failed, "etcd refuses the write: "+explain(k.refusal), "")
+		return s.with(Failed, "etcd refuses the write: "+explain(k.refusal), "")
 	case k.isPaced(moves[0].to):
-		return is(services.Contested, "its owner keeps writing the old address, so it is put right only every "+fightPause.String(), "restart its owner")
+		return s.with(Contested, "its owner keeps writing the old address, so it is put right only every "+fightPause.String(), "restart its owner")
 	}
-	return is(services.Pending, "to be moved", "")
+	return s.with(Pending, "to be moved", "")
 }
 
 // Problems returns all that is wrong with etcd and the keys.

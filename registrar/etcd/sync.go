@@ -15,9 +15,11 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/event"
+	"github.com/readdress/readdress/registrar/internal/probe"
 	"github.com/readdress/readdress/registrar/poke"
 	"github.com/readdress/readdress/registrar/problem"
-	"github.com/readdress/readdress/registrar/services"
+	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 const (
@@ -82,7 +84,7 @@ func (m *Mover) guard(ctx context.Context, host binder.Host) map[string]key {
 	ours := maps.Clone(m.keys.ours)
 	m.mu.Unlock()
 
-	guard := services.NewGuard(ctx, host.Network)
+	ports := probe.New(ctx, host.Network)
 	for name, k := range ours {
 		k.cutOff = netip.AddrPort{}
 		for _, t := range k.Ties {
@@ -95,7 +97,7 @@ func (m *Mover) guard(ctx context.Context, host binder.Host) map[string]key {
 				inValue = old
 			}
 			for _, port := range netwatch.PortsOf(k.value, inValue) {
-				if at := netip.AddrPortFrom(old, port); guard.CutsOff(at, to) && !k.isHeld(host) {
+				if at := netip.AddrPortFrom(old, port); follow.CutsOff(ports, at, to) && !k.isHeld(host) {
 					k.cutOff = at
 				}
 			}
@@ -170,7 +172,8 @@ func (m *Mover) noteWrite(name string, move move, done bool, err error) {
 	case done:
 		k.writtenTo, k.pace = move.to, rate.NewLimiter(rate.Every(fightPause), freeWrites)
 		m.opts.Moved()
-		m.opts.Log.Info("etcd key moved", zap.String("key", name), zap.Stringer("from", move.from), zap.Stringer("to", move.to))
+		m.opts.Log.Info("etcd key moved", event.Event{Kind: event.KeyMoved, ID: name, From: move.from, To: move.to}.Unlogged(),
+			zap.String("key", name), zap.Stringer("from", move.from), zap.Stringer("to", move.to))
 	}
 	m.keys.ours[name] = k
 }
@@ -210,13 +213,13 @@ func (m *Mover) askOthers(ctx context.Context) (pause time.Duration) {
 		return 0
 	}
 	var asking sync.WaitGroup
-	guard := services.NewGuard(ctx, host.Network)
+	ports := probe.New(ctx, host.Network)
 	for name, o := range others {
 		asking.Go(func() {
 			binding, _ := host.Holder(o.lost)
 			to := host.Binding(binding).Successor(o.lost, o.lost)
 			o.isAsked, o.verdict = true, problem.EtcdNextHolder
-			if slices.ContainsFunc(o.ports, func(port uint16) bool { return guard.AnswersOnlyHere(netip.AddrPortFrom(o.lost, port), to) }) {
+			if slices.ContainsFunc(o.ports, func(port uint16) bool { return answersOnlyHere(ports, netip.AddrPortFrom(o.lost, port), to) }) {
 				o.verdict = problem.EtcdLeftBehind
 			}
 			m.change(ctx, func() bool {

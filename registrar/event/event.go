@@ -26,6 +26,15 @@ type Event struct {
 // Field returns e for a log line, which gets a key for each field that is set.
 func (e Event) Field() zap.Field { return zap.Inline(e) }
 
+// Unlogged is Field for a line that says the same under keys of its own. It adds none.
+func (e Event) Unlogged() zap.Field { return zap.Field{Type: zapcore.SkipType, Interface: e} }
+
+// Of returns the event that a field carries, if any.
+func Of(field zap.Field) (_ Event, found bool) {
+	e, found := field.Interface.(Event)
+	return e, found
+}
+
 // MarshalLogObject implements zapcore.ObjectMarshaler.
 func (e Event) MarshalLogObject(line zapcore.ObjectEncoder) error {
 	addText := func(key, text string) {

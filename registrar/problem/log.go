@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/registrar/event"
 )
 
 // A Log tells of each code once when it begins, and once when it ends. It is safe for concurrent use.
@@ -37,22 +39,23 @@ func (l *Log) Update(list []Problem, now time.Time) (harm, warnings []Problem) {
 		}
 		delete(l.open, e)
 		if e.severity == Harm {
-			l.log.Info("problem solved", zap.String("code", e.code))
+			l.log.Info("problem solved", event.Event{Kind: event.ProblemSolved, Reason: e.code}.Unlogged(), zap.String("code", e.code))
 		}
 	}
 	harm, warnings = Shown(list)
-	l.begin("problem", harm, now)
-	l.begin("warning", warnings, now)
+	l.begin("problem", event.Problem, harm, now)
+	l.begin("warning", event.Warning, warnings, now)
 	return harm, warnings
 }
 
-func (l *Log) begin(word string, list []Problem, now time.Time) {
+func (l *Log) begin(word string, kind event.Kind, list []Problem, now time.Time) {
 	known := maps.Clone(l.open)
 	for i, p := range list {
 		e := entry{p.Code, p.Severity}
 		if known[e].IsZero() {
 			l.open[e] = now
-			l.log.Warn(word, zap.String("code", p.Code), zap.String("message", p.Message), zap.String("cure", p.Cure))
+			l.log.Warn(word, event.Event{Kind: kind, Reason: p.Code + ": " + p.Message}.Unlogged(),
+				zap.String("code", p.Code), zap.String("message", p.Message), zap.String("cure", p.Cure))
 		}
 		list[i].Since = l.open[e]
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/internal/forward"
 	"github.com/readdress/readdress/registrar/services/internal/health"
 	"github.com/readdress/readdress/registrar/services/internal/plan"
@@ -90,11 +91,14 @@ type change struct {
 	took atomic.Int64
 }
 
+// troubles holds the event for each state that does not end by itself.
+var troubles = map[State]event.Kind{Held: event.ServiceHeld, Contested: event.ServiceContested, Failed: event.ServiceFailed}
+
 // New returns a Registrar that is idle until its first Update. It leaves out what is damaged in opts.Memory.
 func New(opts Options) *Registrar {
 	log := cmp.Or(opts.Log, zap.NewNop())
 	remembered := store.Open(opts.Memory, store.Options{Save: opts.Save, Troubled: func(s plan.Status) {
-		log.Warn("service "+string(s.State), zap.String("id", s.ID), zap.String("reason", s.Reason))
+		log.Warn("service "+string(s.State), event.Event{Kind: troubles[s.State], ID: s.ID, Reason: s.Reason}.Field())
 	}})
 	r := &Registrar{
 		log: log, passed: opts.Passed, looked: opts.Looked, store: remembered, schedule: schedule.New(),

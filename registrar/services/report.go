@@ -47,6 +47,8 @@ type (
 	Service = plan.Status
 	// A State sums up a service.
 	State = plan.State
+	// A Kind says who registered it.
+	Kind = plan.Kind
 	// A Change is one field of a move.
 	Change = plan.Change
 	// A Finding is a part of the set-up that is in order.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/services/internal/plan"
 	"github.com/readdress/readdress/registrar/services/internal/store"
 )
@@ -89,7 +90,8 @@ func (rd *round) noteWritten(d plan.Decision, now time.Time) {
 		log.Info("service registered", id, zap.String("address", d.Write.Service.Address()))
 	}
 	for _, dropped := range slices.Concat(d.Write.DropChecks, d.Write.DropServices) {
-		log.Info("registration removed", id, zap.String("part", dropped.ID))
+		removed := event.Event{Kind: event.RegistrationRemoved, ID: d.Key.ID(), Reason: "part=" + dropped.ID}
+		log.Info("registration removed", removed.Unlogged(), id, zap.String("part", dropped.ID))
 	}
 }
 
@@ -101,11 +103,11 @@ func (rd *round) noteMove(d plan.Decision, move plan.Move, now time.Time) {
 	} else if move.Back {
 		cause = "guard"
 	}
-	id := zap.String("id", d.Key.ID())
 	rd.r.store.AddMove(store.Move{Time: now, ID: d.Key.ID(), From: move.From.String(), To: move.To.String(), Cause: cause, TookSeconds: took.Seconds()})
-	rd.r.log.Info("service moved", id, zap.Stringer("from", move.From), zap.Stringer("to", move.To),
+	rd.r.log.Info("service moved", event.Event{Kind: event.ServiceMoved, ID: d.Key.ID(), From: move.From, To: move.To}.Field(),
 		zap.Int("checks", len(d.Write.SentChecks())), zap.Duration("took", took.Round(10*time.Microsecond)))
 	if move.Silent.IsValid() {
-		rd.r.log.Warn("nothing answers on the new address", id, zap.Stringer("address", move.Silent))
+		silent := event.Event{Kind: event.NothingAnswers, ID: d.Key.ID(), Reason: "address=" + move.Silent.String()}
+		rd.r.log.Warn("nothing answers on the new address", silent.Unlogged(), zap.String("id", silent.ID), zap.Stringer("address", move.Silent))
 	}
 }

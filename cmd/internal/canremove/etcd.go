@@ -17,7 +17,7 @@ func (in *inspection) keys(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("can't tell which keys in etcd name %s: %w", in.Address, err)
 	}
-	statuses := byID(in.Status.Keys)
+	statuses := byID(in.Status.KeyRows())
 	_, isBound := in.binding(in.Address)
 	for _, name := range names {
 		status, isKnown := statuses[name]

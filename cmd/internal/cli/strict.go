@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/readdress/readdress/cmd/internal/control"
+	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
 	"github.com/readdress/readdress/registrar/services"
 )
@@ -19,7 +20,7 @@ func leavesSomethingBehind(plan control.Status) bool {
 	isDue := func(s services.Service) bool { return s.State == services.Pending && len(s.Changes) > 0 }
 	plan.Services = slices.DeleteFunc(slices.Clone(plan.Services), isDue)
 	plan.Checks = slices.DeleteFunc(slices.Clone(plan.Checks), isDue)
-	plan.Keys = slices.DeleteFunc(slices.Clone(plan.Keys), isDue)
+	plan.Keys = slices.DeleteFunc(slices.Clone(plan.Keys), func(k etcd.Status) bool { return k.State == etcd.Pending && len(k.Changes) > 0 })
 	return leftSomethingBehind(plan)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/registrar/agents/mover"
+	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/services"
 )
 
@@ -19,7 +20,7 @@ type Status struct {
 	Bindings []Binding `json:"bindings"`
 	services.Report
 	// Keys holds those in etcd that are ours, or that name a lost address.
-	Keys []services.Service `json:"etcd_keys,omitempty"`
+	Keys []etcd.Status `json:"etcd_keys,omitempty"`
 	// WithoutConsul says that there is no Consul agent, and that the config asks for none.
 	WithoutConsul bool `json:"without_consul,omitempty"`
 	// Launch says how the Consul agent was started.
@@ -89,7 +90,22 @@ func (s Status) Unbound() []Binding {
 
 // NeedsLook reports that `status` exits 2, and that /healthz fails.
 func (s Status) NeedsLook() bool {
-	return s.Report.NeedsLook() || len(s.Unbound()) > 0 || slices.ContainsFunc(s.Keys, func(k services.Service) bool { return k.State.NeedsLook() })
+	return s.Report.NeedsLook() || len(s.Unbound()) > 0 || slices.ContainsFunc(s.Keys, func(k etcd.Status) bool { return k.State.NeedsLook() })
+}
+
+// KeyRows returns the keys as services, for the code that shows and counts both alike.
+func (s Status) KeyRows() (rows []services.Service) {
+	for _, k := range s.Keys {
+		row := services.Service{
+			ID: k.ID, Name: k.Name, Kind: services.Kind(k.Kind), Address: k.Address,
+			State: services.State(k.State), Reason: k.Reason, Why: k.Why, Cure: k.Cure,
+		}
+		for _, c := range k.Changes {
+			row.Changes = append(row.Changes, services.Change(c))
+		}
+		rows = append(rows, row)
+	}
+	return rows
 }
 
 // Count returns how many of a list are in this state.

@@ -24,6 +24,7 @@ import (
 	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/agents/mover"
 	"github.com/readdress/readdress/registrar/etcd"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/poke"
 	"github.com/readdress/readdress/registrar/problem"
 	"github.com/readdress/readdress/registrar/services"
@@ -115,7 +116,7 @@ func Run(ctx context.Context, opts Options) error {
 	d.supervise(ctx, first)
 	stopWork()
 	workers.Wait()
-	d.Log.Info("stopped")
+	d.Log.Info("stopped", event.Event{Kind: event.Stopped}.Field())
 	d.flush()
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/daemon/systemd"
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/problem"
 	"github.com/readdress/readdress/registrar/services"
 )
@@ -55,7 +56,8 @@ func (d *daemon) supervise(ctx context.Context, first generation) {
 	}
 	retry := s.repair(ctx)
 	d.problems()
-	d.Log.Info("started", zap.String("version", d.Version), zap.String("config", d.Flags.Location()), zap.String("state_dir", first.config.StateDir))
+	d.Log.Info("started", event.Event{Kind: event.Started, Reason: "version=" + d.Version}.Unlogged(),
+		zap.String("version", d.Version), zap.String("config", d.Flags.Location()), zap.String("state_dir", first.config.StateDir))
 	d.systemd.Ready()
 	for {
 		select {
@@ -94,7 +96,7 @@ func (s *supervisor) hand(ctx context.Context, next generation, cause string, at
 		change.watcher = observe.Watch(ctx, needs, observe.Trouble{
 			Failed: func(err error) {
 				s.metrics.Failed(telemetry.NetlinkError)
-				s.Log.Warn("netlink failed; reading the network afresh", zap.Error(err))
+				s.Log.Warn("netlink failed; reading the network afresh", event.Event{Kind: event.NetlinkFailed, Reason: err.Error()}.Unlogged(), zap.Error(err))
 			},
 			Lasting: func(err error) { s.own.set(problem.NetlinkDown, err) },
 		})
@@ -121,7 +123,7 @@ func (s *supervisor) reload(ctx context.Context) error {
 	defer s.systemd.Ready()
 	if err := s.tryReload(ctx); err != nil {
 		s.metrics.Failed(telemetry.ConfigError)
-		s.Log.Error("config refused", zap.Error(err))
+		s.Log.Error("config refused", event.Event{Kind: event.ConfigRefused, Reason: err.Error()}.Unlogged(), zap.Error(err))
 		s.own.set(problem.ConfigRefused, err)
 		return err
 	}
@@ -130,7 +132,7 @@ func (s *supervisor) reload(ctx context.Context) error {
 	}
 	s.unrecorded = true
 	s.repair(ctx)
-	s.Log.Info("config reloaded")
+	s.Log.Info("config reloaded", event.Event{Kind: event.ConfigReloaded}.Field())
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/state"
+	"github.com/readdress/readdress/registrar/event"
 )
 
 const (
@@ -135,9 +136,9 @@ func (e *entry) advance(before, host binder.Host, now time.Time) {
 		e.AwaitsLoss = false
 		e.beginOutage(now)
 		if e.To.IsValid() {
-			e.add(Event{At: now, Event: "old address gone", Detail: e.From.String()})
+			e.add(Event{At: now, Event: event.OldAddressGone, Detail: e.From.String()})
 		} else {
-			e.add(Event{At: now, Event: "address lost", Detail: e.From.String()})
+			e.add(Event{At: now, Event: event.AddressLost, Detail: e.From.String()})
 		}
 	default:
 		e.AwaitsLoss, e.OutageSeconds = false, nil
@@ -145,15 +146,15 @@ func (e *entry) advance(before, host binder.Host, now time.Time) {
 	if e.To.IsValid() || !to.IsValid() {
 		return
 	}
-	event := Event{At: now, Event: "new address", Detail: to.String()}
+	step := Event{At: now, Event: event.NewAddress, Detail: to.String()}
 	if to == e.From {
-		event.Event = "address back"
+		step.Event = event.AddressBack
 	}
 	if b.Interface != "" {
-		event.Detail += " on " + b.Interface
+		step.Detail += " on " + b.Interface
 	}
 	e.To, e.Cause, e.ActiveAt = to, host.Cause, now
-	e.add(event)
+	e.add(step)
 }
 
 func (e entry) isOut() bool { return !e.OutSince.IsZero() }

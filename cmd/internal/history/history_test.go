@@ -16,6 +16,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/event"
 )
 
 const a, b, c, backup = "192.0.2.10", "192.0.2.20", "192.0.2.30", "198.51.100.10"
@@ -98,6 +99,8 @@ func (w *world) outFor(length time.Duration, meanwhile func()) {
 	time.Sleep(time.Minute)
 }
 
+func (w *world) tell(e event.Event) { w.log.Info("any words", e.Field()) }
+
 func (w *world) requireChanges(want ...string) {
 	w.Helper()
 	var got []string
@@ -159,7 +162,7 @@ func TestEachFamilyHasItsOwnChange(t *testing.T) {
 	story(t, func(w *world) {
 		w.has(a, "2001:db8:1::10")
 		w.outFor(2*time.Second, func() { w.has(b, "2001:db8:2::10") })
-		w.log.Info("service moved", zap.String("id", "web"), zap.String("from", "2001:db8:1::10"))
+		w.tell(event.Event{Kind: event.ServiceMoved, ID: "web", From: netip.MustParseAddr("2001:db8:1::10")})
 
 		w.requireChanges("2001:db8:1::10 2001:db8:2::10 2s", a+" "+b+" 2s")
 		require.Equal(w, []string{"web"}, w.Changes(time.Now())[0].Events[3].IDs)
@@ -208,24 +211,23 @@ func TestTheLastHundredAreKeptAndABlipPushesNoneOut(t *testing.T) {
 
 func TestEventsAreBoundedAndBelongToTheirChange(t *testing.T) {
 	story(t, func(w *world) {
-		w.log.Warn("problem", zap.String("code", "before"))
+		w.tell(event.Event{Kind: event.Problem, Reason: "before"})
 		w.has(b)
 		time.Sleep(time.Second)
 		w.has(c)
 		for i := range 1000 {
-			log := w.log.With(zap.String("id", fmt.Sprint("web-", i)))
-			log.Info("service moved", zap.String("from", a), zap.Duration("took", time.Duration(i)))
-			log.Warn("service held", zap.String("reason", fmt.Sprint("port ", i)))
-			log.Debug("noise")
-			w.log.Info("service moved", zap.String("id", "web-0"), zap.String("from", a))
+			id, from := fmt.Sprint("web-", i), netip.MustParseAddr(a)
+			w.tell(event.Event{Kind: event.ServiceMoved, ID: id, From: from})
+			w.tell(event.Event{Kind: event.ServiceHeld, ID: id, Reason: fmt.Sprint("port ", i)})
+			w.tell(event.Event{Kind: event.ServiceMoved, ID: "web-0", From: from})
 		}
 		time.Sleep(time.Hour)
-		w.log.Warn("problem", zap.String("code", "unrelated"))
+		w.tell(event.Event{Kind: event.Problem, Reason: "unrelated"})
 
 		counts := func(c Change) (events int, byKind map[string]int) {
 			byKind = map[string]int{}
 			for _, e := range c.Events {
-				byKind[e.Event] += e.Count
+				byKind[string(e.Event)] += e.Count
 				require.LessOrEqual(w, len(e.IDs), maxIDs)
 			}
 			return len(c.Events), byKind
@@ -236,6 +238,21 @@ func TestEventsAreBoundedAndBelongToTheirChange(t *testing.T) {
 		events, byKind = counts(w.Changes(time.Now())[1])
 		require.Equal(w, 2+maxAlike, events)
 		require.Equal(w, map[string]int{"address lost": 1, "new address": 1, "service held": 1000}, byKind)
+	})
+}
+
+func TestOnlyTheEventOfALineIsRecorded(t *testing.T) {
+	story(t, func(w *world) {
+		w.has(b)
+		from, to, now := netip.MustParseAddr(a), netip.MustParseAddr(b), time.Now()
+		w.log.Info("service moved", zap.String("id", "db"), zap.String("from", a))
+		w.log.Info("reworded", event.Event{Kind: event.ServiceMoved, ID: "web", From: from, To: to}.Field(), zap.Int("port", 80))
+		w.log.Warn("reworded", event.Event{Kind: event.HookFailed, Address: to, Reason: "exit status 1"}.Unlogged())
+
+		require.Equal(w, []Event{
+			{At: now, Event: "service moved", Detail: "from=" + a + " to=" + b, IDs: []string{"web"}, Count: 1},
+			{At: now, Event: "hook failed", Detail: "address=" + b + ": exit status 1", Count: 1},
+		}, w.Last(now).Events[2:])
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/poke"
 )
 
@@ -163,10 +164,10 @@ func (r *Recorder) looked(began time.Time, isServed bool, err error) {
 			case err != nil:
 				e.isWatched, changed = false, true
 				e.endOutage(began)
-				e.add(Event{At: began, Event: "outage not measured", Detail: err.Error()})
+				e.add(Event{At: began, Event: event.OutageNotMeasured, Detail: err.Error()})
 			case isServed:
 				if changed = true; e.wasUnserved || !e.isWatched {
-					e.add(Event{At: began, Event: "all is served"})
+					e.add(Event{At: began, Event: event.AllServed})
 				}
 				e.endOutage(began)
 			default:

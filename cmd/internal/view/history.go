@@ -23,7 +23,7 @@ func (p *Printer) History(changes []history.Change) {
 		p.line(span{bold, clock(c.At) + "  "}, span{plain, route(c)}, outage(c))
 		var rows [][]span
 		for _, e := range c.Events {
-			rows = append(rows, []span{{faint, "  +" + tenths(e.At.Sub(c.At))}, {plain, e.Event}, {plain, describe(e)}})
+			rows = append(rows, []span{{faint, "  +" + tenths(e.At.Sub(c.At))}, {plain, string(e.Event)}, {plain, describe(e)}})
 		}
 		p.table([]string{"", "", ""}, rows)
 	}

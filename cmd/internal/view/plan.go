@@ -38,7 +38,7 @@ func (p *Printer) Plan(s control.Status) {
 	}
 	show("service", s.Services)
 	show("check", s.Checks)
-	show("key", s.Keys)
+	show("key", s.KeyRows())
 
 	totals := []string{fmt.Sprintf("%d to change", counts[services.Pending])}
 	if withAgent > 0 {

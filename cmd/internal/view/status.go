@@ -29,7 +29,7 @@ func (p *Printer) Status(s control.Status, now time.Time) {
 	p.bindings(s.Bindings)
 	p.services("SERVICE", s.Services)
 	p.services("NODE CHECK", s.Checks)
-	p.services("ETCD KEY", s.Keys)
+	p.services("ETCD KEY", s.KeyRows())
 	p.forwards(s)
 	p.line()
 	p.lastChange(s.LastChange, now)
@@ -57,9 +57,9 @@ func Summary(s control.Status) string {
 func tally(s control.Status) string {
 	text := byState(s.Services, "service")
 	if s.WithoutConsul {
-		text = byState(s.Keys, "etcd key")
+		text = byState(s.KeyRows(), "etcd key")
 	} else if len(s.Keys) > 0 {
-		text += ", " + byState(s.Keys, "etcd key")
+		text += ", " + byState(s.KeyRows(), "etcd key")
 	}
 	if len(s.Problems) > 0 {
 		text += ", " + Count(len(s.Problems), "problem")
@@ -235,7 +235,7 @@ func (p *Printer) LeftBehind(s control.Status) {
 	isInOrder := func(s services.Service) bool { return s.State == services.Current || s.State == services.Ignored }
 	p.services("SERVICE", slices.DeleteFunc(slices.Clone(s.Services), isInOrder))
 	p.services("NODE CHECK", slices.DeleteFunc(slices.Clone(s.Checks), isInOrder))
-	p.services("ETCD KEY", slices.DeleteFunc(slices.Clone(s.Keys), isInOrder))
+	p.services("ETCD KEY", slices.DeleteFunc(s.KeyRows(), isInOrder))
 	p.line()
 	p.problems(s)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/netwatch"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/internal/nft"
 	"github.com/readdress/readdress/registrar/services/follow"
 )
@@ -205,7 +207,7 @@ func (f *Forwarder) put(rules []nft.Rule, afresh bool) error {
 		return err
 	}
 	if changed && same {
-		f.log.Info("forwarding rules restored")
+		f.log.Info("forwarding rules restored", event.Event{Kind: event.ForwardsRestored}.Field())
 	}
 	f.applied, f.appliedAt = rules, time.Now()
 	return nil
@@ -233,18 +235,20 @@ func (f *Forwarder) verify(ctx context.Context) {
 }
 
 func (f *Forwarder) announce(before map[string]Outcome) {
-	tell := func(message string, these, those map[string]Outcome) {
+	tell := func(message string, kind event.Kind, these, those map[string]Outcome) {
 		for id, o := range these {
 			for _, forward := range o.Forwards {
 				if forward.Answers && !slices.Contains(those[id].Forwards, forward) {
 					_, name, _ := strings.Cut(id, ":")
-					f.log.Info(message, zap.String("id", name), zap.String("protocol", string(forward.Protocol)), zap.Stringer("from", forward.From), zap.Stringer("to", forward.To))
+					detail := fmt.Sprintf("protocol=%s from=%s to=%s", forward.Protocol, forward.From, forward.To)
+					f.log.Info(message, event.Event{Kind: kind, ID: name, Reason: detail}.Unlogged(), zap.String("id", name),
+						zap.String("protocol", string(forward.Protocol)), zap.Stringer("from", forward.From), zap.Stringer("to", forward.To))
 				}
 			}
 		}
 	}
-	tell("forward ended", before, f.outcomes)
-	tell("forward opened", f.outcomes, before)
+	tell("forward ended", event.ForwardEnded, before, f.outcomes)
+	tell("forward opened", event.ForwardOpened, f.outcomes, before)
 }
 
 func (f *Forwarder) publish(state State) {

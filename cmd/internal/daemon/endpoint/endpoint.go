@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/event"
 )
 
 // An Endpoint is one handler's place on the network. Its methods must not be called concurrently.
@@ -117,7 +118,8 @@ func (e *Endpoint) serve(listener net.Listener, spec config.Listener, security *
 	}
 	s.accepting.Go(func() {
 		if err := s.http.Serve(s); !errors.Is(err, net.ErrClosed) {
-			e.log.Error("listener failed", zap.String("listen", spec.Address), zap.Error(err))
+			failed := event.Event{Kind: event.ListenerFailed, Reason: "listen=" + spec.Address + ": " + err.Error()}
+			e.log.Error("listener failed", failed.Unlogged(), zap.String("listen", spec.Address), zap.Error(err))
 		}
 	})
 	return s

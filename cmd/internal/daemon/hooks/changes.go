@@ -16,15 +16,15 @@ type Pass struct {
 	AgentAddressGone bool
 }
 
-// An event is one reason to run the hooks.
-type event struct {
+// A change is one reason to run the hooks.
+type change struct {
 	binding, link string
 	// from is zero for a binding's first address of a family.
 	from, to         netip.Addr
 	agentAddressGone bool
 }
 
-func (e event) environment() []string {
+func (e change) environment() []string {
 	from, _ := e.from.MarshalText() // empty for the zero address
 	return []string{
 		"READDRESS_BINDING=" + e.binding,
@@ -41,7 +41,7 @@ type Told = map[string][2]netip.Addr
 // A history is what the hooks have been told.
 type history struct {
 	addresses Told
-	last      event
+	last      change
 	toldGone  bool
 }
 
@@ -55,39 +55,39 @@ func newHistory(stored binder.History, told Told) history {
 }
 
 // advance returns what pass has changed. A binding that is seen for the first time has not changed.
-func (h *history) advance(pass Pass) (events []event) {
+func (h *history) advance(pass Pass) (changes []change) {
 	addresses := Told{}
 	for _, b := range pass.Bindings {
 		known, seen := h.addresses[b.Name]
 		for family, now := range []netip.Addr{b.IPv4, b.IPv6} {
 			if seen && now.IsValid() && now != known[family] {
-				events = append(events, event{b.Name, b.Interface, known[family], now, pass.AgentAddressGone})
+				changes = append(changes, change{b.Name, b.Interface, known[family], now, pass.AgentAddressGone})
 			}
 			known[family] = cmp.Or(now, known[family])
 		}
 		addresses[b.Name] = known
 	}
 	h.addresses = addresses
-	if len(events) > 0 {
-		h.last = events[0]
+	if len(changes) > 0 {
+		h.last = changes[0]
 	} else if pass.AgentAddressGone && !h.toldGone {
-		events = h.repeatLast(pass.Bindings)
+		changes = h.repeatLast(pass.Bindings)
 	}
-	h.toldGone = pass.AgentAddressGone && (h.toldGone || len(events) > 0)
-	return events
+	h.toldGone = pass.AgentAddressGone && (h.toldGone || len(changes) > 0)
+	return changes
 }
 
 // repeatLast tells of the agent's address going after the move, or without one.
 // It waits for an address, since a restart of Consul could not bind any before.
-func (h *history) repeatLast(bindings []binder.Binding) []event {
+func (h *history) repeatLast(bindings []binder.Binding) []change {
 	for _, b := range bindings {
 		if b.Name == h.last.binding && slices.Contains(b.Addresses(), h.last.to) {
-			return []event{{b.Name, b.Interface, h.last.from, h.last.to, true}}
+			return []change{{b.Name, b.Interface, h.last.from, h.last.to, true}}
 		}
 	}
 	for _, b := range bindings {
 		if addresses := b.Addresses(); len(addresses) > 0 {
-			return []event{{b.Name, b.Interface, addresses[0], addresses[0], true}}
+			return []change{{b.Name, b.Interface, addresses[0], addresses[0], true}}
 		}
 	}
 	return nil

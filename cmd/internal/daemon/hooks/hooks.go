@@ -16,6 +16,7 @@ import (
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar/agents/launch"
+	"github.com/readdress/readdress/registrar/event"
 )
 
 const (
@@ -37,8 +38,8 @@ type Runner struct {
 }
 
 type job struct {
-	event event
-	hooks []config.Hook
+	change change
+	hooks  []config.Hook
 }
 
 // Options connects a Runner to the daemon.
@@ -67,7 +68,8 @@ func (r *Runner) Passed(pass Pass, hooks []config.Hook) {
 			select {
 			case oldest := <-r.queue:
 				r.failed()
-				r.log.Warn("hooks skipped, since too many changes are waiting", zap.String("binding", oldest.event.binding), zap.Stringer("to", oldest.event.to))
+				r.log.Warn("hooks skipped, since too many changes are waiting",
+					zap.String("binding", oldest.change.binding), event.Event{Kind: event.HooksSkipped, To: oldest.change.to}.Field())
 			default:
 			}
 		}
@@ -112,22 +114,25 @@ func (r *Runner) Run(ctx context.Context) {
 			r.begin(next)
 			for i, hook := range next.hooks {
 				began := time.Now()
-				output, err := run(ctx, hook, next.event)
+				output, err := run(ctx, hook, next.change)
 				// Arguments are left out of the log, since they can hold a secret. The block's number tells one "sh" from another.
-				log := r.log.With(zap.String("hook", fmt.Sprintf("on_change block %d of %d", i+1, len(next.hooks))), zap.String("command", hook.Command[0]),
-					zap.String("binding", next.event.binding), zap.Stringer("new_address", next.event.to), zap.Duration("took", time.Since(began)))
+				block := fmt.Sprintf("on_change block %d of %d", i+1, len(next.hooks))
+				ran := event.Event{Kind: event.HookRan, Address: next.change.to, Reason: block + " (" + hook.Command[0] + ")"}
+				log := r.log.With(zap.String("hook", block), zap.String("command", hook.Command[0]),
+					zap.String("binding", next.change.binding), zap.Stringer("new_address", next.change.to), zap.Duration("took", time.Since(began)))
 				if err != nil {
 					r.failed()
-					log.Warn("hook failed", zap.Error(err), zap.String("output", output))
+					ran.Kind, ran.Reason = event.HookFailed, ran.Reason+": "+err.Error()
+					log.Warn("hook failed", ran.Unlogged(), zap.Error(err), zap.String("output", output))
 				} else {
-					log.Info("hook ran")
+					log.Info("hook ran", ran.Unlogged())
 				}
 			}
 		}
 	}
 }
 
-func run(ctx context.Context, hook config.Hook, e event) (output string, err error) {
+func run(ctx context.Context, hook config.Hook, e change) (output string, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, hook.Timeout, fmt.Errorf("killed at its timeout of %s", hook.Timeout))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, hook.Command[0], hook.Command[1:]...)

@@ -68,20 +68,20 @@ func shell(script string, timeout time.Duration) config.Hook {
 func TestAHookGetsTheChangeAndNoWayToSystemd(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", "/notify")
 	output, err := run(t.Context(), shell(`env | grep -E '^(READDRESS_|NOTIFY_)' | sort`, time.Minute),
-		event{binding: "$(wan)", link: "eth1", to: netip.MustParseAddr("fd00::1"), agentAddressGone: true})
+		change{binding: "$(wan)", link: "eth1", to: netip.MustParseAddr("fd00::1"), agentAddressGone: true})
 	require.NoError(t, err)
 	assert.Equal(t, "READDRESS_AGENT_ADDRESS_GONE=true\nREADDRESS_BINDING=$(wan)\nREADDRESS_INTERFACE=eth1\nREADDRESS_NEW_ADDRESS=fd00::1\nREADDRESS_OLD_ADDRESS=", output)
 }
 
 func TestOnlyTheEndOfTheOutputIsKept(t *testing.T) {
-	output, err := run(t.Context(), shell(`seq 100000; exit 3`, time.Minute), event{})
+	output, err := run(t.Context(), shell(`seq 100000; exit 3`, time.Minute), change{})
 	require.EqualError(t, err, "exit status 3")
 	assert.LessOrEqual(t, len(output), keptOutput)
 	assert.True(t, strings.HasSuffix(output, "\n100000"))
 }
 
 func TestATimeoutKillsTheChildrenToo(t *testing.T) {
-	child, err := run(t.Context(), shell(`sleep 600 & echo $!; wait`, time.Second), event{})
+	child, err := run(t.Context(), shell(`sleep 600 & echo $!; wait`, time.Second), change{})
 	require.EqualError(t, err, "killed at its timeout of 1s")
 	require.Regexp(t, `^\d+$`, child)
 	require.Eventually(t, func() bool {

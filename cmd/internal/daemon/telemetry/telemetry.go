@@ -141,9 +141,10 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 		}
 		out <- m.changes.WithLabelValues(b.Name)
 	}
+	keyRows := status.KeyRows()
 	for _, state := range states {
 		gauge(byState, control.Count(status.Services, state), string(state))
-		gauge(keys, control.Count(status.Keys, state), string(state))
+		gauge(keys, control.Count(keyRows, state), string(state))
 	}
 	forwarded := 0
 	for _, service := range slices.Concat(status.Services, status.Checks) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/consul/stored"
+	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/services/internal/plan"
 	"github.com/readdress/readdress/registrar/services/internal/schedule"
@@ -175,12 +176,13 @@ func (x exchange) fail(w http.ResponseWriter, req *http.Request, err error) {
 		status, message = http.StatusTooManyRequests, consul.ErrNoConnectionLeft.Error()
 	}
 	if req.Context().Err() == nil { // or else the caller has hung up, which is its right
-		x.warn(zap.Int("status", status), zap.String("reason", message))
+		x.warn(message, zap.Int("status", status))
 	}
 	http.Error(w, "readdress: "+message, status)
 }
 
-func (h *handler) warn(fields ...zap.Field) {
+func (h *handler) warn(reason string, fields ...zap.Field) {
+	fields = append(fields, event.Event{Kind: event.ProxyCallFailed, Reason: reason}.Field())
 	h.failures.Do(func() { h.Log.Warn("the proxy could not pass a call on", fields...) })
 }
 
@@ -188,6 +190,6 @@ func (h *handler) warn(fields ...zap.Field) {
 type brokenAnswers struct{ *handler }
 
 func (b brokenAnswers) Write(line []byte) (int, error) {
-	b.warn(zap.String("reason", strings.TrimSpace(string(line))))
+	b.warn(strings.TrimSpace(string(line)))
 	return len(line), nil
 }
