@@ -31,7 +31,9 @@ var (
 var (
 	NotServed           = notServed.harm("these services answered on an address that is gone, and do not answer on their new one: {services}", cureListen)
 	AllocationNotServed = notServed.harm("these Nomad services answered on an address that is gone, and do not answer on their new one: {services}", cureReplace)
-	CheckCritical       = checkCritical.harm("these checks were healthy before the address changed, and are failing now: {checks}",
+	Vanished            = vanished.harm("these services were healthy before the address changed, and have since vanished from the agent: {services}",
+		"see that each workload runs, and have its owner register it again; if it is meant to be gone, this ends after 10 minutes")
+	CheckCritical = checkCritical.harm("these checks were healthy before the address changed, and are failing now: {checks}",
 		"look for the old address in each check's script and output, and in its service's config, certificate and firewall rules")
 	CheckNotRun = checkCritical.harm("these checks count as critical since the Consul agent was restarted, and have yet to run again: {checks}",
 		"wait: each runs within its interval")

@@ -13,6 +13,7 @@ var (
 	noAddress          = code("no_address", "A binding has no usable address. Registrations stay as they are", netlink)
 	state              = code("state", "The state can't be saved, is from a newer release, or was damaged")
 	notServed          = code("not_served", "A service answered on an address that is gone, or through a forward, and does not on its new one")
+	vanished           = code("service_vanished", "The agent lost a service while a change of address kept it out")
 	checkCritical      = code("check_critical", "A check that was healthy before a change is critical after it, or one that passed now warns", agentAddressGone, noAddress)
 	checkStale         = code("check_stale", "A check's output still names the old address, as a script's or a host name's may")
 	addressGone        = code("address_gone", "A service's address has left the host, and no binding had it")

@@ -115,6 +115,9 @@ type Listing struct {
 	Healthy map[string]bool
 	// IsSettled says that no write is to come.
 	IsSettled bool
+	// Vanished holds the IDs of the services that the agent has lost during a change. The catalog rightly
+	// lacks them, but clients do not get all that they got before.
+	Vanished []string
 }
 
 // Listing is known only while the agent answers.
@@ -125,7 +128,11 @@ func (r *Registrar) Listing() (_ Listing, known bool) {
 	for id, s := range state.Listed {
 		listing.Addresses[id] = s.Address()
 	}
-	for _, m := range r.store.All() {
+	for k, m := range r.store.All() {
+		if m.HasVanished() {
+			listing.Vanished = append(listing.Vanished, k.ID())
+			continue
+		}
 		for id := range m.Record.Checks {
 			listing.Healthy[id] = true
 		}

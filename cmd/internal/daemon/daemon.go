@@ -151,7 +151,14 @@ func (d *daemon) isServed(ctx context.Context, host binder.Host) (bool, error) {
 	if isServed := d.etcd.IsServed(host); !isServed || d.isWithoutConsul() {
 		return isServed, nil
 	}
-	return d.node.IsServed(ctx, host)
+	isServed, err := d.node.IsServed(ctx, host)
+	if !isServed {
+		return false, err
+	}
+	if listing, _ := d.registrar.Listing(); len(listing.Vanished) > 0 { // its outage may never end
+		return false, errors.New("the rest is served, but these services have vanished: " + problem.Some(listing.Vanished))
+	}
+	return true, nil
 }
 
 // isWithoutConsul reports a host that needs no agent, and has none. An agent that has answered once is missed when it stops.

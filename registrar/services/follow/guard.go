@@ -50,6 +50,8 @@ type Question struct {
 	Forwarding Forwarding
 	// AsksBound asks for GuardResult.Bound.
 	AsksBound bool
+	// AsksStillListens asks for GuardResult.StillListens.
+	AsksStillListens bool
 	// Doubted is an address that has left this host, on which the service may belong to the next holder.
 	Doubted netip.Addr
 }
@@ -68,6 +70,8 @@ type GuardResult struct {
 	Answered Answered
 	// Bound is a port on which it listens at its goal alone, so that the next move would cut it off.
 	Bound netip.AddrPort
+	// StillListens says, by path, whether the workload of a field that waits for an address has its port open.
+	StillListens map[string]bool
 	// Watch says that a workload's opening or closing a port could change the result.
 	Watch bool
 }
@@ -104,6 +108,9 @@ func Guard(q Question, probe Probe) GuardResult {
 	}
 	if q.AsksBound {
 		result.Bound = q.Fields.boundAtGoal(probe)
+	}
+	if q.AsksStillListens {
+		result.StillListens = q.Fields.stillListens(probe)
 	}
 	origin := refuge(probe, TrackedField.origin)
 	for _, field := range q.Fields {

@@ -15,8 +15,11 @@ import (
 
 // harm finds where a move that Consul has taken has left clients without their service.
 func harm(all services) (d Diagnosis) {
-	var failing, notRun, stale []string
+	var vanished, failing, notRun, stale []string
 	for _, s := range all {
+		if s.Vanished {
+			vanished = append(vanished, label(s))
+		}
 		if s.Unserved.IsValid() {
 			continue // which explains its checks
 		}
@@ -34,6 +37,7 @@ func harm(all services) (d Diagnosis) {
 		}
 	}
 	d.addWorkloads(problem.NotServed, problem.AllocationNotServed, all, "%s (was on %s)", func(s plan.Findings) netip.AddrPort { return s.Unserved })
+	d.addIf(problem.Vanished, vanished)
 	d.addIf(problem.CheckCritical, failing)
 	d.addIf(problem.CheckNotRun, notRun)
 	d.addIf(problem.CheckStale, stale)

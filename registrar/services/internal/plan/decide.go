@@ -45,10 +45,23 @@ type action struct {
 	unreadable bool
 	// runsEarly says that a check has our short interval, or is to get it.
 	runsEarly bool
+	// keeps says that the write is sent only so that Consul does not delete the service.
+	keeps bool
 }
 
-// decide gives a service its state for this round, and its write unless that must wait for a retry or a repair.
-func (in *Input) decide(s service, answers Answers, resend bool) Decision {
+// sending returns a with one more check in its write.
+func (a action) sending(c definition.Check) action {
+	w := &a.write
+	if !w.Register {
+		w.Register, w.Service, w.KeepTags = true, a.want, a.want.TagsAreExternal()
+	}
+	w.Send = with(w.Send, c.ID, true)
+	w.WithSidecar = w.WithSidecar || c.ServiceID != w.Service.ID && w.Service.Sidecar != nil
+	return a
+}
+
+// propose says what would be done about a service, if no other had a bearing on it.
+func (in *Input) propose(s service, answers Answers, resend bool) proposal {
 	guard := answers.Guard[s.key]
 	wasSeenBefore := guard.Hold == s.memory.Hold
 	s.memory.Hold = guard.Hold
@@ -59,7 +72,15 @@ func (in *Input) decide(s service, answers Answers, resend bool) Decision {
 	if resend && a.write.IsEmpty() && a.mayWrite {
 		a.write = consul.Write{Register: true, Service: a.want, KeepTags: a.want.TagsAreExternal()} // with no check, so all stay as they are
 	}
-	a, s.memory.Record.Checks = in.withEarlyRuns(s, a)
+	a, look := in.withKeeping(s, a)
+	s.look = s.look.by(look.at)
+	return proposal{s, a}
+}
+
+// decide gives a service its state for this round, and its write unless that must wait for a retry or a repair.
+func (in *Input) decide(p proposal, answers Answers, mayRunEarly bool) Decision {
+	s, a := p.service, p.action
+	a, s.memory.Record.Checks = in.withEarlyRuns(s, a, mayRunEarly)
 
 	d := Decision{Key: s.key, wantsWrite: !a.write.IsEmpty(), urgency: in.urgency(s, a), in: in, service: s, action: a}
 	m, look := s.memory, s.look.by(s.checks.look.at)
@@ -92,7 +113,7 @@ func (in *Input) decide(s service, answers Answers, resend bool) Decision {
 	}
 
 	m.Statuses = s.statuses(shown, a.changes)
-	m.DeletedBy = d.urgency.deletedBy(m.DeletedBy, in.Now)
+	m.DeletedBy, m.AwaitsAddress = in.deletedBy(s, d.urgency), in.awaitsAddressInHealth(s)
 	m.Unreadable, m.Silent, m.Record.Answered = a.unreadable, a.guard.Silent.IsValid(), a.guard.Answered
 	m.View = m.View.hiding(s.owner.usesProxy && (a.unreadable || m.Retry.Denied), in.Now)
 	m.Record.Rebind = in.rebindAfter(s.tracked, a.guard)

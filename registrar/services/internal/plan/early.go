@@ -37,37 +37,34 @@ func (o observed) withOwnIntervals(record Record) observed {
 	return o
 }
 
-// runsEarly reports a check that is to have our interval now.
-func (in *Input) runsEarly(s service, c definition.Check) bool {
+// wantsEarlyRun reports a check that is to have our interval now, if its service has a turn.
+func (in *Input) wantsEarlyRun(s service, c definition.Check) bool {
 	record := s.memory.Record.Checks[c.ID]
-	live, _ := s.listing(c.ID)
+	if live, _ := s.listing(c.ID); !record.Harmed || live.Status != critical {
+		return false
+	}
+	isPlaced := in.awaited(s.tracked) == "" && s.excluded == ""
 	hasTimeLeft := record.Early.Since.Before(in.ChangedAt()) || in.Now.Before(record.Early.Since.Add(earlyFor))
-	return record.Harmed && live.Status == critical && c.CanRunEarly() && c.Interval() > earlyInterval && hasTimeLeft
+	return isPlaced && hasTimeLeft && c.CanRunEarly() && c.Interval() > earlyInterval
 }
 
 // withEarlyRuns adds to an action the checks whose interval is to change. It returns the records to store before the write.
-func (in *Input) withEarlyRuns(s service, a action) (action, map[string]CheckRecord) {
+func (in *Input) withEarlyRuns(s service, a action, hasTurn bool) (action, map[string]CheckRecord) {
 	records := s.memory.Record.Checks
 	if !a.mayWrite {
 		return a, records
 	}
-	isPlaced := in.awaited(s.tracked) == "" && s.excluded == ""
-	w := a.write
-	if !w.Register {
-		w.Service, w.KeepTags = a.want, a.want.TagsAreExternal()
-	}
-
-	w.Service = w.Service.WithChecks(func(c definition.Check) definition.Check {
+	early := map[string]bool{}
+	for _, c := range a.want.AllChecks() {
 		record, isRecorded := records[c.ID]
-		early := isPlaced && in.runsEarly(s, c)
-		if early != s.hurried[c.ID] {
-			w.Register, w.Send = true, with(w.Send, c.ID, true)
-			w.WithSidecar = w.WithSidecar || c.ServiceID != w.Service.ID && w.Service.Sidecar != nil
+		early[c.ID] = hasTurn && in.wantsEarlyRun(s, c)
+		if early[c.ID] != s.hurried[c.ID] {
+			a = a.sending(c)
 		}
 		switch {
-		case early && record.Early.Since.Before(in.ChangedAt()):
+		case early[c.ID] && record.Early.Since.Before(in.ChangedAt()):
 			record.Early = EarlyRun{c.Interval(), in.Now}
-		case early:
+		case early[c.ID]:
 			record.Early.Own = c.Interval()
 		case !s.hurried[c.ID]:
 			record.Early.Own = 0
@@ -75,14 +72,15 @@ func (in *Input) withEarlyRuns(s service, a action) (action, map[string]CheckRec
 		if isRecorded {
 			records = with(records, c.ID, record)
 		}
-		if early {
-			a.runsEarly = true
-			return c.WithInterval(earlyInterval)
-		}
-		return c
-	})
-	if w.Register {
-		a.write = w
+		a.runsEarly = a.runsEarly || early[c.ID]
+	}
+	if a.runsEarly && a.write.Register {
+		a.write.Service = a.write.Service.WithChecks(func(c definition.Check) definition.Check {
+			if early[c.ID] {
+				return c.WithInterval(earlyInterval)
+			}
+			return c
+		})
 	}
 	return a, records
 }

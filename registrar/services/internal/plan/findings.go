@@ -18,6 +18,8 @@ type Findings struct {
 	// At is its address and port, if that address follows.
 	At netip.AddrPort
 
+	// Vanished says that the agent has lost it during a change.
+	Vanished bool
 	// Undefined says that its definition can't be found.
 	Undefined bool
 	// InheritsFormer says that it has no address of its own, and that the agent's is a former one.

@@ -139,6 +139,127 @@ func TestAPaceThatWouldCostServicesIsWarnedOfAndTheirLossIsTold(t *testing.T) {
 	}
 }
 
+func TestOnlySoManyChecksRunEarlyAtOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		services        int
+		interval        time.Duration
+		writesPerSecond float64
+		atOnce          int
+	}{
+		"few":                 {20, time.Minute, 0, 20},
+		"rare probes":         {150, time.Minute, 0, 64},
+		"frequent probes":     {200, 8 * time.Second, 0, 75},
+		"more than one round": {300, 2 * time.Second, 0, 256},
+		"paced":               {20, time.Minute, 1, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.Settings.WritesPerSecond = c.writesPerSecond
+			for i := range c.services {
+				w.register(w.web(fmt.Sprint("web-", i), oldIP).WithChecks(func(check definition.Check) definition.Check {
+					return check.WithInterval(c.interval)
+				}))
+			}
+			w.swap()
+			for id := range w.Agent.Checks {
+				w.Agent.Checks[id][0].Status = critical
+			}
+			hadTurn := map[string]bool{}
+			write := func() (early int) {
+				w.write(nil)
+				for id, check := range w.Agent.Persisted.Checks {
+					if check.Interval() == earlyInterval {
+						early, hadTurn[id] = early+1, true
+					}
+				}
+				w.wait(earlyFor / 2)
+				return early
+			}
+			if c.services > w.Settings.promptWrites() {
+				require.Zero(t, write(), "while the moves take long")
+			}
+			require.Equal(t, c.atOnce, write())
+			for range 3 * (c.services/c.atOnce + 1) {
+				require.LessOrEqual(t, write(), c.atOnce)
+			}
+			require.Zero(t, write())
+			require.Len(t, hadTurn, c.services)
+		})
+	}
+}
+
+func TestAHealthyServiceIsKeptWhileTheHostHasNoAddress(t *testing.T) {
+	for name, c := range map[string]struct {
+		listening, before string
+		isKept            bool
+	}{
+		"on all addresses":          {"*:80", passing, true},
+		"bound to the lost address": {oldIP + ":80", passing, true},
+		"its workload has died":     {"", passing, false},
+		"failing all along":         {"*:80", critical, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			web := w.web("web", oldIP)
+			web.Checks[0].Body["DeregisterCriticalServiceAfter"] = "1m"
+			w.register(web)
+			w.Agent.Checks["web"][0].Status = c.before
+			w.round()
+			w.loseOldAddress()
+			w.listening, w.Agent.Checks["web"][0].Status = []string{c.listening}, critical
+
+			var writes []time.Duration
+			for lostAt := w.Now; w.Now.Sub(lostAt) < time.Minute && !w.Now.IsZero(); w.Now = w.round().Next {
+				if due := w.round().Due(); len(due) > 0 {
+					require.Equal(t, web.Checks, due[0].Write.SentChecks())
+					writes = append(writes, w.Now.Sub(lostAt))
+					w.write(nil)
+				}
+			}
+			if c.isKept {
+				require.Equal(t, []time.Duration{0, 20 * time.Second, 40 * time.Second}, writes)
+			} else {
+				require.Empty(t, writes)
+			}
+		})
+	}
+}
+
+func TestAServiceThatVanishesDuringAChangeIsAProblem(t *testing.T) {
+	failsAfterItsMove := func(w *world) {
+		w.bind("eth1")
+		w.Agent.Checks["web"][0].Status = critical
+		w.write(nil)
+		w.round()
+	}
+	for name, c := range map[string]struct {
+		meanwhile func(w *world)
+		problem   bool
+	}{
+		"with no change":             {func(*world) {}, false},
+		"while there is no address":  {func(w *world) { w.loseOldAddress(); w.round() }, true},
+		"and is back under a new ID": {func(w *world) { w.loseOldAddress(); w.round(); w.register(w.web("web-2", newIP)) }, false},
+		"deleted for its check":      {func(w *world) { failsAfterItsMove(w); w.wait(time.Minute) }, true},
+		"removed before that":        {failsAfterItsMove, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			web := w.web("web", oldIP)
+			web.Checks[0].Body["DeregisterCriticalServiceAfter"] = "1m"
+			w.register(web)
+			w.round()
+			c.meanwhile(w)
+			w.deregister("web")
+			for range 3 {
+				require.Equal(t, c.problem, slices.Contains(codes(w.harm()), "service_vanished"))
+				w.wait(time.Minute)
+			}
+			w.register(web)
+			require.NotContains(t, codes(w.harm()), "service_vanished")
+		})
+	}
+}
+
 func TestACheckIsWatchedForAsLongAsItMayTakeToFail(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit    func(w *world, check definition.Check)

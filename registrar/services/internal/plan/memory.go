@@ -34,8 +34,10 @@ type Memory struct {
 	StartsBy time.Time
 	// Outlived holds, for each check, the change after which it was seen to pass.
 	Outlived map[string]time.Time
-	// DeletedBy is from when on Consul may delete it, while it waits for a write on an address that is gone.
+	// DeletedBy is from when on Consul may delete it, while a change makes its checks fail.
 	DeletedBy time.Time
+	// AwaitsAddress is set while it has lost its address and has no new one, unless it was unhealthy before.
+	AwaitsAddress bool
 	// BehindSince says since when the output of one of its checks has named an address that the service has left.
 	BehindSince time.Time
 	// Unreadable is set once a definition was not found. The first time, its owner may have been writing it.

@@ -14,7 +14,7 @@ const longGrace = 10 * time.Minute
 
 // decideMissing is for a key that is remembered, and that the agent does not list.
 func (in *Input) decideMissing(k Key, m Memory) Decision {
-	m.Statuses, m.Watch = in.deletedStatuses(m), nil
+	m.Statuses, m.Watch = in.vanishedStatuses(m), nil
 	d := Decision{Key: k, Memory: m}
 	switch hidden := in.Agent.Hidden; {
 	case !m.Record.GoneSince.IsZero():
@@ -84,16 +84,4 @@ func (r Record) restartsBy(k Key) time.Time {
 // pinsHaveExpired reports the record of a service that has been gone for follow.forget_after.
 func (in *Input) pinsHaveExpired(r Record) bool {
 	return !r.GoneSince.IsZero() && in.Now.Sub(r.GoneSince) > in.Settings.ForgetAfter
-}
-
-// deletedStatuses returns what is said of a service that is no longer listed: nothing, unless it went while it waited past its deadline.
-func (in *Input) deletedStatuses(m Memory) []Status {
-	if m.DeletedBy.IsZero() || len(m.Statuses) == 0 || cmp.Or(m.MissingSince, in.Now).Before(m.DeletedBy) {
-		return nil
-	}
-	status := m.Statuses[0].with(verdict{Failed,
-		"Consul has deleted it, since its check failed on the old address for all of deregister_critical_service_after before it could be moved",
-		"have its owner register it again"})
-	status.Changes = nil
-	return []Status{status}
 }

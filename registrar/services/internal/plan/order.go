@@ -10,6 +10,8 @@ import (
 
 // An urgency says how much harm it does when a write has to wait.
 type urgency struct {
+	// ranEarly says that a check has our interval, which it must not keep through a long round.
+	ranEarly bool
 	// cutOff says that clients can't reach the service where it is registered.
 	cutOff bool
 	// deletedAfter is for how long its moved checks may fail before Consul deletes it, or 0 for ever.
@@ -17,7 +19,7 @@ type urgency struct {
 }
 
 func (in *Input) urgency(s service, a action) urgency {
-	u := urgency{cutOff: !s.exists || a.guard.Held(), deletedAfter: shortestDeadline(a.write.SentChecks())}
+	u := urgency{ranEarly: len(s.hurried) > 0, cutOff: !s.exists || a.guard.Held(), deletedAfter: shortestDeadline(a.write.SentChecks())}
 	for _, f := range s.fields {
 		if _, moves := a.guard.Placement[f.Path]; moves || s.declared != nil {
 			u.cutOff = u.cutOff || !in.Host.Network.Works(f.At)
@@ -31,6 +33,7 @@ func (in *Input) urgency(s service, a action) urgency {
 func byUrgency(a, b Decision) int {
 	return cmp.Or(
 		trueFirst(!a.Write.IsEmpty(), !b.Write.IsEmpty()),
+		trueFirst(a.urgency.ranEarly, b.urgency.ranEarly),
 		trueFirst(a.urgency.cutOff, b.urgency.cutOff),
 		trueFirst(a.urgency.deletedAfter > 0, b.urgency.deletedAfter > 0),
 		cmp.Compare(a.urgency.deletedAfter, b.urgency.deletedAfter),
@@ -59,12 +62,4 @@ func shortestDeadline(checks []definition.Check) (shortest time.Duration) {
 		}
 	}
 	return shortest
-}
-
-// deletedBy returns from when on Consul may have deleted a service that waits for its write. It is zero if that can't happen.
-func (u urgency) deletedBy(known, now time.Time) time.Time {
-	if !u.cutOff || u.deletedAfter == 0 {
-		return time.Time{}
-	}
-	return cmp.Or(known, now.Add(u.deletedAfter))
 }

@@ -64,7 +64,7 @@ func (r Round) Questions() map[Key]follow.Question {
 	for _, s := range r.services {
 		if len(s.fields) > 0 {
 			q := s.question()
-			q.AsksBound = !r.in.Settings.Forwards
+			q.AsksBound, q.AsksStillListens = !r.in.Settings.Forwards, r.in.mayNeedKeeping(s)
 			questions[s.key] = q
 		}
 	}
@@ -104,7 +104,7 @@ type Result struct {
 	// Outlived is the next round's Past.Outlived.
 	Outlived time.Time
 
-	// remembered holds the findings of the services that are busy, or that Nomad has taken away for a restart.
+	// remembered holds the findings of the services that are busy, that have vanished, or that Nomad has taken away for a restart.
 	remembered []Findings
 }
 
@@ -125,19 +125,27 @@ func (r Round) Decide(answers Answers) Result {
 		Overview: Overview{in.Now, in.Agent.Info.Address, r.ports, r.forwarding.Taken},
 	}
 	present, resend := map[Key]bool{}, r.toResend()
-	for _, s := range r.services {
-		present[s.key] = true
-		result.Decisions = append(result.Decisions, in.decide(s, answers, s.key == resend))
+	proposals := make([]proposal, len(r.services))
+	for i, s := range r.services {
+		present[s.key], proposals[i] = true, in.propose(s, answers, s.key == resend)
 		if s.checks.areAwaited {
 			result.Outlived = in.Outlived
 		}
+	}
+	turns := in.earlyTurns(proposals)
+	for _, p := range proposals {
+		result.Decisions = append(result.Decisions, in.decide(p, answers, turns[p.service.key]))
 	}
 	for k, m := range in.Memory {
 		if present[k] {
 			continue
 		}
 		if !in.Busy[k.Family()] {
-			result.Decisions = append(result.Decisions, in.decideMissing(k, m))
+			d := in.decideMissing(k, m)
+			result.Decisions = append(result.Decisions, d)
+			if d.Memory.HasVanished() {
+				result.remembered = append(result.remembered, Findings{ID: k.ID(), Name: d.Memory.Statuses[0].Name, Vanished: true})
+			}
 		}
 		if in.Busy[k.Family()] && m.Record.GoneSince.IsZero() || in.Now.Before(m.Record.restartsBy(k)) {
 			result.remembered = append(result.remembered, m.Record.findings(k))

@@ -63,9 +63,9 @@ func (d Decision) AfterWrite(m Memory, attempt Attempt) (_ Memory, keep bool) {
 	return m, true
 }
 
-// OnlyTimesChecks reports a write that is sent only to run checks early, or to give them their own interval back.
+// OnlyTimesChecks reports a write that is sent only to run checks early, to give them their own interval back, or to keep their service.
 func (d Decision) OnlyTimesChecks() bool {
-	return d.action.state != Pending && len(d.Write.SentChecks()) > 0
+	return d.action.keeps || d.action.state != Pending && len(d.Write.SentChecks()) > 0
 }
 
 // RemovesService reports a write that removes the whole service.
