@@ -35,6 +35,8 @@ type Entry struct {
 	// OutSince is when it stopped working, and is zero while it works. BackSince is when it last began to work again.
 	OutSince  time.Time `json:"out_since,omitzero"`
 	BackSince time.Time `json:"back_since,omitzero"`
+	// LeftUnwatched says that it stopped working while readdress was not running. This may then be a copy of the machine that has it.
+	LeftUnwatched bool `json:"left_unwatched,omitempty"`
 	// UnusedSince is when it was found gone from the host, with nothing that names it.
 	UnusedSince time.Time `json:"unused_since,omitzero"`
 }
@@ -129,8 +131,10 @@ func (p Past) observed(network netwatch.Snapshot, listed []netip.Addr, now time.
 		e.Listed = slices.Contains(listed, addr)
 		switch works := network.Works(addr); {
 		case works && e.isOut():
-			e.OutSince, e.BackSince = time.Time{}, now
-		case !works && (!e.isOut() || e.OutSince.After(now)): // the clock may have been set back since it was stored
+			e.OutSince, e.BackSince, e.LeftUnwatched = time.Time{}, now, false
+		case !works && !e.isOut():
+			e.OutSince, e.LeftUnwatched = now, !p.isWatching
+		case !works && e.OutSince.After(now): // the clock has been set back since it was stored
 			e.OutSince = now
 		}
 		entries[addr] = e

@@ -92,6 +92,21 @@ func (h Host) Follows(addr netip.Addr) bool {
 	return h.History.Knows(addr) && !isStatic(h.Entry(addr).Selector)
 }
 
+// Places returns where to look for a program of this host that was configured at addr, likeliest first. That is never an
+// address that has left, unless it is borrowed for a moment: its next holder would get our credentials.
+func (h Host) Places(addr netip.Addr, borrowed ...netip.Addr) []netip.Addr {
+	if !h.Follows(addr) {
+		return []netip.Addr{addr}
+	}
+	name, _ := h.Holder(addr)
+	places := slices.SortedFunc(maps.Keys(h.History[name].Addresses), func(a, b netip.Addr) int {
+		return h.Entry(b).TakenAt.Compare(h.Entry(a).TakenAt)
+	})
+	return slices.DeleteFunc(places, func(place netip.Addr) bool {
+		return place.Is4() != addr.Is4() || !h.Network.Has(place) && !slices.Contains(borrowed, place)
+	})
+}
+
 // A Departure is an address that its binding no longer uses.
 type Departure struct {
 	Binding string

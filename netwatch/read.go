@@ -203,6 +203,8 @@ func parseAddress(header *nl.IfAddrmsg, payload []byte) (Address, error) {
 	// IFA_ADDRESS is the far end of a point-to-point link, and our own end on any other.
 	local = cmp.Or(local, peer)
 	has := func(flag uint8) bool { return header.Flags&flag != 0 }
+	// dhcpcd marks an IPv4 lease deprecated from its rebind time on. It works as before, and no other is meant to replace it.
+	isIPv4Lease := local.Is4() && !has(unix.IFA_F_PERMANENT)
 	return Address{
 		Prefix:       netip.PrefixFrom(local, int(header.Prefixlen)),
 		Label:        unix.ByteSliceToString(attrs[unix.IFA_LABEL]),
@@ -211,7 +213,7 @@ func parseAddress(header *nl.IfAddrmsg, payload []byte) (Address, error) {
 		Leased:       !has(unix.IFA_F_PERMANENT),
 		Secondary:    local.Is4() && has(unix.IFA_F_SECONDARY), // the same bit as IFA_F_TEMPORARY
 		Temporary:    local.Is6() && has(unix.IFA_F_TEMPORARY),
-		Deprecated:   has(unix.IFA_F_DEPRECATED),
+		Deprecated:   has(unix.IFA_F_DEPRECATED) && !isIPv4Lease,
 		Tentative:    has(unix.IFA_F_TENTATIVE),
 		Duplicate:    has(unix.IFA_F_DADFAILED),
 	}, nil

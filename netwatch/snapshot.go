@@ -54,7 +54,7 @@ type Address struct {
 	Leased       bool // has a finite lifetime
 	Secondary    bool
 	Temporary    bool // an IPv6 privacy address
-	Deprecated   bool
+	Deprecated   bool // never an IPv4 lease
 	Tentative    bool // duplicate address detection is still running
 	Duplicate    bool // duplicate address detection failed
 }

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 
 	"github.com/readdress/readdress/binder"
@@ -44,18 +42,8 @@ func (c *Client) Host() netip.Addr { return definition.ParseAddr(c.URL.Hostname(
 
 // places returns the addresses at which to look for an agent that was configured at addr, likeliest first.
 func (w *whereabouts) places(addr netip.Addr) []netip.Addr {
-	host := w.host.Load()
-	if host == nil || !host.Follows(addr) {
-		return []netip.Addr{addr}
-	}
-	name, _ := host.Holder(addr)
-	places := slices.SortedFunc(maps.Keys(host.History[name].Addresses), func(a, b netip.Addr) int {
-		return host.Entry(b).TakenAt.Compare(host.Entry(a).TakenAt)
-	})
-	shadow := cmp.Or(w.shadow.Load(), new(netip.Addr))
-	return slices.DeleteFunc(places, func(place netip.Addr) bool {
-		return place.Is4() != addr.Is4() || !host.Network.Has(place) && place != *shadow
-	})
+	host, shadow := cmp.Or(w.host.Load(), new(binder.Host)), cmp.Or(w.shadow.Load(), new(netip.Addr))
+	return host.Places(addr, *shadow)
 }
 
 func (w *whereabouts) following(dial dialFunc) dialFunc {

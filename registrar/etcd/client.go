@@ -6,6 +6,12 @@ import (
 	"errors"
 	"time"
 
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -13,6 +19,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
+
+	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/netwatch"
 )
 
 const (
@@ -26,7 +35,7 @@ const (
 var errDisconnected = errors.New("the connection was lost")
 
 // connect reads the files that the settings name. The client's calls end with ctx.
-func connect(ctx context.Context, settings Settings) (*clientv3.Client, error) {
+func connect(ctx context.Context, settings Settings, host func() binder.Host) (*clientv3.Client, error) {
 	s := settings.WithEnvironment()
 	password, err := s.Password()
 	if err != nil {
@@ -40,12 +49,37 @@ func connect(ctx context.Context, settings Settings) (*clientv3.Client, error) {
 			Backoff: backoff.Config{BaseDelay: firstPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: longestPause}, MinConnectTimeout: callTimeout,
 		})},
 	}
+	// Only then, since gRPC's own dialer also knows of proxies.
+	if slices.ContainsFunc(netwatch.AddressesIn(strings.Join(s.Endpoints, " ")), host().Follows) {
+		conf.DialOptions = append(conf.DialOptions, grpc.WithContextDialer(following(host)))
+	}
 	if s.CAFile+s.CertFile != "" {
 		if conf.TLS, err = (transport.TLSInfo{TrustedCAFile: s.CAFile, CertFile: s.CertFile, KeyFile: s.KeyFile}).ClientConfig(); err != nil {
 			return nil, credentialsError{err}
 		}
 	}
 	return clientv3.New(conf)
+}
+
+// following returns a dialer that looks for a member on this host wherever its configured address has moved to.
+func following(host func() binder.Host) func(context.Context, string) (net.Conn, error) {
+	return func(ctx context.Context, endpoint string) (conn net.Conn, err error) {
+		var dialer net.Dialer
+		if path, isSocket := strings.CutPrefix(endpoint, "unix:"); isSocket {
+			return dialer.DialContext(ctx, "unix", strings.TrimPrefix(path, "//"))
+		}
+		at, notLiteral := netip.ParseAddrPort(endpoint)
+		if notLiteral != nil {
+			return dialer.DialContext(ctx, "tcp", endpoint)
+		}
+		err = fmt.Errorf("%s has left this host", at.Addr())
+		for _, place := range host().Places(at.Addr()) {
+			if conn, err = dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(place, at.Port()).String()); err == nil {
+				break
+			}
+		}
+		return conn, err
+	}
 }
 
 type credentialsError struct{ error }

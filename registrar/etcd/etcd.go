@@ -15,8 +15,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"net/netip"
+
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/poke"
 )
@@ -38,6 +39,9 @@ type Options struct {
 	Save func(Memory) error
 	// Moved is called for each key that is moved, and Synced when the Report may have changed. Neither may block.
 	Moved, Synced func()
+	// IsAnothers reports a lost address on which another machine is known to be, of which this one may be a copy.
+	// No key on it moves meanwhile. It must not block, and nil means never. Call [Mover.Recheck] when its answer changes.
+	IsAnothers func(netip.Addr) bool
 }
 
 // A Mover is safe for concurrent use.
@@ -65,6 +69,9 @@ type Mover struct {
 
 // New returns a Mover that is idle until an Update has settings.
 func New(opts Options) *Mover {
+	if opts.IsAnothers == nil {
+		opts.IsAnothers = func(netip.Addr) bool { return false }
+	}
 	m := &Mover{opts: opts, reconnect: poke.New(), resync: poke.New(), reask: poke.New(), endSession: func() {}}
 	m.keys = keys{ours: map[string]key{}, others: map[string]other{}}
 	for _, c := range opts.Memory.Claims {
@@ -86,9 +93,25 @@ func (m *Mover) Update(settings *Settings, host binder.Host) {
 		m.endSession()
 		m.client = nil
 		m.reconnect.Poke()
+		for name, o := range m.keys.others {
+			o.isAsked = false // the next listing has it asked again
+			m.keys.others[name] = o
+		}
 	}
 	maps.DeleteFunc(m.keys.others, func(_ string, o other) bool { return !host.History.Knows(o.lost) })
 	m.resync.Poke()
+}
+
+// Recheck says that Options.IsAnothers may answer otherwise now. It does not block.
+func (m *Mover) Recheck() {
+	m.resync.Poke()
+	m.reask.Poke()
+}
+
+func (m *Mover) currentHost() binder.Host {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.host
 }
 
 func (m *Mover) configure(settings *Settings) {
@@ -124,7 +147,7 @@ func (m *Mover) Run(ctx context.Context) {
 // runSession connects, and follows each prefix by itself, so that a refusal of one costs no other.
 func (m *Mover) runSession(ctx context.Context, settings Settings) {
 	m.retry(ctx, settings.Prefixes, func() error {
-		client, err := connect(ctx, settings)
+		client, err := connect(ctx, settings, m.currentHost)
 		if err != nil {
 			return err
 		}
@@ -221,9 +244,9 @@ func (m *Mover) list(ctx context.Context, client *clientv3.Client, prefix string
 
 // observe may be given a key that is older than our own last write. That costs one transaction, which fails.
 func (m *Mover) observe(ctx context.Context, kv *mvccpb.KeyValue) (matters bool) {
-	addrs := netwatch.AddressesIn(string(kv.Value))
+	named := namedBy(kv)
 	m.change(ctx, func() bool {
-		matters = m.keys.observe(kv, addrs, m.host)
+		matters = m.keys.observe(kv, named, m.host)
 		if o, isOther := m.keys.others[string(kv.Key)]; isOther && !o.isAsked {
 			m.reask.Poke()
 		}

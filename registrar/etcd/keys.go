@@ -22,6 +22,8 @@ const (
 	maxKeys, maxOthers = 10_000, 100
 	// maxTies bounds the addresses of one key. The first ones, which its owner may still believe in, always stay.
 	maxTies = 8
+	// maxAdoptable bounds the value that is kept of a key which may prove to be ours.
+	maxAdoptable = 64 << 10
 )
 
 // A claim says that a key is ours. The name alone can't: the address's next holder may write the same one.
@@ -64,11 +66,15 @@ type key struct {
 	revision int64
 	// named holds the tied addresses that are in the value.
 	named []netip.Addr
+	// isInName says that they are in its name instead, and so can't be moved.
+	isInName bool
 	// deletedAt is set for one that its owner may yet put again under the same lease.
 	deletedAt time.Time
 
 	// cutOff is a port that answers on an old address alone.
 	cutOff netip.AddrPort
+	// anothers is a lost address on which the key may be that of another machine, of which this one is a copy.
+	anothers netip.Addr
 	// writtenTo is where we last put it. pace limits how often we do that again.
 	writtenTo           netip.Addr
 	pace                *rate.Limiter
@@ -83,6 +89,26 @@ type other struct {
 	// verdict says whether it may be the next holder's, or its port answers here and not there.
 	verdict problem.Kind
 	isAsked bool
+	lease   int64
+	// adoptable is the key as it was read, if it has a lease and no other machine has been seen to answer for it.
+	adoptable *mvccpb.KeyValue
+}
+
+// A naming is the addresses that a key gives its clients, and the text that has them.
+type naming struct {
+	addrs    []netip.Addr
+	text     string
+	isInName bool
+}
+
+// namedBy goes by the value, and by the name only if the value has no address of any host's, as rpcx writes it.
+func namedBy(kv *mvccpb.KeyValue) naming {
+	n := naming{text: string(kv.Value)}
+	if n.addrs = netwatch.AddressesIn(n.text); !slices.ContainsFunc(n.addrs, netip.Addr.IsGlobalUnicast) {
+		n.text, n.isInName = string(kv.Key), true
+		n.addrs = netwatch.AddressesIn(n.text)
+	}
+	return n
 }
 
 // keys is what is known of the prefixes.
@@ -91,8 +117,8 @@ type keys struct {
 	others map[string]other
 }
 
-// observe takes a key as etcd has it, with the addresses in its value. It reports whether the key is or was of interest.
-func (ks *keys) observe(kv *mvccpb.KeyValue, addrs []netip.Addr, host binder.Host) (matters bool) {
+// observe takes a key as etcd has it, with what it names. It reports whether the key is or was of interest.
+func (ks *keys) observe(kv *mvccpb.KeyValue, n naming, host binder.Host) (matters bool) {
 	name := string(kv.Key)
 	k, o, wasKnown := ks.take(name)
 	if k.Lease != kv.Lease || k.Lease == 0 && k.Created != kv.CreateRevision {
@@ -100,8 +126,8 @@ func (ks *keys) observe(kv *mvccpb.KeyValue, addrs []netip.Addr, host binder.Hos
 	}
 
 	var lost netip.Addr
-	k.named = nil
-	for _, addr := range addrs {
+	k.named, k.isInName = nil, n.isInName
+	for _, addr := range n.addrs {
 		binding, _ := host.Holder(addr)
 		// A static: address behind NAT is the binding's, though never the host's.
 		if binding != "" && (host.Network.Works(addr) || slices.Contains(host.Binding(binding).Addresses(), addr)) {
@@ -116,19 +142,36 @@ func (ks *keys) observe(kv *mvccpb.KeyValue, addrs []netip.Addr, host binder.Hos
 	switch {
 	case len(k.named) > 0 && len(ks.ours) < maxKeys:
 		k.value, k.revision, k.deletedAt = "", kv.ModRevision, time.Time{}
-		if len(kv.Value) <= maxValue && utf8.Valid(kv.Value) {
+		if !n.isInName && len(kv.Value) <= maxValue && utf8.Valid(kv.Value) {
 			k.value = string(kv.Value)
 		}
 		ks.ours[name] = k
 	case lost.IsValid() && len(ks.others) < maxOthers:
-		if ports := netwatch.PortsOf(string(kv.Value), lost); o.lost != lost || !slices.Equal(o.ports, ports) {
-			o = other{lost: lost, ports: ports, verdict: problem.EtcdNextHolder}
+		isAdoptable := o.adoptable != nil
+		if seen := (other{lost: lost, ports: netwatch.PortsOf(n.text, lost), lease: kv.Lease}); !o.isSameAs(seen) {
+			o, isAdoptable = seen, kv.Lease != 0
+			o.verdict = problem.EtcdNextHolder
+		}
+		if o.adoptable = nil; isAdoptable && len(kv.Value) <= maxAdoptable {
+			o.adoptable = kv
 		}
 		ks.others[name] = o
 	default:
 		return wasKnown
 	}
 	return true
+}
+
+func (o other) isSameAs(seen other) bool {
+	return o.lost == seen.lost && o.lease == seen.lease && slices.Equal(o.ports, seen.ports)
+}
+
+// adopt makes one of the others ours, as if it had been seen while the host had its address.
+func (ks *keys) adopt(o other, host binder.Host) {
+	kv := o.adoptable
+	binding, _ := host.Holder(o.lost)
+	ks.ours[string(kv.Key)] = key{claim: claim{Name: kv.Key, Lease: kv.Lease, Created: kv.CreateRevision, Ties: []tie{{o.lost, binding}}}}
+	ks.observe(kv, namedBy(kv), host)
 }
 
 // remove takes note that a key is gone.

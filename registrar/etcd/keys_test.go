@@ -34,7 +34,8 @@ func (w *world) on(address string) *world {
 }
 
 func (w *world) putAs(name, value string, lease, created int64) *world {
-	w.observe(&mvccpb.KeyValue{Key: []byte(name), Value: []byte(value), Lease: lease, CreateRevision: created, ModRevision: created}, netwatch.AddressesIn(value), w.host)
+	kv := &mvccpb.KeyValue{Key: []byte(name), Value: []byte(value), Lease: lease, CreateRevision: created, ModRevision: created}
+	w.observe(kv, namedBy(kv), w.host)
 	return w
 }
 
@@ -67,6 +68,21 @@ func TestWhoseAKeyIs(t *testing.T) {
 		require.Equal(t, test.want, rewrite(k.value, k.moves(test.world.host)), name)
 		require.Equal(t, test.want == notOurs, len(test.world.others) == 1, name)
 	}
+}
+
+func TestNoKeyIsDueWhileItsAddressIsAnothers(t *testing.T) {
+	w, isAnothers := newWorld().put(a, 0, 1).on(b), true
+	m := New(Options{IsAnothers: func(addr netip.Addr) bool { return isAnothers && addr.String() == a }})
+	m.Update(&Settings{Prefixes: []string{"k"}}, w.host)
+	m.keys = w.keys
+
+	due, _, _ := m.prepare(w.host, m.guard(t.Context(), w.host))
+	require.Empty(t, due)
+	require.Equal(t, Held, m.Keys()[0].State)
+
+	isAnothers = false
+	due, _, _ = m.prepare(w.host, m.guard(t.Context(), w.host))
+	require.Len(t, due, 1)
 }
 
 func TestWhatIsRememberedIsBounded(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -56,14 +55,22 @@ func (k key) status(host binder.Host) Status {
 	}
 	s.Address = k.named[0].String()
 	moves := k.moves(host)
+	field := "value"
+	if k.isInName {
+		field = "name"
+	}
 	for _, move := range moves {
-		s.Changes = append(s.Changes, Change{Field: "value", From: move.from.String(), To: move.to.String()})
+		s.Changes = append(s.Changes, Change{Field: field, From: move.from.String(), To: move.to.String()})
 	}
 	switch {
 	case len(moves) == 0 && k.lost(host).IsValid():
 		return s.with(Pending, "it waits for a new address", "")
 	case len(moves) == 0:
 		return s
+	case k.anothers.IsValid():
+		return s.with(Held, fmt.Sprintf("another machine is on %s, and this one may be a copy of it", k.anothers), "")
+	case k.isInName:
+		return s.with(Failed, "its address is in its name alone, which readdress never changes", "restart its owner")
 	case k.value == "":
 		return s.with(Failed, "its value is not UTF-8 or is over 1 MiB, so it is left alone", "restart its owner")
 	case k.isHeld(host):
@@ -103,6 +110,12 @@ func (m *Mover) Problems() (list []problem.Problem) {
 		switch {
 		case k.refusal != nil && len(k.moves(m.host)) > 0:
 			list = append(list, failure(*m.settings, k.refusal, "write", m.settings.PrefixOf(name)))
+		case k.anothers.IsValid():
+			names[problem.EtcdOriginals] = append(names[problem.EtcdOriginals], name)
+		case k.isInName && len(k.moves(m.host)) > 0:
+			names[problem.EtcdNameStale] = append(names[problem.EtcdNameStale], name)
+		case k.isInName:
+			names[problem.EtcdNameOnly] = append(names[problem.EtcdNameOnly], name)
 		case k.value == "" && len(k.named) > 0:
 			names[problem.EtcdUnfit] = append(names[problem.EtcdUnfit], name)
 		case k.isUnserved():
@@ -161,12 +174,13 @@ func explain(err error) string {
 }
 
 // Plan returns a Mover that has read the keys once, and has decided what it would write. It must not be run.
-func Plan(ctx context.Context, settings *Settings, memory Memory, host binder.Host) *Mover {
-	m := New(Options{Log: zap.NewNop(), Memory: memory, Synced: func() {}})
+// Of opts, only Memory and IsAnothers count.
+func Plan(ctx context.Context, settings *Settings, opts Options, host binder.Host) *Mover {
+	m := New(Options{Log: zap.NewNop(), Memory: opts.Memory, IsAnothers: opts.IsAnothers, Synced: func() {}})
 	if m.Update(settings, host); settings == nil {
 		return m
 	}
-	client, err := connect(ctx, *settings)
+	client, err := connect(ctx, *settings, m.currentHost)
 	if err != nil {
 		m.readErrs[settings.Prefixes[0]], m.unread = err, nil
 		return m
@@ -185,16 +199,23 @@ func Plan(ctx context.Context, settings *Settings, memory Memory, host binder.Ho
 	return m
 }
 
-// Naming returns the keys whose values name addr, whoever's they are.
-func Naming(ctx context.Context, settings Settings, addr netip.Addr) (names []string, _ error) {
-	client, err := connect(ctx, settings)
+// A Use is a key that gives its clients an address.
+type Use struct {
+	Name string
+	// IsInName says that the address is in its name, and that its value has none.
+	IsInName bool
+}
+
+// Uses returns the keys that name addr, whoever's they are.
+func Uses(ctx context.Context, settings Settings, host binder.Host, addr netip.Addr) (uses []Use, _ error) {
+	client, err := connect(ctx, settings, func() binder.Host { return host })
 	if err != nil {
 		return nil, failure(settings, err, "read", settings.Prefixes[0]).Err()
 	}
 	defer client.Close()
 	note := func(kv *mvccpb.KeyValue) {
-		if netwatch.Mentions(string(kv.Value), addr) {
-			names = append(names, string(kv.Key))
+		if n := namedBy(kv); slices.Contains(n.addrs, addr) {
+			uses = append(uses, Use{string(kv.Key), n.isInName})
 		}
 	}
 	for _, prefix := range settings.Prefixes {
@@ -202,5 +223,5 @@ func Naming(ctx context.Context, settings Settings, addr netip.Addr) (names []st
 			return nil, failure(settings, err, "read", prefix).Err()
 		}
 	}
-	return names, nil
+	return uses, nil
 }

@@ -3,9 +3,7 @@ package etcd
 import (
 	"context"
 	"maps"
-	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -14,12 +12,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/event"
-	"github.com/readdress/readdress/registrar/internal/probe"
 	"github.com/readdress/readdress/registrar/poke"
-	"github.com/readdress/readdress/registrar/problem"
-	"github.com/readdress/readdress/registrar/services/follow"
 )
 
 const (
@@ -78,35 +72,6 @@ func (m *Mover) sync(ctx context.Context) (pause time.Duration) {
 	return recheck
 }
 
-// guard returns a copy of our keys, each with the port that answers on one of its old addresses alone, if there is one.
-func (m *Mover) guard(ctx context.Context, host binder.Host) map[string]key {
-	m.mu.Lock()
-	ours := maps.Clone(m.keys.ours)
-	m.mu.Unlock()
-
-	ports := probe.New(ctx, host.Network)
-	for name, k := range ours {
-		k.cutOff = netip.AddrPort{}
-		for _, t := range k.Ties {
-			old, to := t.Address, k.successor(t.Address, host)
-			if to == old || !to.IsValid() || old == k.lost(host) { // from a lost address it moves whatever the answer
-				continue
-			}
-			inValue := to
-			if slices.Contains(k.named, old) {
-				inValue = old
-			}
-			for _, port := range netwatch.PortsOf(k.value, inValue) {
-				if at := netip.AddrPortFrom(old, port); follow.CutsOff(ports, at, to) && !k.isHeld(host) {
-					k.cutOff = at
-				}
-			}
-		}
-		ours[name] = k
-	}
-	return ours
-}
-
 // prepare returns the keys that are to be written now. It ties each to its new addresses first, so that
 // the key is known for ours there, also after a crash just behind the write.
 func (m *Mover) prepare(host binder.Host, guarded map[string]key) (due []key, memory Memory, isSettled bool) {
@@ -117,9 +82,10 @@ func (m *Mover) prepare(host binder.Host, guarded map[string]key) (due []key, me
 		k := m.keys.ours[name]
 		moves, isGuarded := k.moves(host), guarded[name].revision == k.revision
 		if isGuarded {
-			k.cutOff = guarded[name].cutOff
+			k.cutOff, k.anothers = guarded[name].cutOff, guarded[name].anothers
 		}
-		if len(moves) > 0 && isGuarded && k.value != "" && !k.isHeld(host) && !k.isPaced(moves[0].to) && time.Now().After(k.retryAt) {
+		mayMove := isGuarded && k.value != "" && !k.isHeld(host) && !k.anothers.IsValid()
+		if len(moves) > 0 && mayMove && !k.isPaced(moves[0].to) && time.Now().After(k.retryAt) {
 			due = append(due, k)
 			for _, move := range moves {
 				k.tie(move.to, k.bindingOf(move.from))
@@ -146,7 +112,7 @@ func (m *Mover) write(client *clientv3.Client, host binder.Host, due []key) erro
 				} else if kv == nil {
 					return m.remove(name)
 				}
-				return m.keys.observe(kv, netwatch.AddressesIn(string(kv.Value)), m.host)
+				return m.keys.observe(kv, namedBy(kv), m.host)
 			})
 			if isRefusal(err) {
 				return nil
@@ -202,35 +168,4 @@ func (m *Mover) await(ctx context.Context, done func() bool) {
 		time.Sleep(5 * time.Millisecond)
 		m.mu.Lock()
 	}
-}
-
-// askOthers finds the keys that a workload here has registered anew on a lost address, as after its lease ran out.
-func (m *Mover) askOthers(ctx context.Context) (pause time.Duration) {
-	m.mu.Lock()
-	others, host := maps.Clone(m.keys.others), m.host
-	m.mu.Unlock()
-	if len(others) == 0 {
-		return 0
-	}
-	var asking sync.WaitGroup
-	ports := probe.New(ctx, host.Network)
-	for name, o := range others {
-		asking.Go(func() {
-			binding, _ := host.Holder(o.lost)
-			to := host.Binding(binding).Successor(o.lost, o.lost)
-			o.isAsked, o.verdict = true, problem.EtcdNextHolder
-			if slices.ContainsFunc(o.ports, func(port uint16) bool { return answersOnlyHere(ports, netip.AddrPortFrom(o.lost, port), to) }) {
-				o.verdict = problem.EtcdLeftBehind
-			}
-			m.change(ctx, func() bool {
-				if now := m.keys.others[name]; now.lost == o.lost && slices.Equal(now.ports, o.ports) {
-					m.keys.others[name] = o
-				}
-				return false
-			})
-		})
-	}
-	asking.Wait()
-	m.opts.Synced()
-	return idleRecheck
 }

@@ -13,8 +13,14 @@ var (
 
 	EtcdNotServed = etcdKey.harm("these keys in etcd have moved, and their workloads answer on the old address alone: {keys}",
 		"restart each workload, so that it listens on the new address or on all")
-	EtcdLeftBehind = etcdKey.harm("these keys in etcd name a lost address, and their ports answer on this host, but they were not seen while it had that address, so they stay: {keys}",
+	EtcdLeftBehind = etcdKey.harm("these keys in etcd name a lost address, and their ports answer on this host, but they may be another machine's, so they stay: {keys}",
 		"restart each owner, so that it registers the new address")
+	EtcdOriginals = etcdKey.harm("these keys in etcd stay, since another machine is on their address, and this one may be a copy of it: {keys}",
+		"on a copy, stop readdress and empty its state_dir; otherwise restart each owner, so that it registers the new address")
+	EtcdNameStale = etcdKey.harm("these keys in etcd have the old address in their name alone, so they can't be moved: {keys}",
+		"restart each owner, so that it registers the new address")
+	EtcdNameOnly = etcdKey.warning("these keys in etcd have this host's address in their name alone, and can't follow a change of it: {keys}",
+		"restart their owners after each change, as from an on_change hook")
 	EtcdUnfit = etcdKey.warning("these keys in etcd name this host, and can't follow a change of address, since their values are not UTF-8 or are over 1 MiB: {keys}",
 		"have their owners write text, or restart them after each change")
 	EtcdReverting = etcdKey.warning("the owners of these keys in etcd have put the old address back, and each time clients get it for a moment: {keys}",

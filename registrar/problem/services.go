@@ -60,7 +60,9 @@ var (
 var (
 	NomadDirect = nomadDirect.harm("Nomad has not called readdress's proxy lately, and would undo a move, so its services can't be moved: {services}",
 		"{proxy}, then restart Nomad; its tasks keep running")
-	Reverting = reverting.warning("the owners of these services have put the old address back, and each time clients get it for a moment: {services}", "{proxy}")
+	Reverting    = reverting.warning("the owners of these services have put the old address back, and each time clients get it for a moment: {services}", "{proxy}")
+	OwnerUnaware = ownerAddress.warning("these services have moved, but their ID, tags or meta name the old address, and their owners may still give that to clients, as Vault does in redirects: {services}",
+		"restart each owner that publishes its own address, with the new one in its config (for Vault: api_addr and cluster_addr)")
 	StaleFile = staleFile.warning("{files}", "put the new address in each file, or leave the address out, and run `consul reload`")
 	Duplicate = duplicate.warning("these services were moved, and their owners have registered the same name, address and port under a new ID: {services}", "run {commands}")
 

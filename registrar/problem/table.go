@@ -48,6 +48,7 @@ var (
 	tooSlow             = code("too_slow", "At `max_writes_per_second`, Consul could delete services before their turn")
 	staleFile           = code("stale_file", "A file of Consul's has the old address")
 	reverting           = code("reverting", "An owner has put the old address back")
+	ownerAddress        = code("owner_address", "A moved service's ID, tags or meta name the old address, which its owner may have published elsewhere too")
 	duplicate           = code("duplicate", "A moved service was registered again under a new ID")
 	unwatched           = code("unwatched", "Consul's `data_dir` could not be watched during the last move")
 	nomadAPI            = code("nomad_api", "Nomad can't be asked", nomadAddress, nomadMove, nomadDown)

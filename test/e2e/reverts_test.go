@@ -108,10 +108,12 @@ func TestAMovedEntryWhoseOwnerCameBackUnderANewIDIsNamed(t *testing.T) {
 		s.Renumber(onEth0, fresh)
 		s.Consul.WaitAddress(vault(onEth0).ID, fresh)
 		require.Zero(s, d.WaitHealthy().Warning("duplicate"))
+		require.Regexp(s, `: vault:192.0.2.10:8200 \(192.0.2.10\)$`, d.WaitWarning("owner_address").Message)
 
 		s.Consul.Register(vault(fresh))
 
 		require.Contains(s, d.WaitWarning("duplicate").Cure, "consul services deregister -id="+vault(onEth0).ID)
+		require.Zero(s, d.Status().Warning("owner_address"))
 		require.NoError(s, s.Consul.API.Agent().ServiceDeregister(vault(onEth0).ID))
 		require.Zero(s, d.WaitHealthy().Warning("duplicate"))
 	})

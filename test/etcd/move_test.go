@@ -100,11 +100,15 @@ func TestTheNextHoldersKeysAreNeverTouched(t *testing.T) {
 			assert.Equal(s, first+":80", s.etcd.Value(name), name)
 		}
 
-		// With nobody there, it is a workload of ours that has registered anew.
+		// With nobody there, it is a workload of ours that has registered anew, as after its lease ran out.
 		workload.Close()
+		s.etcd.Put("/services/silent", first+":81", s.etcd.Lease())
 		s.etcd.Put("/services/again", first+":80", s.etcd.Lease())
-		require.Contains(s, d.WaitProblem("etcd_key").Message, "/services/again")
-		require.Equal(s, first+":80", s.etcd.Value("/services/again"))
+		s.etcd.WaitValue("/services/again", third+":80")
+		require.Contains(s, d.WaitProblem("etcd_key").Message, "/services/new")
+		for _, name := range []string{"/services/leased", "/services/bare", "/services/new", "/services/silent"} {
+			assert.Contains(s, s.etcd.Value(name), first, name)
+		}
 	})
 }
 

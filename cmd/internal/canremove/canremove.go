@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/netwatch"
@@ -63,7 +64,9 @@ type Input struct {
 	Address netip.Addr
 	Config  *config.Config
 	Network netwatch.Snapshot
-	Status  control.Status
+	// Host says where a program is now that was configured on a former address.
+	Host   binder.Host
+	Status control.Status
 	// Running says that Status is the daemon's, not a plan.
 	Running bool
 	// ConfigDirs holds the Consul agent's own files and folders.

@@ -90,6 +90,10 @@ func (in *inspection) explain(s services.Service) (reason, cure string) {
 func (in *inspection) tagsAndMeta() {
 	for _, id := range slices.Sorted(maps.Keys(in.listing.ByID)) {
 		s := in.listing.ByID[id]
+		if in.isIn(id) {
+			in.warn(Service, id, fmt.Sprintf("%s is in its ID, so its owner may have published that address elsewhere too, as Vault does", in.Address),
+				"if so, restart the owner on the new address")
+		}
 		if places := in.mentions(s.Tags(), s.Meta()); places != "" {
 			in.warn(Service, id, fmt.Sprintf("%s is in its %s, which readdress never rewrites", in.Address, places),
 				"if a client reads the address from there, have the owner register the service again")

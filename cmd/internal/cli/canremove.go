@@ -86,7 +86,8 @@ func (a *app) inspect(ctx context.Context, addr netip.Addr) (canremove.Report, e
 	if in.Network, err = netwatch.Read(netwatch.Options{}); err != nil {
 		return canremove.Report{}, err
 	}
-	in.Consul.Follow(stored.History.Bind(in.Network, cfg.Bindings, time.Now()))
+	in.Host = stored.History.Bind(in.Network, cfg.Bindings, time.Now())
+	in.Consul.Follow(in.Host)
 	if !in.Status.WithoutConsul {
 		if in.Uses, err = services.Uses(ctx, stored.Registrar, setup, in.ConfigDirs, addr); err != nil {
 			return canremove.Report{}, err

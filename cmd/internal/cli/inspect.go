@@ -125,7 +125,7 @@ func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, 
 		return control.Status{}, err
 	}
 	claims, _ := state.ReadEtcd(cfg.StateDir) // as for the rest of the state
-	keys := etcd.Plan(ctx, cfg.Etcd, claims, host)
+	keys := etcd.Plan(ctx, cfg.Etcd, etcd.Options{Memory: claims}, host)
 
 	report := planned.Report()
 	report.Problems, report.Warnings = problem.Shown(slices.Concat(foreseen.ProblemsWith(planned), planned.Problems(), keys.Problems(), cfg.Warnings))

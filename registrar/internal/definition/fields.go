@@ -145,7 +145,8 @@ func (s Service) ownSites(prefix, inherited string) []site {
 	tagged := get[object](s.Body, "TaggedAddresses")
 	for _, tag := range slices.Sorted(maps.Keys(tagged)) {
 		if entry, ok := tagged[tag].(object); ok {
-			addBare("TaggedAddresses["+tag+"]", entry, "Address", get[string](entry, "Address"), "Port")
+			value := get[string](entry, "Address")
+			add("TaggedAddresses["+tag+"]", entry, "Address", value, taggedHost(value, uint16(integer(entry, "Port"))), tcpOrUDP)
 		}
 	}
 	proxy := get[object](s.Body, "Proxy")
@@ -155,7 +156,7 @@ func (s Service) ownSites(prefix, inherited string) []site {
 	for _, c := range s.Checks {
 		for _, target := range checkTargets {
 			if value := get[string](c.Body, target.key); value != "" {
-				add("Check["+c.ID+"]."+target.key, c.Body, target.key, value, targetHost(value), target.protocols)
+				add("Check["+c.ID+"]."+target.key, c.Body, target.key, value, targetHost(value, 0), target.protocols)
 				sites[len(sites)-1].NeedsCertificate = c.verifiesHost(target.key)
 			}
 		}

@@ -1,6 +1,7 @@
 package definition
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 )
@@ -22,15 +23,23 @@ func bareHost(value string, port uint16) span {
 	return span{end: len(value), port: port}
 }
 
-// targetHost is for a check's target: [scheme://][user@]host[:port][/rest].
-func targetHost(target string) span {
-	s := span{needs: true}
+// taggedHost is for a tagged address. Consul takes any text there, and some frameworks write a URL or host:port.
+func taggedHost(value string, port uint16) span {
+	if ParseAddr(value).IsValid() || !strings.ContainsAny(value, ":/") {
+		return bareHost(value, port)
+	}
+	return targetHost(value, port)
+}
+
+// targetHost is for [scheme://][user@]host[:port][/rest]. Where that has no port, the given one comes before the scheme's.
+func targetHost(target string, defaultPort uint16) span {
+	s := span{needs: true, port: defaultPort}
 	if scheme, _, ok := strings.Cut(target, "://"); ok && !strings.ContainsAny(scheme, ":/?#") {
 		s.start = len(scheme) + len("://")
 		if strings.EqualFold(scheme, "https") {
-			s.port = 443
+			s.port = cmp.Or(defaultPort, 443)
 		} else {
-			s.port = 80
+			s.port = cmp.Or(defaultPort, 80)
 		}
 	}
 	authority := target[s.start:]

@@ -43,6 +43,26 @@ func TestTheHostOfATarget(t *testing.T) {
 	}
 }
 
+func TestTheHostOfATaggedAddress(t *testing.T) {
+	for value, want := range map[string]struct {
+		port   uint16
+		onIPv6 string
+	}{
+		"192.0.2.10":                         {81, "::2"},
+		"2001:db8::10":                       {81, "::2"},
+		"[2001:db8::10]":                     {81, "[::2]"},
+		"192.0.2.10:9000":                    {9000, "[::2]:9000"},
+		"grpc://192.0.2.10:9000?isSecure=no": {9000, "grpc://[::2]:9000?isSecure=no"},
+		"http://[2001:db8::10]/api":          {81, "http://[::2]/api"},
+	} {
+		s := parse(t, `{"Name": "web", "TaggedAddresses": {"t": {"Port": 81, "Address": "`+value+`"}}}`).Definition("")
+		field := s.Fields()[1]
+		require.True(t, field.Addr.IsValid(), value)
+		require.Equal(t, want.port, field.Port, value)
+		require.Equal(t, want.onIPv6, s.Moved(definition.Placement{field.Path: "::2"}).Fields()[1].Value)
+	}
+}
+
 // The agent reads a target with net/url, which makes that the oracle.
 func FuzzCheckTarget(f *testing.F) {
 	for _, c := range targets {

@@ -171,6 +171,15 @@ func owners(settings plan.Settings, all services) (d Diagnosis) {
 		d.Problems = append(d.Problems, problem.Reverting.With(problem.Some(reverting), settings.ProxyCure(false)))
 	}
 
+	var unaware []string
+	for _, s := range all {
+		hasRestarted := func(other plan.Findings) bool { return other.Name == s.Name && other.At == s.At && !other.Moved }
+		if s.Named.IsValid() && !slices.ContainsFunc(all, hasRestarted) {
+			unaware = append(unaware, fmt.Sprintf("%s (%s)", label(s), s.Named))
+		}
+	}
+	d.addIf(problem.OwnerUnaware, unaware)
+
 	var files []string
 	for _, s := range all {
 		if s.StaleFile != "" && s.Follows && !slices.Contains(files, s.StaleFile) {

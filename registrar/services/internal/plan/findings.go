@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"maps"
+	"strings"
+
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
@@ -28,6 +31,8 @@ type Findings struct {
 	StaleFile string
 	// Gone is its address if that has left the host with no binding to follow, and Doubted if that may be its next holder's.
 	Gone, Doubted netip.Addr
+	// Named is a former address that its ID, tags or meta still name, so that its owner may have published it elsewhere too.
+	Named netip.Addr
 	// Unserved is where it answered before a move cut it off. Bound is where it listens, if that is one address alone.
 	Unserved, Bound netip.AddrPort
 	// Forwarded is a port on an old address that the kernel passes its clients on to.
@@ -81,6 +86,12 @@ func (d Decision) findings() Findings {
 	}
 	if tie, isTied := record.Ties[definition.AddressPath]; isTied && len(s.addressFields) > 0 {
 		f.At, f.Moved = netip.AddrPortFrom(tie.At, s.addressFields[0].Port), tie.Displaced()
+	}
+	if origin := definition.ParseAddr(record.Ties[definition.AddressPath].Origin); f.Moved && s.declared == nil {
+		texts := slices.AppendSeq(append([]string{f.ID}, s.live.Tags()...), maps.Values(s.live.Meta()))
+		if netwatch.Mentions(strings.Join(texts, " "), origin) {
+			f.Named = origin
+		}
 	}
 	if record.Answered.Lost && guard.Silent.IsValid() && d.action.state != Pending {
 		f.Unserved = record.Answered.On
