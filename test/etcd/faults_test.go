@@ -95,7 +95,9 @@ func TestTheWatchStartsAgainAfterACompactionAndARestart(t *testing.T) {
 		s.etcd.Put("/services/gone", first)
 		d := s.start("")
 		s.etcd.Kill()
-		require.Contains(s, d.WaitProblem("etcd").Message, "connection refused")
+		d.WaitStatus(func(t require.TestingT, status lab.Status) { // for a moment it says only that the connection was lost
+			require.Contains(t, status.Problem("etcd").Message, "connection refused")
+		})
 
 		d.Pause()
 		s.etcd.Start()
