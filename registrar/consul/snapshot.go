@@ -20,7 +20,9 @@ type Snapshot struct {
 	Services map[string]definition.Service
 	// Checks is by service ID, and has the node's under "". Maintenance and barriers are left out, and so are never written.
 	Checks map[string][]Check
-	Hidden Hidden
+	// Barriers holds the ID of each barrier.
+	Barriers map[string]bool
+	Hidden   Hidden
 
 	// DataDir is empty if the agent stores nothing, or if we can't learn where.
 	DataDir string
@@ -72,7 +74,7 @@ type Reader struct {
 
 // Read returns the agent as it is now. Hidden is as FindHidden last found it.
 func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, error) {
-	s := &Snapshot{Info: q.Info, Checks: map[string][]Check{}}
+	s := &Snapshot{Info: q.Info, Checks: map[string][]Check{}, Barriers: map[string]bool{}}
 	if q.Info.Version == "" {
 		s.Info, s.InfoErr = client.Self(ctx)
 	}
@@ -107,6 +109,8 @@ func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, 
 	for _, c := range checks {
 		if definition.IsDefined(c.CheckID) {
 			s.Checks[c.ServiceID] = append(s.Checks[c.ServiceID], c)
+		} else if definition.IsBarrier(c.CheckID) {
+			s.Barriers[c.CheckID] = true
 		}
 	}
 	if !s.ACLsAreOff() {

@@ -68,7 +68,9 @@ var (
 
 	AllocationStranded = nomadAllocation.harm("{address} has left this host, but {need}", "{replacement}")
 	AllocationFixed    = nomadAllocation.warning("{need}", "{replacement}")
-	NomadUnasked       = nomadAPI.warning("allocations that need an old address may be missing here: {error}", "start Nomad's client, or correct the nomad block or its token")
+	PortTaken          = nomadPort.harm("Nomad has given port {port} to two allocations, on two addresses. It leads to {keeper}, so a critical check keeps clients from {other}",
+		"give one of the jobs another port or host, or stop it; if the port is dynamic, run `nomad alloc stop {allocation}`")
+	NomadUnasked = nomadAPI.warning("allocations that need an old address may be missing here: {error}", "start Nomad's client, or correct the nomad block or its token")
 )
 
 // Forwards.

@@ -26,6 +26,7 @@ var (
 	nomadDown          = code("nomad_down", "Nomad's servers have given this client up", nomadAddress, nomadMove)
 	nomadDirect        = code("nomad_direct", "Nomad does not use the proxy, so its services can't move")
 	nomadAllocation    = code("nomad_allocation", "An allocation needs an old address, and can't follow")
+	nomadPort          = code("nomad_port", "Nomad has given a moved allocation's port to another, and one of them is kept from clients")
 	forward            = code("forward", "A forward can't be made, or kept right")
 	etcd               = code("etcd", "etcd does not answer, or refuses readdress", noAddress)
 	etcdKey            = code("etcd_key", "A key in etcd names a lost address and stays there, can't be rewritten, or has left its workload behind")

@@ -48,6 +48,9 @@ func (r *Registrar) runRound(turn schedule.Round) schedule.Outcome {
 	result, err := rd.decide()
 	early.Wait()
 
+	if retry := time.Now().Add(barrierRetry); !rd.writeBarriers(result.Barriers) && (result.Next.IsZero() || retry.Before(result.Next)) {
+		result.Next = retry
+	}
 	due := result.Due()
 	if len(due) == 0 { // as it is after any error
 		return rd.outcome(result, cmp.Or(err, r.store.Save()))

@@ -60,6 +60,21 @@ func (r Request) Moved(to Placement) ([]byte, error) {
 	return json.Marshal(r.tree)
 }
 
+// WithCheck returns a request to register a service with one more check.
+func (r Request) WithCheck(c Check) Request {
+	r.tree = deepCopy(r.tree)
+	var list []any
+	for _, own := range r.view().Checks {
+		set(own.Body, "CheckID", own.ID) // the agent's choice of an ID depends on how many there are
+		list = append(list, object(own.Body))
+	}
+	added := deepCopy[object](c.Body)
+	added["CheckID"] = c.ID
+	remove(r.tree, "Check")
+	set(r.tree, "Checks", append(list, added))
+	return r
+}
+
 // view returns a Service whose bodies are the request's own objects.
 func (r Request) view() Service {
 	if r.isCheck {

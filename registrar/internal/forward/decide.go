@@ -76,12 +76,18 @@ func (n Need) places(old []follow.Forward) (addrs []netip.Addr) {
 }
 
 // find returns the forward that would make n answer on addr, if it needs one and has a workload.
-func (h host) find(n Need, protocol netwatch.Protocol, addr netip.Addr, old []follow.Forward) (f follow.Forward, found bool) {
-	if !addr.IsValid() || h.serves(follow.Port{Protocol: protocol, At: n.on(addr)}) {
+func (h host) find(s Service, n Need, protocol netwatch.Protocol, addr netip.Addr, old []follow.Forward) (f follow.Forward, found bool) {
+	port := follow.Port{Protocol: protocol, At: n.on(addr)}
+	isKept := s.Keeps && slices.ContainsFunc(old, func(f follow.Forward) bool { return f.Port() == port })
+	if !addr.IsValid() || h.serves(port) && !isKept && !s.Reclaims {
 		return f, false
 	}
-	for _, home := range n.places(old) {
-		if to, found := h.target(follow.Port{Protocol: protocol, At: n.on(home)}, addr); found {
+	homes := n.places(old)
+	if s.Keeps && n.Origin.IsValid() {
+		homes = []netip.Addr{n.Origin}
+	}
+	for _, home := range homes {
+		if to, found := h.target(follow.Port{Protocol: protocol, At: n.on(home)}, addr); found && home != addr {
 			return follow.Forward{Protocol: protocol, From: n.on(addr), Home: n.on(home), To: to}, true
 		}
 	}
@@ -135,6 +141,7 @@ func (h host) decide(settings Settings, services []Service, old map[string]Outco
 			}
 		}
 		if m := (Memory{Forwards: outcomes[s.ID].Forwards, Published: h.published(s, forwardsOf(s.ID, old))}); !m.IsZero() || why != "" {
+			m.Keeps = s.Keeps && len(m.Forwards) > 0
 			outcomes[s.ID] = Outcome{m, cmp.Or(obstacle, why), obstacle != ""}
 		}
 	}
@@ -149,7 +156,7 @@ func answering(f follow.Forward) follow.Forward {
 func (h host) needed(s Service, old []follow.Forward, where func(Need) netip.Addr) (forwards []follow.Forward) {
 	for _, n := range s.Needs {
 		for _, protocol := range n.Protocols {
-			if f, found := h.find(n, protocol, where(n), old); found {
+			if f, found := h.find(s, n, protocol, where(n), old); found {
 				forwards = append(forwards, f)
 			}
 		}

@@ -93,7 +93,7 @@ func New(log *zap.Logger, memories map[string]Memory, dry bool) *Forwarder {
 	for _, id := range slices.Sorted(maps.Keys(memories)) {
 		m := memories[id]
 		f.services, f.informed = append(f.services, m.service(id)), true
-		f.outcomes[id] = Outcome{Memory: Memory{Forwards: m.Forwards, Published: m.Published}}
+		f.outcomes[id] = Outcome{Memory: Memory{Forwards: m.Forwards, Published: m.Published, Keeps: m.Keeps}}
 		for _, p := range m.Published {
 			f.targets[p.Port] = p.Target
 		}

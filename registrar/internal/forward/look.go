@@ -147,9 +147,9 @@ func (f *Forwarder) drain(h host, before map[string]Outcome) {
 		}
 	}
 	maps.DeleteFunc(draining, func(p follow.Port, d drain) bool {
-		_, exists := f.service(d.id)
+		s, exists := f.service(d.id)
 		to, found := h.target(follow.Port{Protocol: p.Protocol, At: d.forward.Home}, p.At.Addr())
-		works := d.forward.Answers && found && to == d.forward.To && h.network.Has(p.At.Addr()) && !h.serves(p)
+		works := d.forward.Answers && found && to == d.forward.To && h.network.Has(p.At.Addr()) && (s.Keeps || !h.serves(p))
 		return !exists || !works || f.settings.Kernel == (nft.Settings{}) || now.After(d.until)
 	})
 	f.draining = draining

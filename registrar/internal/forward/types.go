@@ -26,6 +26,11 @@ type Service struct {
 	Needs    []Need
 	// Barred says why it must have no forward, and Stays why it must get none on its goal, if that is so.
 	Barred, Stays string
+	// Keeps says that its workload has its address for life. So whatever comes to listen on a
+	// forwarded port is another workload, and does not end the forward.
+	Keeps bool
+	// Reclaims says that it has the right to its ports even where another workload is there first.
+	Reclaims bool
 	// Unseen says that nothing new is known of it, so what was said last still holds.
 	Unseen bool
 }
@@ -62,6 +67,8 @@ type Memory struct {
 	Published []Published `json:"published,omitempty"`
 	// Draining holds the forwards that have just ended, and that clients may still be sent to.
 	Draining []follow.Forward `json:"draining,omitempty"`
+	// Keeps is as in Service.
+	Keeps bool `json:"keeps,omitempty"`
 }
 
 // IsZero reports that there is nothing to remember.
@@ -69,7 +76,8 @@ func (m Memory) IsZero() bool { return len(m.Forwards)+len(m.Published)+len(m.Dr
 
 // Equal reports whether storing one would do for the other.
 func (m Memory) Equal(other Memory) bool {
-	return slices.Equal(m.Forwards, other.Forwards) && slices.Equal(m.Published, other.Published) && slices.Equal(m.Draining, other.Draining)
+	return m.Keeps == other.Keeps && slices.Equal(m.Forwards, other.Forwards) &&
+		slices.Equal(m.Published, other.Published) && slices.Equal(m.Draining, other.Draining)
 }
 
 // ForGuard returns what the guard must know of the service, given the ports of every service's forwards.
@@ -83,7 +91,7 @@ func (m Memory) ForGuard(taken map[follow.Port]bool) follow.Forwarding {
 
 // service stands in for the service until the agent has been heard from: each port stays where it is.
 func (m Memory) service(id string) Service {
-	s := Service{ID: id, Name: id}
+	s := Service{ID: id, Name: id, Keeps: m.Keeps}
 	for _, f := range m.Forwards {
 		s.Needs = append(s.Needs, Need{Protocols: []netwatch.Protocol{f.Protocol}, Port: f.From.Port(), At: f.From.Addr()})
 	}

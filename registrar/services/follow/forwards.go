@@ -35,12 +35,21 @@ type Forwarding struct {
 	Published []Port
 	// Taken holds each port that leads through a forward, whoever's it is.
 	Taken map[Port]bool
+	// Shared holds the ports on which another workload may be the one that answers.
+	Shared []SharedPort
+}
+
+// A SharedPort is one that another workload has been given too. The service's own was given it at Home.
+type SharedPort struct {
+	At, Home netip.AddrPort
+	// OnlyAtHome says that the service is known to answer there alone, even if it has no socket.
+	OnlyAtHome bool
 }
 
 // Over returns a Probe by which a forwarded port serves the service that it is forwarded for, and no other.
 // Connecting can't tell those apart, and the socket table does not show a forward at all.
 func (f Forwarding) Over(probe Probe) Probe {
-	if len(f.Own)+len(f.Published)+len(f.Taken) == 0 {
+	if len(f.Own)+len(f.Published)+len(f.Taken)+len(f.Shared) == 0 {
 		return probe
 	}
 	return forwardedProbe{probe, f}
@@ -55,6 +64,11 @@ func (p forwardedProbe) Serves(protocol netwatch.Protocol, at netip.AddrPort) An
 	port := Port{protocol, at}
 	if i := slices.IndexFunc(p.Own, func(f Forward) bool { return f.Port() == port }); i >= 0 {
 		return YesIf(p.Own[i].Answers)
+	}
+	for _, shared := range p.Shared {
+		if shared.At == at && (shared.OnlyAtHome || p.IsBound(protocol, shared.Home) == Yes) {
+			return No
+		}
 	}
 	if protocol == netwatch.UDP && slices.Contains(p.Published, port) {
 		return Yes // it has no socket here, and takes no connection

@@ -25,6 +25,8 @@ type Job struct {
 	Provider string
 	// Touchy gives the HTTP check the usual interval, and has the task restarted when that is critical once.
 	Touchy bool
+	// Stubborn has a task that fails started again every second, for ever.
+	Stubborn bool
 	// Watch names a service whose addresses a template keeps in a file: see [Agent.Rendered].
 	Watch string
 }
@@ -39,6 +41,15 @@ job "[[.Name]]" {
     network {
       port "http" { [[with .Port]]static = [[.]][[end]] }
     }
+
+    [[if .Stubborn]]
+    restart {
+      attempts = 600
+      interval = "10m"
+      delay    = "1s"
+      mode     = "delay"
+    }
+    [[end]]
 
     service {
       name = "[[.Name]]"

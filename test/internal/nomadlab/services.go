@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -41,7 +42,7 @@ func (a *Agent) WaitServing(consul *lab.Consul, job, address string) (checks []*
 	a.host.Eventually(func(t require.TestingT) {
 		checks = nil
 		for _, check := range consul.Checks() {
-			if check.ServiceID == id && check.CheckID != api.ServiceMaintPrefix+id {
+			if check.ServiceID == id && strings.HasPrefix(check.CheckID, "_nomad-check-") {
 				require.Equal(t, api.HealthPassing, check.Status, check.Output)
 				require.Contains(t, check.Output, address+":")
 				checks = append(checks, check)

@@ -25,7 +25,7 @@ func Round(in *plan.Input, result plan.Result) Diagnosis {
 	all := services(result.Findings())
 	var d Diagnosis
 	for _, part := range []Diagnosis{
-		harm(all), forwards(all), scripts(in, all), pace(in.Settings.WritesPerSecond, all), addresses(in, all), owners(in.Settings, all), duplicates(all),
+		harm(all), rivals(all), forwards(all), scripts(in, all), pace(in.Settings.WritesPerSecond, all), addresses(in, all), owners(in.Settings, all), duplicates(all),
 		ACLs(in), dataDir(in, all), configDirs(in), forwarding(in.Settings, result.Forwarding),
 	} {
 		d.Problems, d.Findings = append(d.Problems, part.Problems...), append(d.Findings, part.Findings...)

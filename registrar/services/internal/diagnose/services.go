@@ -44,6 +44,18 @@ func harm(all services) (d Diagnosis) {
 	return d
 }
 
+// rivals finds the allocations that have been given one port.
+func rivals(all services) (d Diagnosis) {
+	for _, s := range all {
+		if keeper := s.Keeper; keeper.ID != "" {
+			other := label(plan.Findings{ID: keeper.ID, Name: keeper.Name})
+			d.Problems = append(d.Problems, problem.PortTaken.With(keeper.Port, other, label(s), plan.AllocationOf(s.ID)))
+		}
+	}
+	slices.SortFunc(d.Problems, func(a, b problem.Problem) int { return cmp.Compare(a.Message, b.Message) })
+	return d
+}
+
 // forwards finds the workloads that live on a forward, and those that can't have one.
 func forwards(all services) (d Diagnosis) {
 	d.addWorkloads(problem.Forwarded, problem.AllocationForwarded, all, "%s (on %s)", func(s plan.Findings) netip.AddrPort { return s.Forwarded })

@@ -30,6 +30,8 @@ type Decision struct {
 	in      *Input
 	service service
 	action  action
+	// keeper is the rival that answers on its port, if there is one.
+	keeper Rival
 }
 
 // An action is what would be done about a service, and why, if earlier writes had no bearing on it.

@@ -40,6 +40,9 @@ type Findings struct {
 	// Unforwardable says why it can't have the forward that it needs, where that is not the operator's choice.
 	Unforwardable string
 
+	// Keeper is the rival that answers on its port, if there is one.
+	Keeper Rival
+
 	// These are about its owner.
 	UsesProxy, Reverts, Contests bool
 
@@ -80,7 +83,7 @@ func (d Decision) findings() Findings {
 	f := Findings{
 		ID: d.Key.ID(), Name: s.name(), Kind: s.kind, Follows: len(s.fields) > 0,
 		Undefined: s.source == nowhere, InheritsFormer: s.inherited.isStale && !d.in.foreseesAgentsMove(s), StaleFile: s.staleFile,
-		Gone: s.goneAddress, Doubted: record.Doubted, Bound: guard.Bound, Unforwardable: s.unforwardable,
+		Gone: s.goneAddress, Doubted: record.Doubted, Bound: guard.Bound, Unforwardable: s.unforwardable, Keeper: d.keeper,
 		UsesProxy: s.owner.usesProxy, Reverts: s.owner.reverts, Contests: s.owner.contests,
 		HarmedChecks: record.harmedChecks(), NotRunChecks: s.checks.notRun, StaleChecks: s.checks.stale,
 	}

@@ -30,13 +30,18 @@ func (r Round) Forwardable() (services []forward.Service) {
 func (d Decision) isGone() bool { return d.Forget || !d.Memory.Record.IsLive() }
 
 func (in *Input) forwardable(s service) forward.Service {
-	f := forward.Service{ID: string(s.key), Name: s.key.ID()}
+	f := forward.Service{ID: string(s.key), Name: s.key.ID(), Keeps: AllocationOf(s.key.ID()) != ""}
 	if pattern, found := firstMatch(in.Settings.ForwardExclude, s.key.ID(), s.name()); found {
 		f.Barred = fmt.Sprintf("forward.exclude has %q", pattern)
 	}
 	isContested := s.owner.contests && !in.DryRun // a plan looks ahead to when the owner uses the proxy
 	if isContested || s.source == nowhere && s.declared == nil {
 		f.Stays = "it can't be moved"
+	}
+	if keeper := s.rivalry.keeper; keeper.ID != "" {
+		f.Stays = "that port belongs to the service " + keeper.Name
+	} else {
+		f.Reclaims = len(s.rivalry.ports) > 0 && !s.memory.Record.isStranded()
 	}
 	for _, field := range s.fields {
 		if field.Rebinds { // a forward would lead to the listener that it is about to close
@@ -96,7 +101,9 @@ func whyNotForwarded(outcome forward.Outcome, err error) string {
 }
 
 func (s service) forwarding() follow.Forwarding {
-	return s.memory.Record.Forwarding.ForGuard(s.takenPorts)
+	forwarding := s.memory.Record.Forwarding.ForGuard(s.takenPorts)
+	forwarding.Shared = s.rivalry.shared(s.memory.Record, s.fields)
+	return forwarding
 }
 
 // forwards returns those that carry the traffic of a service in this state: its own, and its sidecar's.

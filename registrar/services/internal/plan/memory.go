@@ -79,6 +79,8 @@ type Record struct {
 	Doubted netip.Addr `json:"doubted,omitzero"`
 	// Forwarding holds its forwards, and where its published ports lead.
 	Forwarding forward.Memory `json:"forwarding,omitzero"`
+	// Claim holds its ports, if it is a service of an allocation.
+	Claim Claim `json:"claim,omitzero"`
 	// GoneSince is set for a service that is gone, of which little is kept: see Memory.Gone.
 	GoneSince time.Time `json:"gone_since,omitzero"`
 }

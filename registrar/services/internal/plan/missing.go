@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/readdress/readdress/registrar/consul/stored"
@@ -18,7 +17,7 @@ func (in *Input) decideMissing(k Key, m Memory) Decision {
 	d := Decision{Key: k, Memory: m}
 	switch hidden := in.Agent.Hidden; {
 	case !m.Record.GoneSince.IsZero():
-		d.Forget = in.pinsHaveExpired(m.Record)
+		d.Forget = in.pinsHaveExpired(m.Record) || !m.Record.outlastsService()
 		if by := m.Record.restartsBy(k); in.Now.Before(by) {
 			d.look = d.look.by(by)
 		}
@@ -60,12 +59,17 @@ func (in *Input) graceFor(k Key, m Memory) time.Duration {
 
 // Gone returns what is kept of a service that is gone, and must outlast its restart: its pins, and for one of
 // Nomad's that was forwarded or cut off, the old address. A task that is restarted is given that address again.
+// The claim of one that was moved stays too, while its task is being stopped.
 func (m Memory) Gone(k Key, now time.Time) (_ Memory, keep bool) {
-	kept := Record{Ties: m.Record.Ties.Pins(), GoneSince: now}
+	kept := Record{Ties: m.Record.Ties.Pins(), Claim: m.Record.claimWhenGone(), GoneSince: now}
 	if AllocationOf(k.ID()) != "" && (len(m.Record.Forwarding.Forwards) > 0 || m.Record.Answered.Lost) {
 		kept.Answered = m.Record.answeredAfter(forward.Memory{})
 	}
-	return Memory{Record: kept}, len(kept.Ties) > 0 || kept.Answered.On.IsValid()
+	return Memory{Record: kept}, kept.outlastsService()
+}
+
+func (r Record) outlastsService() bool {
+	return len(r.Ties) > 0 || r.Answered.On.IsValid() || r.Claim.LastAt.IsValid()
 }
 
 // taskRestartPause is ample for Nomad's default pause between two starts of a task, which is 15 to 19 s.
@@ -74,8 +78,7 @@ const taskRestartPause = 30 * time.Second
 // restartsBy returns until when a service that is gone counts as cut off, or zero if it does not. Nomad
 // registers a task's own service only while the task runs, so one that keeps crashing is hardly ever listed.
 func (r Record) restartsBy(k Key) time.Time {
-	isGroups := strings.Contains(k.ID(), AllocationOf(k.ID())+"-group-")
-	if r.GoneSince.IsZero() || !r.Answered.Lost || isGroups {
+	if r.GoneSince.IsZero() || !r.Answered.Lost || isGroups(k) {
 		return time.Time{}
 	}
 	return r.GoneSince.Add(taskRestartPause)

@@ -26,6 +26,9 @@ func AllocationOf(id string) string {
 	return rest[:length]
 }
 
+// isGroups reports a service of a task group, and not of one task.
+func isGroups(k Key) bool { return strings.Contains(k.ID(), AllocationOf(k.ID())+"-group-") }
+
 // isNomadServers reports a service that may be another process's than the tasks' are.
 func isNomadServers(id string) bool { return strings.HasPrefix(id, "_nomad-server-") }
 

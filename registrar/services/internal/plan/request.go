@@ -38,6 +38,9 @@ type Request struct {
 	excluded string
 	// stays says that it is registered where its service is now, and is left to a round to move.
 	stays bool
+	// claim and rivalry are zero but for a whole service of an allocation.
+	claim   Claim
+	rivalry rivalry
 }
 
 // PrepareRequest works out where the fields of a registration belong. Past.Memory need hold only its key
@@ -62,6 +65,21 @@ func PrepareRequest(now time.Time, settings Settings, past Past, sent Registrati
 	return r
 }
 
+// Claim enters the ports of an allocation's service, and returns the barrier that must be registered with it, if any.
+// It must come before Place. Others is called only for such a service.
+func (r *Request) Claim(others func() Claims) (barrier definition.Check, needed bool) {
+	record := r.in.Memory[r.Key].Record
+	if r.sent.Body == nil {
+		return barrier, false
+	}
+	if r.claim = record.Claim.renewed(r.Key, r.sent.Name(), r.fields, r.in.Now); len(r.claim.Ports) == 0 {
+		return barrier, false
+	}
+	record.Claim = r.claim
+	r.rivalry = others().rivalry(r.Key, record)
+	return portBarrier(r.sent.Service, r.rivalry.keeper), r.rivalry.keeper != Rival{}
+}
+
 // Place decides where the registration's fields go.
 func (r *Request) Place(probe follow.Probe) follow.GuardResult {
 	if r.stays {
@@ -69,6 +87,7 @@ func (r *Request) Place(probe follow.Probe) follow.GuardResult {
 	}
 	record := r.in.Memory[r.Key].Record
 	forwarding := record.Forwarding.ForGuard(r.in.Overview.Forwarded)
+	forwarding.Shared = r.rivalry.shared(record, r.fields)
 	guard := follow.Guard(follow.Question{Fields: r.fields, Answered: record.Answered, Forwarding: forwarding}, probe)
 	guard, _ = r.in.awaitingForward(r.fields, guard)
 	return guard
@@ -107,6 +126,7 @@ func (r *Request) AfterWrite(m Memory, guard follow.GuardResult, host follow.Hos
 	}
 	if placed.Body != nil {
 		m.View = m.View.registered(len(placed.Checks) == 0, in.Now)
+		m.Record.Claim = r.claim
 	}
 
 	m.Record.Doubted, m.Record.Checks = netip.Addr{}, afterEarlyRuns(m.Record.Checks, placed.AllChecks())
@@ -126,7 +146,7 @@ func (r *Request) AfterWrite(m Memory, guard follow.GuardResult, host follow.Hos
 
 	isAway := !guard.Held() && !m.Excluded && !host.Arrived(m.Record.Ties)
 	inheritsFormer := placed.InheritsAddress() && in.Host.IsFormer(in.Overview.NodeAddress)
-	isUnclear := isSidecarsCheck || inheritsFormer || guard.Hold.Conflict != "" || guard.Hold.Unknown
+	isUnclear := isSidecarsCheck || inheritsFormer || guard.Hold.Conflict != "" || guard.Hold.Unknown || len(r.rivalry.ports) > 0
 	mayNeedForward := in.Settings.Forwards && len(m.Record.Ties)+len(before.Record.Ties) > 0 // only a round opens one, or learns a published port
 	// An owner that only repeats its registration brings a round nothing new.
 	leavesWork := (isAway || isUnclear || mayNeedForward) && !reflect.DeepEqual(before.Record, m.Record)
@@ -150,7 +170,7 @@ func (r *Request) asService(m Memory) service {
 	if !m.Excluded {
 		t.fields, _ = r.in.Host.Observed(t.addressFields, m.Record.Ties, false)
 	}
-	return service{tracked: t, owner: owner{usesProxy: true}, takenPorts: r.in.Overview.Forwarded}
+	return service{tracked: t, rivalry: r.rivalry, owner: owner{usesProxy: true}, takenPorts: r.in.Overview.Forwarded}
 }
 
 // WithoutCheck returns m after its owner has removed one of its checks through the proxy.

@@ -26,6 +26,8 @@ type service struct {
 	tracked
 	owner  owner
 	checks checkFindings
+	// rivalry is as it was before this round's look at the ports.
+	rivalry rivalry
 	// takenPorts holds those of every service's forwards, and notForwarded says what is in the way of its own.
 	takenPorts   map[follow.Port]bool
 	notForwarded string
@@ -37,21 +39,23 @@ type service struct {
 func Prepare(in *Input) Round {
 	r := Round{in: in, ports: follow.PortUsers{}}
 	var all []tracked
+	records := map[Key]Record{}
 	for k, seen := range in.observe() {
 		if in.Busy[k.Family()] {
 			r.busy = append(r.busy, seen)
 			continue
 		}
 		t := in.track(seen)
-		all = append(all, t)
+		all, records[k] = append(all, t), t.memory.Record
 		r.ports.Add(k.ID(), t.fields)
 	}
 
 	r.nomadLost = in.losesNomad(all)
-	changedAt := in.ChangedAt()
+	changedAt, claims := in.ChangedAt(), in.claims(records)
 	for _, t := range all {
 		t.fields = r.ports.WithConflicts(t.key.ID(), t.fields)
 		s := service{tracked: t, owner: in.assessOwner(t, in.Nomad.UsesProxy() && !r.nomadLost)}
+		s.rivalry = claims.rivalry(t.key, t.memory.Record)
 		s.checks, s.memory = in.assessChecks(t, changedAt)
 		r.services = append(r.services, s)
 	}
@@ -66,6 +70,11 @@ func (r Round) Questions() map[Key]follow.Question {
 			q := s.question()
 			q.AsksBound, q.AsksStillListens = !r.in.Settings.Forwards, r.in.mayNeedKeeping(s)
 			questions[s.key] = q
+		}
+	}
+	for k, m := range r.in.Memory {
+		if _, isBack := questions[k]; !isBack && m.Record.Claim.LastAt.IsValid() {
+			questions[k] = m.Record.Claim.lastQuestion()
 		}
 	}
 	return questions
@@ -89,6 +98,8 @@ type Answers struct {
 type Result struct {
 	// Decisions has those with a write first, in the order in which they are to be written.
 	Decisions []Decision
+	// Barriers are to be written before those.
+	Barriers []Barrier
 	// Next is when another round is due, if before the next sync. Unfinished holds what it is to complete.
 	Next       time.Time
 	Unfinished []Key
@@ -141,7 +152,10 @@ func (r Round) Decide(answers Answers) Result {
 			continue
 		}
 		if !in.Busy[k.Family()] {
+			var look nextLook
+			m.Record.Claim, look = in.afterLastLook(k, m.Record, answers.Guard[k])
 			d := in.decideMissing(k, m)
+			d.look = d.look.by(look.at)
 			result.Decisions = append(result.Decisions, d)
 			if d.Memory.HasVanished() {
 				result.remembered = append(result.remembered, Findings{ID: k.ID(), Name: d.Memory.Statuses[0].Name, Vanished: true})
@@ -172,7 +186,7 @@ func (r Round) Decide(answers Answers) Result {
 		next = next.by(in.Nomad.lapse())
 	}
 	result.Next = next.at
-	return result
+	return in.withBarriers(result)
 }
 
 // toResend picks the service for Input.Resend: one that we would write in a move anyway, and whose whole definition the agent has stored.

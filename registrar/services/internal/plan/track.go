@@ -64,6 +64,7 @@ func (in *Input) track(seen observed) tracked {
 	}
 	t = in.withRebinding(t)
 	t.memory.Excluded = t.excluded != ""
+	t.memory.Record.Claim = t.memory.Record.Claim.renewed(t.key, t.name(), t.fields, in.claimedAt(t.fields))
 	return t
 }
 

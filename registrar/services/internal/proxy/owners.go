@@ -32,7 +32,10 @@ func (x exchange) locked(ctx context.Context, k plan.Key, write func() (needsRou
 	return nil
 }
 
-func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, caller string, send func(definition.Placement) bool) error {
+// A sender sends a registration with its fields moved, and with these barriers beside its own checks.
+type sender func(to definition.Placement, barriers ...definition.Check) bool
+
+func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, caller string, send sender) error {
 	isNomad := plan.IsNomadClients(sent.Key().ID())
 	if isNomad {
 		caller = plan.NomadCaller
@@ -42,8 +45,12 @@ func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, ca
 		past, _ := x.Store.PastOf(sent.Key())
 		canMove := x.Store.SaveAddresses() == nil
 		request := plan.PrepareRequest(time.Now(), x.settings, past, sent, canMove)
+		var barriers []definition.Check
+		if barrier, needed := request.Claim(x.Store.Claims); needed {
+			barriers = append(barriers, barrier)
+		}
 		guard := request.Place(probe.ForOneService(ctx, past.Host.Network))
-		if !send(guard.Placement) {
+		if !send(guard.Placement, barriers...) {
 			return true // it may have been carried out all the same
 		}
 		if isNomad && x.Store.SawNomad() {
@@ -69,8 +76,10 @@ func (x exchange) deregisterService(ctx context.Context, id string, send func() 
 			return true
 		}
 		var checks []string
+		hasMoved := len(x.Store.Host().Former()) > 0
 		x.Store.Update(k, func(m plan.Memory) (plan.Memory, bool) {
-			checks, needsRound = m.Record.CheckIDs(), !m.Record.Forwarding.IsZero() || m.Record.Answered.Lost
+			mayHaveRival := hasMoved && len(m.Record.Claim.Ports) > 0
+			checks, needsRound = m.Record.CheckIDs(), !m.Record.Forwarding.IsZero() || m.Record.Answered.Lost || mayHaveRival
 			return m.Gone(k, time.Now())
 		})
 		x.Store.Deregistered(checks...)

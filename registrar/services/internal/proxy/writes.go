@@ -41,8 +41,11 @@ func (x exchange) register(parse func([]byte) (definition.Request, error)) round
 		}
 		reg.ReplacesChecks = takeReplaceFlag(req) && reg.Body != nil
 
-		lockErr := x.registerLocked(req.Context(), reg, caller(req), func(placement definition.Placement) bool {
-			if len(placement) > 0 {
+		lockErr := x.registerLocked(req.Context(), reg, caller(req), func(placement definition.Placement, barriers ...definition.Check) bool {
+			for _, barrier := range barriers {
+				request = request.WithCheck(barrier)
+			}
+			if len(placement)+len(barriers) > 0 {
 				if body, err = request.Moved(placement); err != nil {
 					return false
 				}

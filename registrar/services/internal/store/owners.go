@@ -63,6 +63,13 @@ func (s *Store) PastOf(k plan.Key) (past plan.Past, moving bool) {
 	return past, s.moving
 }
 
+// Claims returns the ports that Nomad has given to its services.
+func (s *Store) Claims() plan.Claims {
+	s.mu.Lock()
+	defer s.unlock()
+	return plan.ClaimsOf(s.memory)
+}
+
 // afterRestart is how long after a restart of the agent a check may be shown with its status from before.
 const afterRestart = 5 * time.Minute
 
