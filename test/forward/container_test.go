@@ -127,3 +127,24 @@ func TestOneContainerDoesNotStandInForAnother(t *testing.T) {
 		require.Equal(s, s.old, s.Consul.Service("web").Address)
 	})
 }
+
+// Nomad gives the port to another job, which need not have a service.
+func TestATasksForwardDoesNotGiveWayToAContainer(t *testing.T) {
+	runEachWay(t, func(s *site) {
+		const id = "_nomad-task-0d6f3a52-7c1e-4b09-8a44-5e2f9c7b1d30-group-app-job-http"
+		docker := s.StartDocker(s.gateway)
+		d := s.StartDaemon(lab.UseEth0 + forwarding + withProxy)
+		s.ServeMirror(at(s.old, 8080))
+		require.NoError(s, s.throughProxy().ServiceRegister(&api.AgentServiceRegistration{ID: id, Name: "job", Address: s.old, Port: 8080}))
+		s.Renumber(s.old, s.fresh)
+		s.waitServed(id, s.fresh)
+
+		docker.Run("other", s.container, at(s.fresh, 8080)) // nothing listens in it, so any answer is the task's
+		d.Kill()
+		d.Start()
+		d.Sync(1)
+
+		s.waitServed(id, s.fresh)
+		s.waitAnswers(s.Host, at(s.fresh, 8080))
+	}, "IPv4", "IPv4 with a firewall")
+}

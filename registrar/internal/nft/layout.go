@@ -191,6 +191,9 @@ func chains(mark uint32, rules []Rule) []*chain {
 		prerouting.add(f.named("forward for one client"), isForwarded, f.load(f.saddr, first), f.port(f.after(first)), f.translate(clientsSet))
 		for _, c := range []*chain{prerouting, output} {
 			c.add(marking(f.named("forward"), mark), isForwarded, setMark, f.port(first), f.translate(forwardsSet))
+			if len(f.homes(rules)) > 0 { // NAT to the same address changes nothing, but keeps Docker's from applying
+				c.add(f.named("no other NAT for a port that is rewritten"), f.is(), f.port(first), f.in(frontsSet), f.translateToItself())
+			}
 		}
 		received.add(marking(f.named("deliver to a shadow"), mark), f.is(), f.port(first), f.in(socketsSet), isTranslated, setMark, accept)
 		received.add(marking(f.named("and its ICMP errors"), mark), isRelated, f.is(), isTranslated, f.load(f.daddr, first), f.in(shadowsSet), setMark)
@@ -312,4 +315,8 @@ func (f family) within(offset uint32, subnet netip.Prefix) []expr.Any {
 // translate sends the connection to where a map says, for the key that is loaded.
 func (f family) translate(set string) []expr.Any {
 	return append(f.get(set), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: first, RegProtoMin: f.after(first)})
+}
+
+func (f family) translateToItself() []expr.Any {
+	return append(f.load(f.daddr, first), &expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: first})
 }
