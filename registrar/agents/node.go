@@ -133,7 +133,16 @@ func (n *Node) listing(ctx context.Context, fresh bool) (_ services.Listing, kno
 	return n.opts.Registrar.Listing()
 }
 
+// NomadCalls returns where Nomad's client last said that it calls Consul, or "".
+func (n *Node) NomadCalls() string {
+	if known, _ := n.nomadWatcher.Known(); known.Agent.NodeID != "" {
+		return known.Agent.Consul
+	}
+	return ""
+}
+
 func (n *Node) looked() {
+	n.opts.Registrar.NomadCalls(n.NomadCalls())
 	n.closer.Poke()
 	n.consul.Poke()
 	n.nomad.Poke()

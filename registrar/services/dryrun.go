@@ -14,11 +14,12 @@ import (
 )
 
 // Plan returns a Registrar that has gone through hosts in turn, and has decided what it would write. It must not be run.
-// FoundDirs is as for FoundConfigDirs.
-func Plan(ctx context.Context, memory Memory, setup *Setup, foundDirs []string, hosts ...binder.Host) (*Registrar, error) {
+// FoundDirs is as for FoundConfigDirs, and nomadCalls as for NomadCalls.
+func Plan(ctx context.Context, memory Memory, setup *Setup, foundDirs []string, nomadCalls string, hosts ...binder.Host) (*Registrar, error) {
 	r := New(Options{Memory: memory})
 	r.forwarder = forward.New(r.log, rememberedForwards(r.store), true)
 	r.FoundConfigDirs(foundDirs)
+	r.NomadCalls(nomadCalls)
 	for id := range setup.plan.Declared {
 		r.store.Update(plan.ServiceKey(id), func(m plan.Memory) (plan.Memory, bool) {
 			m.Registered = true // a running daemon has done that

@@ -79,6 +79,8 @@ type target struct {
 	host  binder.Host
 	// change is the update that has yet to be carried out in full, if any.
 	change *change
+	// nomadCalls is what NomadCalls was last given.
+	nomadCalls string
 }
 
 // A change is a new set of bindings or settings, on its way to the agent.
@@ -131,6 +133,7 @@ func (r *Registrar) Update(setup *Setup, host binder.Host) {
 	newAddress := r.store.SetHost(host)
 	if setup != old.setup {
 		r.replaceSetup(setup, old.setup)
+		r.noteNomadsWord()
 	}
 	newBindings := !slices.EqualFunc(old.host.Bindings, host.Bindings, sameAddresses)
 	switch {

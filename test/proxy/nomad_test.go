@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -193,6 +194,30 @@ func TestNomadGoesFromConsulToTheProxyAndBack(t *testing.T) {
 			n.waitServing(job, newIP)
 		}
 		n.daemon.WaitHealthy()
+	})
+}
+
+func TestWithANomadBlockNomadsOwnWordCounts(t *testing.T) {
+	forEachNomad(t, func(n *node, version nomadlab.Version) {
+		const asked = "nomad {}\nsync_interval = \"1s\""
+		n.daemon = n.StartDaemon(n.on("eth0", plainProxy, asked))
+		n.startNomad(version, proxyAddress, `consul { auto_advertise = false }`)
+		n.nomad.Run(nomadlab.Job{Name: "web"})
+		id := n.nomad.ServiceID("web")
+
+		// With no state, nothing else shows that Nomad uses the proxy.
+		n.daemon.Stop()
+		require.NoError(n, os.RemoveAll(n.daemon.StateDir))
+		require.Equal(n, lab.Pending, n.daemon.Plan("--interface", "eth1").Service(id).State)
+		writes := n.nomad.WritingSyncs()
+		n.daemon.Start()
+		n.daemon.WaitState(id, lab.Current)
+		require.Equal(n, writes, n.nomad.WritingSyncs(), "Nomad was not prompted")
+
+		// And nothing else would show for 75 s that it has stopped.
+		n.nomad.Consul = n.front.Address
+		n.nomad.Restart()
+		n.daemon.WaitProblem("nomad_direct")
 	})
 }
 

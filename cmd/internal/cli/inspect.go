@@ -117,7 +117,7 @@ func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, 
 	}
 
 	foreseen := agents.Foresee(ctx, agents.Input{Config: cfg, Host: host, Consul: setup.Client()}, memory)
-	planned, err := services.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, hosts...)
+	planned, err := services.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, foreseen.NomadCalls(), hosts...)
 	withoutConsul := cfg.ConsulIsOptional && services.IsAbsent(err)
 	if withoutConsul {
 		planned = services.New(services.Options{})

@@ -8,13 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
 	"github.com/readdress/readdress/registrar/nomad"
+	"github.com/readdress/readdress/registrar/services"
 )
 
 const (
@@ -145,7 +145,7 @@ func (n nomadAgent) proxyFile() string {
 }
 
 func (n nomadAgent) calls(address string) bool {
-	return strings.NewReplacer("http://", "", "https://", "", "localhost", "127.0.0.1").Replace(n.Consul) == address
+	return services.LeadsToProxy(n.Consul, address)
 }
 
 // whyNotRestart is empty if a restart is safe, and ours to do.

@@ -46,19 +46,58 @@ func (m Memory) PromptsNomad(id string) bool {
 type Nomad struct {
 	// Since and Last bound the present spell of sightings.
 	Since, Last time.Time
+	// Word is what Nomad's own API says.
+	Word NomadsWord
+}
+
+// A NomadsWord is where Nomad's client says that it calls Consul.
+type NomadsWord int
+
+// Nomad is asked only where there is a nomad block.
+const (
+	NomadHasNotSaid NomadsWord = iota
+	NomadCallsProxy
+	NomadCallsConsul
+)
+
+// Saying returns n once Nomad has said something new. Its word is older than a registration that
+// comes through the proxy afterwards, so that still counts as a sighting.
+func (n Nomad) Saying(word NomadsWord, now time.Time) Nomad {
+	switch {
+	case word == NomadCallsConsul:
+		n = Nomad{}
+	case word == NomadCallsProxy, n.Word == NomadCallsProxy:
+		n = n.SeenAt(now)
+	}
+	n.Word = word
+	return n
 }
 
 // UsesProxy is false for the zero value.
 func (n Nomad) UsesProxy() bool { return !n.Last.IsZero() }
 
 // SeenAt returns n after another sighting.
-func (n Nomad) SeenAt(now time.Time) Nomad { return Nomad{cmp.Or(n.Since, now), now} }
+func (n Nomad) SeenAt(now time.Time) Nomad { return Nomad{cmp.Or(n.Since, now), now, n.Word} }
 
-func (n Nomad) lapse() time.Time { return n.Last.Add(nomadSilence) }
+// Lost returns n once the sightings count no more.
+func (n Nomad) Lost() Nomad {
+	if n.Word == NomadCallsProxy {
+		return n
+	}
+	return Nomad{Word: n.Word}
+}
+
+// lapse returns when silence ends the trust in Nomad. It is zero if it does not.
+func (n Nomad) lapse() time.Time {
+	if !n.UsesProxy() || n.Word == NomadCallsProxy {
+		return time.Time{}
+	}
+	return n.Last.Add(nomadSilence)
+}
 
 // losesNomad reports that a Nomad which used the proxy has fallen silent, or has written past it.
 func (in *Input) losesNomad(services []tracked) bool {
-	if !in.Nomad.UsesProxy() {
+	if in.Nomad.lapse().IsZero() {
 		return false
 	}
 	return in.Now.After(in.Nomad.lapse()) || slices.ContainsFunc(services, func(s tracked) bool {

@@ -182,7 +182,7 @@ func (r Round) Decide(answers Answers) Result {
 		lookAgain(seen.key, in.afterOwner(seen.key))
 		result.Outlived = in.Outlived
 	}
-	if in.Nomad.UsesProxy() && !r.nomadLost {
+	if !r.nomadLost {
 		next = next.by(in.Nomad.lapse())
 	}
 	result.Next = next.at

@@ -72,7 +72,12 @@ func TestEachStateAndReason(t *testing.T) {
 		"Nomad, direct":           {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)) }}, id: nomads, state: Contested, reason: "add a proxy block"},
 		"Nomad, direct and bound": {steps: steps{boundTask}, id: task, state: Contested, reason: "it will then be held"},
 		"Nomad, rehearsed":        {steps: steps{boundTask, func(w *world) { w.DryRun = true }}, id: task, state: Held, reason: "`nomad alloc stop " + allocation + "`"},
-		"Nomad, proxied":          {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)); w.Nomad = w.Nomad.SeenAt(w.Now); w.swap() }}, id: nomads, state: Pending, reason: "to be moved", writes: true},
+		"Nomad, silent but asked": {steps: steps{func(w *world) {
+			w.register(w.web(nomads, oldIP))
+			w.Nomad = w.Nomad.Saying(NomadCallsProxy, w.Now.Add(-2*nomadSilence))
+			w.swap()
+		}}, id: nomads, state: Pending, reason: "to be moved", writes: true},
+		"Nomad, proxied": {steps: steps{func(w *world) { w.register(w.web(nomads, oldIP)); w.Nomad = w.Nomad.SeenAt(w.Now); w.swap() }}, id: nomads, state: Pending, reason: "to be moved", writes: true},
 		"Nomad, silent": {steps: steps{func(w *world) {
 			w.register(w.web(nomads, oldIP))
 			w.Nomad = w.Nomad.SeenAt(w.Now)

@@ -168,7 +168,7 @@ func (w *world) round() Result {
 	w.Host.Notes = result.Addresses.Notes(w.Host)
 	w.Outlived, w.problems = result.Outlived, Diagnose(&in, result)
 	if w.Overview = result.Overview; result.NomadLost {
-		w.Nomad = Nomad{}
+		w.Nomad = w.Nomad.Lost()
 	}
 	return result
 }

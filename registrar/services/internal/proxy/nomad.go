@@ -8,9 +8,14 @@ import (
 	"time"
 )
 
+// This file is for a host with no nomad block, where Nomad can't be asked whether it uses the proxy.
+//
 // Nomad does not give its name, and any Go program can read what it reads. So only one thing shows that Nomad
 // uses the proxy: it registers a service under an ID of Nomad's. A Nomad that has nothing to register is prompted
-// to, by a list in which one of its services looks outdated. This file finds the callers that are worth prompting.
+// to, by a list in which one of its services looks outdated. We find the callers that are worth prompting.
+//
+// Afterwards, only Nomad's own calls may show that it is still there. If any caller's did, another owner could hide that
+// Nomad has gone back to calling Consul, and Nomad would end a service's maintenance when it undoes the move.
 
 // A resemblance says how much a connection's reads are like Nomad's. Each sync of Nomad's lists the services
 // and then the checks. The first comes right after agent/self, and the rest 30 s apart.
@@ -20,8 +25,9 @@ const (
 	unlike resemblance = iota
 	// mayBeNomad has begun or made one sync.
 	mayBeNomad
-	// keepsNomadsPace has made two, a period apart. That prolongs the trust in Nomad, but never begins it.
-	keepsNomadsPace
+	// likelyNomad has made two, a period apart, or has registered a service of Nomad's.
+	// Its reads keep a Nomad that is trusted from being taken for silent.
+	likelyNomad
 )
 
 // A nomadSpotter follows the reads of each connection.
@@ -35,6 +41,11 @@ type nomadSpotter struct {
 type connection struct {
 	local  net.Addr
 	remote string
+}
+
+func connectionOf(req *http.Request) connection {
+	local, _ := req.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	return connection{local, req.RemoteAddr}
 }
 
 // A trail is when a connection last listed the services, and last began a whole sync.
@@ -57,8 +68,7 @@ func (s *nomadSpotter) note(req *http.Request, now time.Time) resemblance {
 	if call != "self" && call != "services" && call != "checks" || !strings.HasPrefix(req.UserAgent(), "Go-http-client/") {
 		return unlike
 	}
-	local, _ := req.Context().Value(http.LocalAddrContextKey).(net.Addr)
-	from := connection{local, req.RemoteAddr}
+	from := connectionOf(req)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t, known := s.trails[from]
@@ -76,12 +86,20 @@ func (s *nomadSpotter) note(req *http.Request, now time.Time) resemblance {
 	case now.Sub(t.services) < slack:
 		t.resemblance = max(t.resemblance, mayBeNomad)
 		if (t.services.Sub(t.sync) - syncPeriod).Abs() < slack {
-			t.resemblance = keepsNomadsPace
+			t.resemblance = likelyNomad
 		}
 		t.sync = t.services
 	}
 	s.trails[from] = t
 	return t.resemblance
+}
+
+// registered notes a connection on which a service of Nomad's was registered. While Consul is away, Nomad's syncs keep no pace.
+func (s *nomadSpotter) registered(from connection, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.makeRoom(now)
+	s.trails[from] = trail{services: now, sync: now, resemblance: likelyNomad}
 }
 
 func (s *nomadSpotter) makeRoom(now time.Time) {

@@ -17,8 +17,8 @@ func TestHowMuchACallerResemblesNomad(t *testing.T) {
 	for calls, want := range map[string]resemblance{
 		"0:a:self 0:a:services":                             mayBeNomad,
 		"0:a:self 0:a:services 0:a:checks":                  mayBeNomad,
-		twoSyncs:                                            keepsNomadsPace,
-		twoSyncs + " 80:a:services":                         keepsNomadsPace,
+		twoSyncs:                                            likelyNomad,
+		twoSyncs + " 80:a:services":                         likelyNomad,
 		twoSyncs + " 130:a:services":                        unlike,
 		"0:a:services 0:a:checks 10:a:services 10:a:checks": mayBeNomad,
 		"0:a:services 0:a:checks 30:b:services 30:b:checks": mayBeNomad,
@@ -34,6 +34,16 @@ func TestHowMuchACallerResemblesNomad(t *testing.T) {
 			got = spotter.note(goRequest(part[1], part[2]), time.Unix(0, 0).Add(after))
 		}
 		require.Equal(t, want, got, calls)
+	}
+}
+
+func TestAConnectionThatNomadHasRegisteredOnNeedsNoPace(t *testing.T) {
+	var spotter nomadSpotter
+	now := time.Now()
+	spotter.registered(connectionOf(goRequest("nomad", "service/register")), now)
+	for _, after := range []time.Duration{time.Second, 45 * time.Second, 100 * time.Second} {
+		require.Equal(t, likelyNomad, spotter.note(goRequest("nomad", "services"), now.Add(after)))
+		require.Equal(t, unlike, spotter.note(goRequest("other", "services"), now.Add(after)))
 	}
 }
 

@@ -53,8 +53,11 @@ func (x exchange) registerLocked(ctx context.Context, sent plan.Registration, ca
 		if !send(guard.Placement, barriers...) {
 			return true // it may have been carried out all the same
 		}
-		if isNomad && x.Store.SawNomad() {
-			x.Schedule.Now() // its other services may be moved now
+		if isNomad {
+			x.nomad.registered(x.from, time.Now())
+			if x.Store.SawNomad() {
+				x.Schedule.Now() // its other services may be moved now
+			}
 		}
 		x.Store.Registered(caller, request.Addresses(), sent.AllChecks())
 		if request.IsDeclared() {

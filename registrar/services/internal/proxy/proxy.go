@@ -65,6 +65,7 @@ type exchange struct {
 	*handler
 	agent    *consul.Client
 	settings plan.Settings
+	from     connection
 	// resemblance is the caller's to Nomad.
 	resemblance resemblance
 }
@@ -74,7 +75,7 @@ type roundTrip func(*http.Request) (*http.Response, error)
 func (f roundTrip) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	x := exchange{handler: h}
+	x := exchange{handler: h, from: connectionOf(req)}
 	x.agent, x.settings = h.Current()
 	if slices.ContainsFunc(req.Header["Via"], func(via string) bool { return strings.Contains(via, h.via) }) {
 		http.Error(w, "readdress: the proxy is pointed at itself; set consul.address to the agent's own address", http.StatusLoopDetected)
@@ -86,7 +87,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	h.Store.Called(caller(req))
 	x.resemblance = h.nomad.note(req, time.Now())
-	if x.resemblance == keepsNomadsPace {
+	if x.resemblance == likelyNomad {
 		h.Store.NomadIsStillThere()
 	}
 	if req.URL.Path == "/v1/snapshot" { // the one body that may take long to send

@@ -149,6 +149,13 @@ func (s *Store) SawNomad() (isNews bool) {
 	return s.setNomad(s.nomad.SeenAt(time.Now()))
 }
 
+// NomadSays notes Nomad's own word, and reports whether that changes the trust in it.
+func (s *Store) NomadSays(word plan.NomadsWord) (changed bool) {
+	s.mu.Lock()
+	defer s.unlock()
+	return word != s.nomad.Word && s.setNomad(s.nomad.Saying(word, time.Now()))
+}
+
 // NomadIsStillThere prolongs the trust in Nomad, if there is any.
 func (s *Store) NomadIsStillThere() {
 	s.mu.Lock()

@@ -54,7 +54,7 @@ func (s *Store) Commit(epoch Epoch, agent *consul.Snapshot, result plan.Result) 
 	s.owners.index(agent)
 	s.overview = result.Overview
 	if result.NomadLost {
-		s.setNomad(plan.Nomad{})
+		s.setNomad(s.nomad.Lost())
 	}
 	// A round that has not seen everything can't tell that a move is over.
 	moving := len(result.Due()) > 0 || s.moving && result.Incomplete
