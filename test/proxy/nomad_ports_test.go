@@ -3,7 +3,9 @@ package proxy_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -36,7 +38,7 @@ func watchPassing(h *lab.Host, consul *lab.Consul, service string) (wasPassing f
 // jobAt returns the job whose task answers a new connection, or the error.
 func jobAt(h *lab.Host, address string, port int) string {
 	client := http.Client{Transport: &http.Transport{DialContext: h.Dial, DisableKeepAlives: true}}
-	response, err := client.Get(fmt.Sprintf("http://%s:%d/", address, port))
+	response, err := client.Get("http://" + net.JoinHostPort(address, strconv.Itoa(port)))
 	if err != nil {
 		return err.Error()
 	}
