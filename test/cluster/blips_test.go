@@ -56,12 +56,14 @@ var blips = []blip{
 func TestCampaignOfBlips(t *testing.T) {
 	seed, steps := lab.Campaign(t, "SOAK_BLIP_STEPS", len(blips))
 	t.Parallel()
-	for name, selectors := range map[string]string{"one link": lab.UseEth0, "a backup link": useBoth, "IPv6": lab.UseEth0} {
+	for name, selectors := range map[string]string{"one link": lab.UseEth0, "a backup link": useBoth, "IPv6 and ACLs": lab.UseEth0} {
 		t.Run(name, func(t *testing.T) {
 			lab.Run(t, func(h *lab.Host) {
-				ours, bare := newTwin(h, name == "IPv6"), newTwin(h.NewHost("twin"), name == "IPv6")
-				d := ours.start(selectors + ours.Agent.Block() + `failback_delay = "1s"` + "\n" + `proxy { listen = "127.0.0.1:8550" }`)
-				if lab.IsSoak() && name != "IPv6" {
+				ipv6 := name == "IPv6 and ACLs"
+				ours, bare := newTwin(h, ipv6), newTwin(h.NewHost("twin"), ipv6)
+				watched := newAudience(ours.site, ours.address)
+				d := ours.start(selectors + ours.leastToken() + ours.Agent.Block() + `failback_delay = "1s"` + "\n" + `proxy { listen = "127.0.0.1:8550" }`)
+				if lab.IsSoak() && !ipv6 {
 					ours.runJob("127.0.0.1:8550")
 					bare.runJob(lab.ConsulHTTP)
 				}
@@ -70,15 +72,24 @@ func TestCampaignOfBlips(t *testing.T) {
 				for n := range steps {
 					b, away := blips[n%len(blips)], 300*time.Millisecond+time.Duration(random.Int64N(int64(4*time.Second)))
 					h.Logf("seed %d, step %d: %s, for %s", seed, n+1, b.name, away.Round(time.Millisecond))
-					var both sync.WaitGroup
-					for _, host := range []*twin{ours, bare} {
-						host.hold()
-						both.Go(func() { b.take(host, away) })
+					take := func() {
+						var both sync.WaitGroup
+						for _, host := range []*twin{ours, bare} {
+							host.hold()
+							both.Go(func() { b.take(host, away) })
+						}
+						both.Wait()
+						ours.outlast(d, time.Now().Add(-away))
 					}
-					both.Wait()
+					if n%3 == 2 {
+						watched.whileDrained(take)
+					} else {
+						take()
+					}
 
-					ours.outlast(d, time.Now().Add(-away))
 					ours.waitMoved(d, ours.address)
+					watched.requireNoLeak()
+					require.False(h, watched.web.Answers().Any(ours.hasCopy), "a blip needs no placeholder")
 					require.Subset(h, ours.kept(), bare.kept())
 					require.NotEmpty(h, bare.kept(), "a blip that costs the twin all proves nothing")
 					for _, closed := range d.Logged("dead connections closed") { // the further addresses do go for good
@@ -109,7 +120,11 @@ func newTwin(h *lab.Host, ipv6 bool) *twin {
 	h.Helper()
 	// With the usual patience, chance would decide whether gossip gives a node up in a row of blips.
 	// A denial that a blip has swallowed is repeated only in the full exchange, every 30 s.
-	c := h.NewCluster(lab.WithConfig("gossip_lan { suspicion_mult = 120 }"))
+	options := []lab.ConsulOption{lab.WithConfig("gossip_lan { suspicion_mult = 120 }")}
+	if ipv6 { // This kind of host runs no Nomad, which would need a token of its own.
+		options = append(options, lab.WithACL())
+	}
+	c := h.NewCluster(options...)
 	t := &twin{address: lab.OnEth0, prefix: lab.OnEth0 + "/24", static: "192.168.100.5/24", floating: "10.1.0.200/24", gateway: "10.1.0.1", far: lab.FarAddress}
 	if c.IPv6 = ipv6; ipv6 {
 		t = &twin{address: lab.OnEth0IPv6, prefix: lab.OnEth0IPv6 + "/64", static: "fd00:77::5/64", floating: "fd00:1::200/64", gateway: "fd00:1::1", far: "fd00:9::3"}

@@ -2,7 +2,10 @@ package lab
 
 import (
 	"fmt"
+	"slices"
+	"sync"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 )
 
@@ -36,8 +39,9 @@ type Cluster struct {
 	Server, Far                 *Consul
 
 	// IPv6 says that the agents talk to each other by it. Set it before [Cluster.Start].
-	IPv6    bool
-	options []ConsulOption
+	IPv6      bool
+	options   []ConsulOption
+	federated bool
 }
 
 // StartCluster starts all but the host's own agent: see [Cluster.StartAgent]. The options are for every agent.
@@ -111,7 +115,34 @@ func (c *Cluster) startFar(address string) {
 // StartClient starts a further agent of the cluster, bound to address.
 func (c *Cluster) StartClient(h *Host, address string) *Consul {
 	c.Helper()
-	return h.StartConsul(append(c.options, WithBind(address), WithServer(c.joinAddress()))...)
+	return h.StartConsul(append(slices.Clip(c.options), WithBind(address), WithServer(c.joinAddress()))...)
+}
+
+// StartBystanders starts further clients beside the server. A paused one is a member that gossip can't reach.
+func (c *Cluster) StartBystanders(n int) []*Consul {
+	c.Helper()
+	bystanders := make([]*Consul, n)
+	var starts sync.WaitGroup
+	for i := range bystanders {
+		address, ipv6 := fmt.Sprint("10.9.0.", 5+i), fmt.Sprint("fd00:9::", 5+i)
+		h := c.AddHost(fmt.Sprint(5+i), address+"/24", ipv6+"/64")
+		if c.IPv6 {
+			address = ipv6
+		}
+		starts.Go(func() { bystanders[i] = c.StartClient(h, address) })
+	}
+	starts.Wait()
+	return bystanders
+}
+
+// WaitAllAlive waits until the host's agent has that many members, and takes each for alive.
+func (c *Cluster) WaitAllAlive(members int) {
+	c.Helper()
+	c.Eventually(func(t require.TestingT) {
+		known, err := c.Agent.API.Agent().Members(false)
+		require.NoError(t, err)
+		require.Len(t, slices.DeleteFunc(known, func(m *api.AgentMember) bool { return m.Status != alive }), members)
+	})
 }
 
 func (c *Cluster) joinAddress() string {

@@ -18,6 +18,9 @@ const (
 	consulDNS   = "127.0.0.1:8600"
 )
 
+// datacenter is where every service is.
+const datacenter = "dc1"
+
 // Consul is a real agent: by default a lone server, bound to loopback, whose
 // node has its host's name.
 type Consul struct {

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 )
 
@@ -20,18 +22,20 @@ const requestTimeout = 900 * time.Millisecond
 // Reach does what a client on the far host does: it asks Consul's health API and DNS for a healthy
 // instance of a service, and makes an HTTP request to it. It returns the instance's address.
 func (c *Cluster) Reach(service string) (address string, err error) {
-	entries, _, err := c.Far.API.Health().Service(service, "", true, nil)
+	entries, _, err := c.Far.API.Health().Service(service, "", true, &api.QueryOptions{Datacenter: datacenter})
 	if err != nil {
 		return "", err
 	}
 	if len(entries) == 0 {
 		return "", errors.New("no healthy instance")
 	}
-	if address = entries[0].Service.Address; address == "" {
-		address = entries[0].Node.Address
+	address = addressOf(entries[0])
+	found, err := c.Far.Lookup(service)
+	if err != nil {
+		return "", err
 	}
-	if found, err := c.Far.Lookup(service); !slices.Contains(found, address) {
-		return "", errors.Join(fmt.Errorf("DNS gives %q, not %s", found, address), err)
+	if !slices.Contains(found, address) {
+		return "", fmt.Errorf("%w: %q, not %s", errOtherAddress, found, address)
 	}
 	client := http.Client{Transport: &http.Transport{DialContext: c.FarHost.Dial, DisableKeepAlives: true}, Timeout: requestTimeout}
 	response, err := client.Get("http://" + net.JoinHostPort(address, strconv.Itoa(entries[0].Service.Port)) + "/health")
@@ -39,6 +43,12 @@ func (c *Cluster) Reach(service string) (address string, err error) {
 		return "", err
 	}
 	return address, response.Body.Close()
+}
+
+var errOtherAddress = errors.New("DNS gives another address")
+
+func addressOf(entry *api.ServiceEntry) string {
+	return cmp.Or(entry.Service.Address, entry.Node.Address)
 }
 
 // refusal is longer than Consul's servers refuse a node that has come back on another address without a goodbye.
@@ -64,10 +74,19 @@ func (c *Cluster) WaitMember(address string) {
 
 // Member returns the address on which the server's gossip has the host alive, or "".
 func (c *Cluster) Member() string {
-	const alive = 1
-	members, _ := c.Server.API.Agent().Members(false)
+	if c.federated {
+		return c.Server.aliveOn(c.Name+"."+datacenter, true)
+	}
+	return c.Server.aliveOn(c.Name, false)
+}
+
+// alive is a status of gossip's members.
+const alive = 1
+
+func (c *Consul) aliveOn(member string, wan bool) string {
+	members, _ := c.API.Agent().Members(wan)
 	for _, m := range members {
-		if m.Name == c.Name && m.Status == alive {
+		if m.Name == member && m.Status == alive {
 			return m.Addr
 		}
 	}
@@ -90,7 +109,11 @@ func (c *Cluster) Observe(service string) (stop func() (outage time.Duration)) {
 			last = last.Add(stands)
 			tries.Go(func() {
 				began := time.Now()
-				if _, err := c.Reach(service); err != nil || time.Since(began) > time.Second { // Consul holds a query while it has no leader
+				_, err := c.Reach(service)
+				if errors.Is(err, errOtherAddress) { // The service has moved between the two lookups.
+					_, err = c.Reach(service)
+				}
+				if err != nil || time.Since(began) > time.Second { // Consul holds a query while it has no leader
 					mu.Lock()
 					defer mu.Unlock()
 					outage += stands

@@ -15,10 +15,23 @@ const thirdServerAddress = "10.9.0.4"
 // server, and the far client joins it. In place of a server's gossip, [Cluster.Member] then reads the far client's.
 func (c *Cluster) StartLoneServer(settings string) {
 	c.Helper()
+	c.startAlone(settings, WithServer(OnEth0))
+}
+
+// StartFederated is [Cluster.StartLoneServer], but the far agent is the server of a second datacenter, which has joined
+// the host's. [Cluster.Member] then reads the WAN pool.
+func (c *Cluster) StartFederated(settings string) {
+	c.Helper()
+	c.federated = true
+	c.startAlone(settings, WithConfig(fmt.Sprintf("datacenter = \"dc2\"\nretry_join_wan = [%q]", OnEth0)))
+}
+
+func (c *Cluster) startAlone(settings string, far ConsulOption) {
+	c.Helper()
 	c.Agent = c.Host.NewAgent("server = true\nbootstrap_expect = 1\n", settings, c.options...)
 	c.Agent.Start()
 	c.Consul = c.Agent.Consul
-	c.Far = c.FarHost.StartConsul(append(c.options, WithBind(FarAddress), WithServer(OnEth0))...)
+	c.Far = c.FarHost.StartConsul(append(c.options, WithBind(FarAddress), far)...)
 	c.Server = c.Far
 }
 

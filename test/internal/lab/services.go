@@ -9,6 +9,17 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// Web describes a service on port 8080. Its check has the usual interval, and passes until the agent's next start has
+// it wait for its first run.
+func Web(name, address string) *api.AgentServiceRegistration {
+	return &api.AgentServiceRegistration{
+		Name: name, Address: address, Port: 8080,
+		Check: &api.AgentServiceCheck{
+			HTTP: "http://" + net.JoinHostPort(address, "8080") + "/health", Interval: "10s", Status: api.HealthPassing,
+		},
+	}
+}
+
 // Register registers services with the agent, as their owner would.
 func (c *Consul) Register(services ...*api.AgentServiceRegistration) {
 	c.host.Helper()
@@ -71,7 +82,7 @@ func (c *Consul) Lookup(name string) ([]string, error) {
 	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return c.host.Dial(ctx, network, consulDNS)
 	}}
-	addresses, err := resolver.LookupHost(context.Background(), name+".service.consul.")
+	addresses, err := resolver.LookupHost(context.Background(), name+".service."+datacenter+".consul.")
 	slices.Sort(addresses)
 	return addresses, err
 }
