@@ -67,8 +67,7 @@ func alternate(tasks ...func()) (first, second time.Duration) {
 // sockets, and then one to the container.
 func (b *bench) paths(forwards int, withUFW bool) []path {
 	const old, fresh, containerPort = "10.0.0.1", "10.0.0.2", firstPort - 1
-	b.hosts++
-	name := fmt.Sprintf("host-%d", b.hosts)
+	name := fmt.Sprintf("host-%d", b.hosts.Add(1))
 	h, client := b.NewHost(name), b.NewHost(name+"-client")
 	link := h.AddLink("eth0", old+"/16").Plug(name)
 	client.AddLink("eth0", "10.0.1.1/16").Plug(name)

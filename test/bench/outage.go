@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -10,107 +11,110 @@ import (
 	"github.com/readdress/readdress/test/internal/lab"
 )
 
-const (
-	outageRuns = 9
-	// serverRuns is fewer, since each run waits for Raft.
-	serverRuns = 5
-	// lateBy is long enough for the cluster to have given the node up.
-	lateBy = 15 * time.Second
-	// mostAgents is how many the machine is asked to run at once for the slow contender.
-	mostAgents = 27
-)
-
-// An entrant is a host, and the outages of its renumberings.
-type entrant struct {
-	name string
-	*leaseholder
-	outages []time.Duration
-}
-
-func (c *entrant) median() time.Duration {
-	log.Printf("  %s: %s to %s in %d runs", c.name, short(slices.Min(c.outages)), short(slices.Max(c.outages)), len(c.outages))
-	return median(c.outages)
-}
-
-// outage measures what the renumbering of a Consul client's host costs a client on another host.
-func (b *bench) outage() {
-	floor := &entrant{name: "the floor", leaseholder: b.newLeaseholder(b.client(lab.Wildcard(lab.OnEth0)), "1s")}
-	floor.hook = floor.WriteFile("hook", fmt.Sprintf(fastestRestart, floor.Agent.AddressFile, floor.Agent.RestartScript, "1s"))
-	var ours []*entrant
-	for _, interval := range []string{"10s", "60s"} {
-		for _, host := range []struct {
-			name, settings string
-			lateBy         time.Duration
-		}{{"bound", lab.BoundTo(lab.OnEth0), 0}, {"on 0.0.0.0", lab.Wildcard(lab.OnEth0), 0}, {"bound, late lease", lab.BoundTo(lab.OnEth0), lateBy}} {
-			l := b.newLeaseholder(b.client(host.settings), interval)
-			l.lateBy = host.lateBy
-			l.startReaddress(l.Agent.Block())
-			ours = append(ours, &entrant{name: fmt.Sprintf("%s, %s checks", host.name, interval), leaseholder: l})
+// outages measures what each scene of these rows costs a client on another host, with readdress and with the hook.
+func (b *bench) outages(rows []string) {
+	scenes := slices.DeleteFunc(b.scenes(), func(s scene) bool { return !slices.Contains(rows, s.row) })
+	bySize := map[int]map[string][]loss{}
+	for _, services := range b.services {
+		bySize[services] = map[string][]loss{}
+		sized := slices.DeleteFunc(slices.Clone(scenes), func(s scene) bool { return s.isVariant && services > 1 })
+		atOnce := max(1, len(sized))
+		if services > 100 { // Their checks would slow each other.
+			atOnce = 1
 		}
-	}
-
-	all := append([]*entrant{floor}, ours...)
-	for range outageRuns {
-		var late sync.WaitGroup // they mostly wait, so the others take their turns meanwhile
-		for _, c := range all {
-			if c.lateBy > 0 {
-				late.Go(func() { c.outages = append(c.outages, c.renumber()()) })
+		for group := range slices.Chunk(sized, atOnce) {
+			for i, losses := range b.withReaddress(group, services) {
+				bySize[services][group[i].name] = losses
 			}
 		}
-		for _, c := range all {
-			if c.lateBy == 0 {
-				c.outages = append(c.outages, c.renumber()())
+	}
+	for _, s := range scenes {
+		var hook []time.Duration
+		if b.hook && !s.isVariant {
+			hook = b.withHook(s)
+			log.Printf("  %s, the hook: %v", s.name, hook)
+		}
+		for _, services := range b.services {
+			if losses, ok := bySize[services][s.name]; ok {
+				b.report.outage(s.name, services, losses, hook, s.target)
 			}
 		}
-		late.Wait()
 	}
-	for _, c := range all {
-		c.close()
-	}
-
-	least := floor.median()
-	for _, c := range ours {
-		what, outage := fmt.Sprintf("outage, %d agents, %s", b.agents, c.name), c.median()
-		b.report.times(what, outage, least, noTarget)
-		b.report.amount(what+": above the floor", "%.2f s", (outage - least).Seconds(), 1.5)
-	}
-	hook := b.withUsualHook(b.client(lab.BoundTo(lab.OnEth0)), min(outageRuns, max(1, mostAgents/b.agents)))
-	b.report.times(fmt.Sprintf("outage, %d agents, %s: against a DHCP hook", b.agents, ours[0].name), median(ours[0].outages), hook.median(), 1)
 }
 
-// servers measures the same for the host of a server.
-func (b *bench) servers() {
-	for _, site := range []struct {
-		name  string
-		start starter
-	}{{"one box", loneServer}, {"a follower of three", oneOfThree}} {
-		ours := &entrant{name: site.name, leaseholder: b.newLeaseholder(site.start, "10s")}
-		d := ours.startReaddress(lab.AllowServer(ours.Agent.Block()))
-		for range serverRuns {
-			d.WaitMovable()
-			ours.outages = append(ours.outages, ours.renumber()())
+// withReaddress has the scenes' clusters wait side by side, and take turns to change.
+func (b *bench) withReaddress(scenes []scene, services int) [][]loss {
+	hosts := make([]*leaseholder, len(scenes))
+	b.each(len(scenes), len(scenes), func(i int) {
+		hosts[i] = b.newLeaseholder(scenes[i], services)
+		hosts[i].startReaddress()
+		hosts[i].settle()
+	})
+	var turn sync.Mutex
+	losses := make([][]loss, len(scenes))
+	b.each(len(scenes), len(scenes), func(i int) {
+		defer hosts[i].close()
+		for range b.runs {
+			losses[i] = append(losses[i], hosts[i].measure(&turn))
 		}
-		ours.close()
-		b.report.times("outage, "+site.name+": against a DHCP hook", ours.median(), b.withUsualHook(site.start, serverRuns).median(), 1.0/3)
-	}
+		log.Printf("  %s, %d services: %s", scenes[i].name, services, losses[i])
+	})
+	return losses
 }
 
-// withUsualHook has a DHCP hook restart an agent which is bound to the address. That is nearly all
-// waiting, so the runs are made at once, each in a cluster of its own.
-func (b *bench) withUsualHook(start starter, runs int) *entrant {
-	hook := &entrant{name: "a DHCP hook", outages: make([]time.Duration, runs)}
-	var hosts []*leaseholder
-	for range runs {
-		l := b.newLeaseholder(start, "10s")
-		defer l.close()
-		l.hook = l.WriteFile("hook", fmt.Sprintf(usualRestart, l.Agent.AddressFile, l.Agent.StopScript, l.Agent.StartScript, "10s"))
-		hosts = append(hosts, l)
+// wholeSite renumbers three servers and six clients within 10 s. The outage lasts from the first change until each
+// machine's agent takes a write, and finds each service.
+func (b *bench) wholeSite() {
+	const limit = 4 * time.Minute
+	layout := lab.Layout{Servers: 3, Clients: 6, Settings: lab.BoundTo}
+	machines := layout.Servers + layout.Clients
+	renumber := func(n *lab.Network, seed int, change func(*lab.Machine)) time.Duration {
+		defer n.Close()
+		began := time.Now()
+		n.Scatter(rand.New(rand.NewPCG(uint64(seed), 0)), 10*time.Second, change)
+		return awaitSteady(began, limit, func() bool { return n.Served() == nil })
 	}
-	var all sync.WaitGroup
-	for i, l := range hosts {
-		wait := l.renumber()
-		all.Go(func() { hook.outages[i] = wait() })
+
+	var ours []loss
+	for _, outage := range b.inParallel(2*machines, func(seed int) time.Duration {
+		n := b.nextHost().StartNetwork(layout)
+		n.StartDaemons()
+		return renumber(n, seed, (*lab.Machine).Renumber)
+	}) {
+		ours = append(ours, loss{calls: outage})
 	}
-	all.Wait()
-	return hook
+	log.Printf("  the site: %s", ours)
+	var hook []time.Duration
+	if b.hook {
+		hook = b.inParallel(machines, func(seed int) time.Duration {
+			return renumber(b.nextHost().StartNetwork(layout), seed, func(m *lab.Machine) {
+				m.Renumber()
+				m.Start("hook", m.Command(writeHook(m.Host, m.Agent, "web"), m.Address))
+			})
+		})
+		log.Printf("  the site, the hook: %v", hook)
+	}
+	b.report.outage("three servers and six clients, within 10 s", 1, ours, hook, time.Minute)
+}
+
+// early measures what running checks early after a restart costs the workloads of 2,000 services.
+func (b *bench) early() {
+	const services, interval, next = 2000, time.Minute, "10.1.0.77"
+	c := b.nextHost().NewCluster()
+	for _, stop := range client(lab.BoundTo(lab.OnEth0))(c) {
+		defer stop()
+	}
+	workload := c.ServeProbed(services, interval)
+	d := c.StartDaemon(lab.UseEth0 + c.Agent.Block())
+	defer d.Kill()
+	d.WaitHealthy()
+	workload.Reset()
+
+	c.DHCP.Renumber(next)
+	workload.WaitAllOn(next)
+	d.WaitHealthy()
+
+	what, usual := fmt.Sprintf("%d checks at 60 s, after a restart: ", services), services/interval.Seconds()
+	b.report.amount(what+"the longest early run", "%.1f s", workload.LongestEarlyRun().Seconds(), 15)
+	b.report.ratio(what+"most probes a second, against usual", "%.0f", float64(workload.PeakRate()), usual, 5)
 }

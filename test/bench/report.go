@@ -39,8 +39,9 @@ func median[V cmp.Ordered](values []V) V {
 
 // A report is the outcome of a run.
 type report struct {
-	lines []string // of the table of targets, with tabs between cells
-	heats []heat
+	lines   []string // of the table of targets, with tabs between cells
+	outages []string // of the table of outages
+	heats   []heat
 }
 
 // noTarget marks a figure that only has to exist.
@@ -60,6 +61,35 @@ func (r *report) compare(what, ours, theirs string, ratio, most float64) {
 
 func (r *report) amount(what, format string, value, most float64) {
 	r.lines = append(r.lines, fmt.Sprintf("%s\t%s\t\t\t%s", what, fmt.Sprintf(format, value), verdict(format, value, most)))
+}
+
+// outage adds a row for one scene. The targets are for one service.
+func (r *report) outage(what string, services int, losses []loss, hook []time.Duration, target time.Duration) {
+	var calls, watched []time.Duration
+	empty := 0
+	for _, l := range losses {
+		calls, watched = append(calls, l.calls), append(watched, l.watched)
+		if l.wasEmpty {
+			empty++
+		}
+	}
+	outcome := verdict("%.2f s", median(calls).Seconds(), target.Seconds())
+	if target == 0 { // not one failed lookup, in any run
+		outcome = verdict("%.2f s", slices.Max(slices.Concat(calls, watched)).Seconds(), 0)
+	}
+	if services > 1 {
+		outcome = "\t"
+	}
+	r.outages = append(r.outages, fmt.Sprintf("%s\t%d\t%s\t%s\t%d of %d\t%s\t%s",
+		what, services, spread(calls), spread(watched), empty, len(losses), spread(hook), outcome))
+}
+
+// spread gives the median, and the range.
+func spread(runs []time.Duration) string {
+	if len(runs) == 0 || slices.Max(runs) == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.2f s (%.2f-%.2f)", median(runs).Seconds(), slices.Min(runs).Seconds(), slices.Max(runs).Seconds())
 }
 
 func verdict(format string, value, most float64) string {
@@ -94,7 +124,13 @@ func (h heat) parts() []part {
 func (r *report) String() string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintf(table, "\nWHAT\tREADDRESS\tOTHER\tRATIO\tAT MOST\t\n%s\n", strings.Join(r.lines, "\n"))
+	if len(r.outages) > 0 {
+		const header = "CHANGE\tSERVICES\tCALLS FAIL\tA WATCHER IS WRONG\tEMPTY ANSWER\tDHCP HOOK\tAT MOST\t"
+		_, _ = fmt.Fprintf(table, "\n%s\n%s\n", header, strings.Join(r.outages, "\n"))
+	}
+	if len(r.lines) > 0 {
+		_, _ = fmt.Fprintf(table, "\nWHAT\tREADDRESS\tOTHER\tRATIO\tAT MOST\t\n%s\n", strings.Join(r.lines, "\n"))
+	}
 	if len(r.heats) > 0 {
 		_, _ = fmt.Fprint(table, "\nSERVICES\tMOVED BY\tRUNS\tSTATE SAVED\tAGENT HAS ALL\tCATALOG SHOWS ALL\tFASTEST\tSLOWEST\tOWN CPU\tRAFT ENTRIES\n")
 	}

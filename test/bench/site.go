@@ -34,8 +34,7 @@ type site struct {
 }
 
 func (b *bench) newSite(size int) *site {
-	b.hosts++
-	h := b.NewHost(fmt.Sprintf("host-%d", b.hosts))
+	h := b.nextHost()
 	s := &site{size: size, address: netip.MustParseAddr("10.0.0.1"), client: h.HTTPClient()}
 	s.Site = h.NewSite(s.prefix(), lab.WithDataDirOnDisk(), lab.WithConfig(`limits { http_max_conns_per_client = 4000 }`))
 	s.processes = append(s.processes, s.Consul.Process)
