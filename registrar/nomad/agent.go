@@ -28,6 +28,10 @@ type Agent struct {
 	// Consul is where it calls Consul's API, and ConsulTLS says that it uses HTTPS for that.
 	Consul    string `json:"-"`
 	ConsulTLS bool   `json:"-"`
+	// ConsulGRPC is its grpc_address, if it has one.
+	ConsulGRPC string `json:"-"`
+	// GivesUpOnConsul says that it kills a task whose template can't reach Consul for some minutes.
+	GivesUpOnConsul bool `json:"-"`
 	// Files holds the config files that it has loaded.
 	Files []string `json:"-"`
 	// DownAt is when the servers give a client up, unless they hear from it before. It is zero until they have had it register.
@@ -44,8 +48,11 @@ type self struct {
 		Files                     []string
 		Consul                    consulBlock // up to Nomad 1.6
 		Consuls                   []consulBlock
-		Client                    struct{ Drain *struct{} }
-		Server                    struct {
+		Client                    struct {
+			Drain          *struct{}
+			TemplateConfig struct{ ConsulRetry struct{ Attempts int } }
+		}
+		Server struct {
 			Enabled         bool
 			BootstrapExpect int
 		}
@@ -64,8 +71,8 @@ type self struct {
 }
 
 type consulBlock struct {
-	Name, Addr string
-	EnableSSL  bool
+	Name, Addr, GRPCAddr string
+	EnableSSL            bool
 }
 
 // ReadAgent asks the agent alone, which answers even while it is cut off from its servers.
@@ -94,6 +101,7 @@ func (c client) agent(ctx context.Context) (Agent, error) {
 		}
 	}
 	a.Consul, a.ConsulTLS = conf.Consul.Addr, conf.Consul.EnableSSL || strings.HasPrefix(conf.Consul.Addr, "https://")
+	a.ConsulGRPC, a.GivesUpOnConsul = conf.Consul.GRPCAddr, conf.Client.TemplateConfig.ConsulRetry.Attempts > 0
 
 	words := map[string]string{"bind_addr": conf.BindAddr, "addresses.http": conf.Addresses.HTTP, "advertise.http": conf.AdvertiseAddrs.HTTP}
 	if a.IsServer {

@@ -10,18 +10,19 @@ import (
 	"github.com/readdress/readdress/registrar/services"
 )
 
-// Annotate names the job of each of Nomad's services in r, and adds the node's Problems that r lacks.
+// Annotate completes the words of r with what only Nomad knows, and adds the node's Problems that r lacks.
 func (n Node) Annotate(r *services.Report, network netwatch.Snapshot) {
+	complete := n.completer(*r).Replace
 	for i := range r.Services {
-		service := &r.Services[i]
-		if a, known := n.Allocation(service.Allocation); known {
-			service.Job = a.Job
+		s := &r.Services[i]
+		if a, known := n.Allocation(s.Allocation); known {
+			s.Job = a.Job
 		}
-		service.Reason, service.Cure = n.withNamespaces(service.Reason), n.withNamespaces(service.Cure)
+		s.Reason, s.Why, s.Cure = complete(s.Reason), complete(s.Why), complete(s.Cure)
 	}
 	for _, list := range [][]problem.Problem{r.Problems, r.Warnings} {
-		for i := range list {
-			list[i].Cure = n.withNamespaces(list[i].Cure)
+		for i, p := range list {
+			list[i].Message, list[i].Cure = complete(p.Message), complete(p.Cure)
 		}
 	}
 	for _, p := range n.Problems(network, r.FormerAddresses) {
@@ -35,12 +36,29 @@ func (n Node) Annotate(r *services.Report, network netwatch.Snapshot) {
 	}
 }
 
-// withNamespaces completes each `nomad alloc stop` in text. The registrar knows an allocation's ID alone.
-func (n Node) withNamespaces(text string) string {
-	for _, a := range n.Allocations {
-		text = strings.ReplaceAll(text, Allocation{ID: a.ID}.StopCommand(), a.StopCommand())
+// Label names a service for a person, with its job if it has one.
+func (n Node) Label(s services.Service) string {
+	if a, known := n.Allocation(s.Allocation); known {
+		return s.Label() + " of the job " + a.Job
 	}
-	return text
+	return s.Label()
+}
+
+// completer adds jobs and namespaces to the registrar's words, since that knows an allocation's ID alone.
+func (n Node) completer(r services.Report) *strings.Replacer {
+	var pairs []string
+	if len(n.Networks) > 0 && !slices.ContainsFunc(r.FormerAddresses, n.Gives) {
+		pairs = append(pairs, problem.OnceNomadHasMoved, "")
+	}
+	for _, a := range n.Allocations {
+		pairs = append(pairs, Allocation{ID: a.ID}.StopCommand(), a.StopCommand())
+	}
+	for _, s := range slices.Backward(r.Services) { // a sidecar's ID begins with its parent's, and must be tried first
+		if s.Label() != s.ID {
+			pairs = append(pairs, " "+s.ID, " "+n.Label(s), s.Label(), n.Label(s))
+		}
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 // Problems returns one for each allocation that is fixed on a former address, or on one that has gone.

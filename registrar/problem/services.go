@@ -87,8 +87,11 @@ var (
 
 const (
 	cureListen  = "restart each so that it listens on all addresses or on the new one (for Envoy: bind_address in proxy.config)"
-	cureReplace = "once Nomad is on the new address, replace each allocation: {commands}"
+	cureReplace = OnceNomadHasMoved + "replace each allocation: {commands}"
 )
+
+// OnceNomadHasMoved begins a cure that replaces allocations. A caller that can ask Nomad takes it out once that is so.
+const OnceNomadHasMoved = "once Nomad is on the new address, "
 
 // CureAddForward ends the cure for a service that is held.
 const CureAddForward = "or add a forward block, and the kernel passes the port on"

@@ -69,6 +69,12 @@ const (
 	Ignored   = plan.Ignored
 )
 
+// The kinds of service whose owners need readdress, or may be misled by it.
+const (
+	Proxied  = plan.KindProxied
+	FromFile = plan.KindFile
+)
+
 // NeedsLook reports a problem, or a service that is neither current nor ignored.
 func (r Report) NeedsLook() bool {
 	needsLook := func(s Service) bool { return s.State.NeedsLook() }

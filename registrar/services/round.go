@@ -121,9 +121,13 @@ func (rd *round) askGuard(network netwatch.Snapshot, questions map[plan.Key]foll
 	if rd.hurried && rd.target.setup.plan.WritesPerSecond == 0 {
 		defer time.AfterFunc(hurriedProbes, cutShort).Stop()
 	}
-	rd.probe = probe.New(ctx, network)
+	newProbe := probe.New
+	if rd.dryRun {
+		newProbe = probe.ForRehearsal
+	}
+	rd.probe = newProbe(ctx, network)
 	results := probe.Guard(rd.probe, questions)
-	return plan.Answers{Guard: results, Err: rd.probe.Err(), CutShort: ctx.Err() != nil}
+	return plan.Answers{Guard: results, Err: rd.probe.Err(), CutShort: ctx.Err() != nil, TimedOut: rd.probe.TimedOut}
 }
 
 // outcome tells the program of the round, and says when the next round is due.

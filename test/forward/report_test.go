@@ -116,3 +116,23 @@ func TestPlanShowsTheForwardsOfAServiceThatIsStillContested(t *testing.T) {
 		require.Contains(s, plan, "+ forward 10.1.0.77:8080/tcp -> 10.1.0.10:8080")
 	})
 }
+
+func TestARehearsalKnowsAPortThatIsPublishedOnEveryAddress(t *testing.T) {
+	run(t, func(s *site) {
+		s.RunCNI("everywhere", "0.0.0.0:8083").ServeMirror(":80")
+		s.Consul.Register(service("everywhere", s.old, 8083))
+		s.published(s.StartDocker(s.gateway))
+		rehearse := func(config string) (everywhere, onOne lab.Service) {
+			plan := s.NewDaemon(lab.UseEth0+config).Plan("--interface", "static:"+s.fresh)
+			return plan.Service("everywhere"), plan.Service("app")
+		}
+
+		everywhere, onOne := rehearse("")
+		require.Equal(s, []string{lab.Pending, lab.Held}, []string{everywhere.State, onOne.State}, everywhere.Reason)
+
+		everywhere, onOne = rehearse(forwarding)
+		require.Equal(s, lab.Pending, everywhere.State, everywhere.Reason)
+		require.Empty(s, everywhere.Forwards)
+		require.NotEmpty(s, onOne.Forwards)
+	})
+}

@@ -297,3 +297,21 @@ func TestCanRemoveNeedsNoConfigFile(t *testing.T) {
 		assert.Contains(h, result.Stdout, "! service web:")
 	})
 }
+
+func TestWhatBelongsToALeaseNeedsNoMove(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		h.AddLink("eth0", oldAddress+"/24")
+		h.AddLink("eth1", newAddress+"/24")
+		h.ServeUDP(oldAddress + ":68")
+		// As systemd-networkd adds them.
+		for _, route := range []string{"192.0.2.1", "203.0.113.53 via 192.0.2.1", "default via 192.0.2.1"} {
+			h.Root("ip", strings.Fields("route add "+route+" dev eth0 proto dhcp src "+oldAddress)...)
+		}
+		h.StartConsul()
+
+		names := canRemove(h, h.StartDaemon(onEth1), oldAddress).Warnings.names()
+
+		found := regexp.MustCompile(`(?m)^(route|listener) .*`).FindAllString(strings.Join(names, "\n"), -1)
+		assert.Equal(h, []string{"route default via 192.0.2.1"}, found)
+	})
+}

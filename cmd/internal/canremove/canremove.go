@@ -26,6 +26,8 @@ type Report struct {
 	Blockers []Item `json:"blockers"`
 	// Warnings may be harmed, or could not be looked at.
 	Warnings []Item `json:"warnings"`
+	// Labels holds what a person calls each service, by its ID.
+	Labels map[string]string `json:"-"`
 }
 
 // An Item is one blocker or warning.
@@ -100,7 +102,10 @@ type inspection struct {
 // Inspect fails if a source that is configured can't be read: no answer must not pass for no blocker.
 func Inspect(ctx context.Context, input Input) (Report, error) {
 	in := &inspection{Input: input, explained: map[uint16]bool{}, forwarded: map[uint16]bool{}}
-	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}}
+	in.report = Report{Address: input.Address, Blockers: []Item{}, Warnings: []Item{}, Labels: map[string]string{}}
+	for _, s := range in.Status.Services {
+		in.report.Labels[s.ID] = in.Nomad.Label(s)
+	}
 	in.link, in.own = in.Network.Find(in.Address)
 	in.daemon()
 	steps := []func(context.Context) error{in.keys, in.host}
@@ -133,6 +138,8 @@ func (in *inspection) consul(ctx context.Context) (err error) {
 // host looks at Nomad and the kernel.
 func (in *inspection) host(context.Context) error {
 	in.nomad()
+	in.nomadsConsul()
+	in.nomadFiles()
 	return cmp.Or(in.neighbours(), in.listeners(), in.connections(), in.routes())
 }
 

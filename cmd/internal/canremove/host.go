@@ -21,6 +21,9 @@ import (
 // maxListed is how many connections or routes get a warning of their own. A router has a million routes.
 const maxListed = 20
 
+// dhcpClientPorts are where a DHCP client renews its lease, for IPv4 and IPv6. They go with the lease.
+var dhcpClientPorts = []uint16{68, 546}
+
 // neighbours finds the secondary IPv4 addresses that the kernel would delete along with their primary.
 func (in *inspection) neighbours() error {
 	link, own := in.link, in.own
@@ -50,7 +53,8 @@ func (in *inspection) listeners() error {
 		}
 		for _, port := range slices.Sorted(maps.Keys(byPort)) {
 			isBound := slices.ContainsFunc(byPort[port], func(l netwatch.Listener) bool { return l.Addr.Addr() == in.Address })
-			if isBound && !in.explained[port] {
+			isDHCP := protocol == netwatch.UDP && slices.Contains(dhcpClientPorts, port)
+			if isBound && !in.explained[port] && !isDHCP {
 				in.warn(Listener, fmt.Sprintf("%d/%s", port, protocol), fmt.Sprintf("a program listens on %s", netip.AddrPortFrom(in.Address, port)),
 					fmt.Sprintf("find it with `ss -lnp --%s sport = %d`, and make it listen on the new address or on all", protocol, port))
 			}
@@ -115,7 +119,7 @@ func (in *inspection) routes() error {
 
 	var needy []netlink.Route
 	err := eachRoute(netlink.FAMILY_ALL, func(r netlink.Route) bool {
-		if r.Protocol != unix.RTPROT_KERNEL && needsAddress(r) { // the kernel's is that of the address's own subnet
+		if !isPartOfAddress(r) && needsAddress(r) {
 			needy = append(needy, r)
 		}
 		return len(needy) <= maxListed
@@ -144,6 +148,16 @@ func (in *inspection) routes() error {
 		in.warn(Route, netwatch.DescribeRoute(r, ""), fmt.Sprintf(reason, in.Address), cure)
 	}
 	return err
+}
+
+// isPartOfAddress reports a route that comes and goes with an address: the one to its own
+// subnet, and those that a DHCP client adds for the gateway and the servers of its lease.
+func isPartOfAddress(r netlink.Route) bool {
+	if r.Protocol != unix.RTPROT_DHCP || r.Dst == nil {
+		return r.Protocol == unix.RTPROT_KERNEL
+	}
+	ones, bits := r.Dst.Mask.Size()
+	return ones == bits || ones > 0 && r.Gw == nil && len(r.MultiPath) == 0
 }
 
 // eachRoute visits the routes of all tables, until visit returns false.

@@ -74,6 +74,8 @@ has no address. With --strict, also exits 2 when anything has not moved, or
 				if err != nil {
 					return fmt.Errorf("the config is reloaded, but readdress can't tell whether everything has moved: %w", err)
 				}
+			} else {
+				_ = a.askNomad(cmd.Context(), &status, nomadLimitOfStatus) // it only adds to the words
 			}
 			a.stdout.Reloaded(status)
 			if a.strict && leftSomethingBehind(status) {

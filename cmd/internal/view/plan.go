@@ -27,7 +27,7 @@ func (p *Printer) Plan(s control.Status) {
 				counts[service.State]++
 			}
 			if service.WouldFailToMove() {
-				doomed = append(doomed, service.ID)
+				doomed = append(doomed, service.Label())
 			}
 			if service.State.NeedsLook() || service.WouldFailToMove() {
 				p.line()

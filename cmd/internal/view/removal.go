@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -11,7 +12,8 @@ import (
 func (p *Printer) Removal(r canremove.Report) {
 	list := func(colour style, sign string, items []canremove.Item) {
 		for _, item := range items {
-			p.line(span{colour, fmt.Sprintf("%s%s %s: ", sign, item.Kind, item.ID)}, span{plain, item.Reason})
+			name := cmp.Or(r.Labels[item.ID], item.ID)
+			p.line(span{colour, fmt.Sprintf("%s%s %s: ", sign, item.Kind, name)}, span{plain, item.Reason})
 			p.line(span{bold, "  cure: "}, span{plain, item.Cure})
 			p.line()
 		}

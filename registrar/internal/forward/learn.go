@@ -14,6 +14,7 @@ import (
 
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/internal/probe"
 	"github.com/readdress/readdress/registrar/services/follow"
 )
 
@@ -68,7 +69,11 @@ func (f *Forwarder) learn(ctx context.Context, h host, afresh bool) {
 			plain = plain || h.listensEverywhere(p) || h.targets[p].To == at
 		}
 		switch pace := f.silent[at]; {
-		case plain || !h.network.Has(at.Addr()):
+		case plain:
+		case !h.network.Has(at.Addr()):
+			if f.dry && at.Addr().Is4() && !t.isAnswered() {
+				t.isForeseen, traces = true, append(traces, t)
+			}
 		case !afresh && (t.isAnswered() || forwarded[follow.Port{Protocol: protocols[0], At: at}]):
 		case afresh || pace.isDue(now):
 			traces = append(traces, t)
@@ -131,12 +136,18 @@ type trace struct {
 	at        netip.AddrPort
 	protocols []netwatch.Protocol
 	targets   map[netwatch.Protocol]Target
+	// isForeseen says that a plan asks about an address which the host does not have yet.
+	isForeseen bool
 }
 
 // isAnswered goes by TCP where that is a protocol: it is the one that has no target until a container listens.
 func (t *trace) isAnswered() bool { return t.targets[t.protocols[0]].To.IsValid() }
 
 func (t *trace) run(ctx context.Context, settings nft.Settings, h host, afresh bool) {
+	if t.isForeseen {
+		t.foresee(ctx, settings, h)
+		return
+	}
 	for _, protocol := range t.protocols {
 		old, known := t.targets[protocol]
 		if known && !afresh {
@@ -153,6 +164,17 @@ func (t *trace) run(ctx context.Context, settings nft.Settings, h host, afresh b
 			}
 		case err == nil, errors.Is(err, unix.ECONNREFUSED) && known && nft.Answers(ctx, old.To):
 			delete(t.targets, protocol) // it is not published any more, as opposed to down for a moment
+		}
+	}
+}
+
+// foresee finds the container of a port that is published on every address, as CNI does for Nomad.
+func (t *trace) foresee(ctx context.Context, settings nft.Settings, h host) {
+	at := netip.AddrPortFrom(probe.AnyLocal, t.at.Port())
+	for _, protocol := range t.protocols {
+		found, err := locate(ctx, settings, h, follow.Port{Protocol: protocol, At: at})
+		if err == nil && found.LinkIndex != 0 {
+			t.targets[protocol] = found
 		}
 	}
 }

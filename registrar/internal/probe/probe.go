@@ -23,9 +23,15 @@ const (
 	connectTimeout = 250 * time.Millisecond
 	// remoteTimeout allows for one lost packet on the way to another machine.
 	remoteTimeout = 1200 * time.Millisecond
+	// rehearsalTimeout is for a busy host. A plan has no later round that would correct it.
+	rehearsalTimeout = 2 * time.Second
 	// atOnce bounds the connections that are open. A firewall can make each wait for its timeout.
 	atOnce = 256
 )
+
+// AnyLocal is an address of every host, on which nobody would publish a port.
+// So one that answers there is published on all.
+var AnyLocal = netip.AddrFrom4([4]byte{127, 73, 23, 1})
 
 // A Probe is a follow.Probe that asks each question once. It is safe for concurrent use.
 type Probe struct {
@@ -33,6 +39,8 @@ type Probe struct {
 	// dropped holds the ports where a connection has timed out. Those that Fresh returns share it.
 	dropped *sync.Map
 	err     atomic.Pointer[error]
+	// rehearses says that an address which the host lacks may be one that it is about to get.
+	rehearses bool
 
 	// listeners returns a table that has at least this port.
 	listeners   func(netwatch.Protocol, uint16) socketTable
@@ -59,12 +67,22 @@ func New(ctx context.Context, network netwatch.Snapshot) *Probe {
 		return location{link, link.Carries(address)}
 	})
 	p.connects = memoize(func(at netip.AddrPort) follow.Answer {
-		if p.Usable(at.Addr()) {
+		switch {
+		case p.rehearses:
+			return p.connect(ctx, at, rehearsalTimeout)
+		case p.Usable(at.Addr()):
 			return p.connect(ctx, at, connectTimeout)
 		}
 		return p.connect(ctx, at, remoteTimeout)
 	})
 	p.certificate = memoize(func(at netip.AddrPort) shown { return p.handshake(ctx, at) })
+	return p
+}
+
+// ForRehearsal is New for a plan.
+func ForRehearsal(ctx context.Context, network netwatch.Snapshot) *Probe {
+	p := New(ctx, network)
+	p.rehearses = true
 	return p
 }
 
@@ -114,10 +132,20 @@ func (p *Probe) Usable(addr netip.Addr) bool { return p.locate(addr).usable }
 func (p *Probe) Serves(protocol netwatch.Protocol, at netip.AddrPort) follow.Answer {
 	where := p.locate(at.Addr())
 	inTable := p.listeners(protocol, at.Port()).has(at.Port(), func(l netwatch.Listener) bool { return l.AcceptsOn(at.Addr(), where.link) })
-	if inTable == follow.Yes || protocol != netwatch.TCP || !where.usable {
-		return inTable
+	switch {
+	case inTable == follow.Yes || protocol != netwatch.TCP:
+	case where.usable:
+		return p.connects(at) // a port that NAT publishes has no socket here
+	case p.rehearses && where.link.Index == 0 && at.Addr().Is4():
+		return p.connects(netip.AddrPortFrom(AnyLocal, at.Port()))
 	}
-	return p.connects(at) // a port that NAT publishes has no socket here
+	return inTable
+}
+
+// TimedOut reports a port that has neither taken a connection nor refused it.
+func (p *Probe) TimedOut(at netip.AddrPort) bool {
+	_, isDropped := p.dropped.Load(at)
+	return isDropped
 }
 
 // IsBound implements follow.Probe.
@@ -148,7 +176,7 @@ func (p *Probe) table(table socketTable, err error) socketTable {
 }
 
 func (p *Probe) connect(ctx context.Context, at netip.AddrPort, patience time.Duration) follow.Answer {
-	if _, isDropped := p.dropped.Load(at); isDropped {
+	if p.TimedOut(at) {
 		return follow.No
 	}
 	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", at.String())

@@ -49,11 +49,11 @@ func (d *Diagnosis) addIf(kind problem.Kind, items []string) {
 type services []plan.Findings
 
 // ids returns those of the services that match.
-func (all services) ids(match func(plan.Findings) bool) (ids []string) {
+func (all services) labels(match func(plan.Findings) bool) (labels []string) {
 	for _, s := range all {
 		if match(s) {
-			ids = append(ids, s.ID)
+			labels = append(labels, label(s))
 		}
 	}
-	return ids
+	return labels
 }

@@ -48,7 +48,7 @@ func harm(all services) (d Diagnosis) {
 func rivals(all services) (d Diagnosis) {
 	for _, s := range all {
 		if keeper := s.Keeper; keeper.ID != "" {
-			other := label(plan.Findings{ID: keeper.ID, Name: keeper.Name})
+			other := plan.ServiceLabel(keeper.ID, keeper.Name)
 			d.Problems = append(d.Problems, problem.PortTaken.With(keeper.Port, other, label(s), plan.AllocationOf(s.ID)))
 		}
 	}
@@ -90,13 +90,7 @@ func (d *Diagnosis) addWorkloads(plain, nomads problem.Kind, all services, forma
 	}
 }
 
-// label names a service. The ID that Nomad gives one is too long to read.
-func label(s plan.Findings) string {
-	if allocation := plan.AllocationOf(s.ID); allocation != "" && s.Name != "" {
-		return fmt.Sprintf("%s in allocation %.8s", s.Name, allocation)
-	}
-	return s.ID
-}
+func label(s plan.Findings) string { return plan.ServiceLabel(s.ID, s.Name) }
 
 func checkLabel(s plan.Findings, id string) string {
 	if id == s.ID || strings.HasPrefix(id, "service:"+s.ID) { // it says whose it is
@@ -143,7 +137,7 @@ func pace(writesPerSecond float64, all services) (d Diagnosis) {
 	if late == 0 {
 		return d
 	}
-	ids := all.ids(func(s plan.Findings) bool { return s.DeletedAfter > 0 })
+	ids := all.labels(func(s plan.Findings) bool { return s.DeletedAfter > 0 })
 	return found(problem.TooSlow.With(late, writesPerSecond, problem.Some(ids), fmt.Sprintf("%.2f", needed+0.005)))
 }
 
@@ -166,7 +160,7 @@ func addresses(in *plan.Input, all services) (d Diagnosis) {
 	d.addIf(problem.NextHolder, doubted)
 	d.addIf(problem.BoundToAddress, bound)
 	d.addIf(problem.FixedAddress, fixed)
-	if heirs := all.ids(func(s plan.Findings) bool { return s.InheritsFormer }); len(heirs) > 0 {
+	if heirs := all.labels(func(s plan.Findings) bool { return s.InheritsFormer }); len(heirs) > 0 {
 		d.Problems = append(d.Problems, problem.Inherited.With(in.WhereAgentIs(), problem.Some(heirs)))
 	}
 	return d
@@ -174,12 +168,12 @@ func addresses(in *plan.Input, all services) (d Diagnosis) {
 
 // owners finds those that have not heard of a move.
 func owners(settings plan.Settings, all services) (d Diagnosis) {
-	if direct := all.ids(func(s plan.Findings) bool { return plan.IsNomads(s.ID) && s.Contests && s.Follows }); len(direct) > 0 {
+	if direct := all.labels(func(s plan.Findings) bool { return plan.IsNomads(s.ID) && s.Contests && s.Follows }); len(direct) > 0 {
 		d = found(problem.NomadDirect.With(problem.Some(direct), settings.ProxyCure(true)))
 	} else if slices.ContainsFunc(all, func(s plan.Findings) bool { return plan.IsNomads(s.ID) && s.UsesProxy }) {
 		d = finding("nomad", "goes through the proxy at %s", settings.ProxyAddress)
 	}
-	if reverting := all.ids(func(s plan.Findings) bool { return s.Reverts && !s.Contests && s.Follows }); len(reverting) > 0 {
+	if reverting := all.labels(func(s plan.Findings) bool { return s.Reverts && !s.Contests && s.Follows }); len(reverting) > 0 {
 		d.Problems = append(d.Problems, problem.Reverting.With(problem.Some(reverting), settings.ProxyCure(false)))
 	}
 

@@ -42,7 +42,7 @@ func ACLs(in *plan.Input) (d Diagnosis) {
 
 func dataDir(in *plan.Input, all services) (d Diagnosis) {
 	agent := in.Agent
-	needy := all.ids(func(s plan.Findings) bool { return s.Kind == plan.KindAdopted && s.Undefined && s.Follows })
+	needy := all.labels(func(s plan.Findings) bool { return s.Kind == plan.KindAdopted && s.Undefined && s.Follows })
 	switch err := agent.Persisted.Err; {
 	case agent.StoresNothing():
 		return finding("data_dir", "none: the agent runs with -dev, so adopted services move without their checks")

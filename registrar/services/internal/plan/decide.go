@@ -102,7 +102,8 @@ func (in *Input) decide(p proposal, answers Answers, mayRunEarly bool) Decision 
 		look = look.by(in.Now.Add(earlyInterval / 2))
 	}
 
-	shown := a.verdict
+	d.action.verdict, m.SlowSince, look = in.withPatience(s, a, answers, look)
+	shown := d.action.verdict
 	switch {
 	case a.unreadable && !m.Unreadable && !in.DryRun:
 		shown, look = verdict{state: Pending, why: "its definition is to be read again"}, look.finishBy(in.Now)

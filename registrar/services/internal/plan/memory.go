@@ -30,6 +30,8 @@ type Memory struct {
 	Excluded bool
 	// Silent is set while nothing answers where the service was moved.
 	Silent bool
+	// SlowSince says since when an allocation's port has been slow to answer on its new address.
+	SlowSince time.Time
 	// StartsBy is until when a workload that does not answer is expected to start.
 	StartsBy time.Time
 	// Outlived holds, for each check, the change after which it was seen to pass.

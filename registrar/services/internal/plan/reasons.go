@@ -163,7 +163,7 @@ func (in *Input) whyHeld(s service, hold follow.Hold) verdict {
 	v := verdict{state: Held, why: fmt.Sprintf("%s, but not on %s", answers, hold.Goal)}
 	v.cure = cmp.Or(s.proxyBindCure(hold.Answers.Port()), "make it listen there or on all addresses") + ", and it moves by itself"
 	if allocation := AllocationOf(s.key.ID()); allocation != "" { // a restarted task would get the allocation's address again
-		v.cure = fmt.Sprintf("once Nomad is on the new address, replace the allocation with `nomad alloc stop %s`", allocation)
+		v.cure = problem.OnceNomadHasMoved + fmt.Sprintf("replace the allocation with `nomad alloc stop %s`", allocation)
 	}
 	if !in.Settings.Forwards {
 		v.cure += "; " + problem.CureAddForward

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -92,6 +93,8 @@ type Answers struct {
 	Err error
 	// CutShort says that slow ports were not waited for, so that they hold up no move.
 	CutShort bool
+	// TimedOut reports a port that has neither taken a connection nor refused it. It may be nil.
+	TimedOut func(netip.AddrPort) bool
 }
 
 // A Result is all that a round has decided.

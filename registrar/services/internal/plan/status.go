@@ -76,6 +76,17 @@ func (s Status) with(v verdict) Status {
 	return s
 }
 
+// Label names the service for a person.
+func (s Status) Label() string { return ServiceLabel(s.ID, s.Name) }
+
+// ServiceLabel names a service for a person. The ID that Nomad gives one is too long to read.
+func ServiceLabel(id, name string) string {
+	if allocation := AllocationOf(id); allocation != "" && name != "" {
+		return fmt.Sprintf("%s in allocation %.8s", name, allocation)
+	}
+	return id
+}
+
 // WouldFailToMove reports a service that is well where it is, and that the next change of address would strand.
 func (s Status) WouldFailToMove() bool { return s.State == Current && s.Cure != "" }
 
