@@ -3,6 +3,7 @@
 set -e
 
 case "$1:${2:-}" in
+abort-remove:*) exit 0 ;; # the removal has stopped, and changed nothing
 configure: | 1:) fresh=true ;;
 *) fresh=false ;;
 esac

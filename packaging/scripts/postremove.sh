@@ -7,7 +7,8 @@ purge)
 	rm -rf /var/lib/readdress /run/readdress /run/readdress-names
 	# What "readdress setup" has written.
 	rm -f /etc/readdress.d/setup.hcl /etc/readdress/setup-*.token /etc/systemd/system/readdress.service.d/setup.conf
-	rmdir /etc/readdress.d /etc/readdress /etc/systemd/system/readdress.service.d 2>/dev/null || true
+	rm -f /etc/systemd/networkd.conf.d/readdress.conf
+	rmdir /etc/readdress.d /etc/readdress /etc/systemd/system/readdress.service.d /etc/systemd/networkd.conf.d 2>/dev/null || true
 	;;
 remove) rm -rf /var/lib/readdress-agent ;;
 0)

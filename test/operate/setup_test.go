@@ -1,11 +1,15 @@
 package operate
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
 	"github.com/readdress/readdress/test/internal/nomadlab"
@@ -41,12 +45,17 @@ func TestWhatSetupPrintsFollowsTheAgentsInterface(t *testing.T) {
 		link := h.AddLink("lan0", "192.0.2.10/24")
 		consul := h.StartConsul(lab.WithBind("192.0.2.10"), lab.WithACL())
 		consul.Register(service("web", "192.0.2.10"))
-		token, d := consul.Token(`agent_prefix "" { policy = "write" }
-			node_prefix "" { policy = "read" }
-			service_prefix "" { policy = "read" }`), newSetup(h)
+		d := newSetup(h)
 		d.Env = []string{"CONSUL_HTTP_ADDR=192.0.2.99:8500"} // a server's, as in many a shell
 
-		assert.Contains(h, d.CLI("setup").Stderr, "no token was given")
+		asked := d.CLI("setup").Stderr
+		assert.Contains(h, asked, "no token was given")
+		hostname, err := os.Hostname()
+		require.NoError(h, err)
+		policy := strings.Join(regexp.MustCompile(`(?m)^  .*`).FindAllString(asked, -1), "\n")
+		policy = strings.ReplaceAll(policy, `"`+hostname, `"`+h.Name) // the lab's nodes are not called after the machine
+		assert.Contains(h, policy, `node "`+h.Name+`-moving" { policy = "write" }`)
+		token := consul.Token(policy)
 		assert.Contains(h, runSetup(h, d, "wrong").Stderr, "refuses the token")
 		output := followSetup(h, d, token)
 		assert.NotContains(h, output, token)
@@ -103,4 +112,90 @@ func TestWhatSetupPrintsPutsNomadBehindTheProxy(t *testing.T) {
 			})
 		})
 	}
+}
+
+// withEachNomad runs a story on a host with Consul on eth0, and a daemon that is not set up.
+func withEachNomad(t *testing.T, story func(*lab.Host, *lab.Daemon, nomadlab.Config), options ...lab.ConsulOption) {
+	t.Parallel()
+	for _, version := range []nomadlab.Version{nomadlab.V1_6, nomadlab.V1_11} {
+		t.Run(string(version), func(t *testing.T) {
+			lab.Run(t, func(h *lab.Host) {
+				h.AddLink("eth0", "192.0.2.10/24")
+				consul := h.StartConsul(append([]lab.ConsulOption{lab.WithBind("192.0.2.10")}, options...)...)
+				front := nomadlab.StartFront(consul)
+				d := newSetup(h)
+				d.NetAdmin = true
+				h.WriteFile(h.Dir("readdress.d")+"/own.hcl", fmt.Sprintf("consul { address = %q }", front.Address))
+				story(h, d, nomadlab.Config{Version: version, Interface: "eth0", Consul: front.Address, OneBox: true})
+			})
+		})
+	}
+}
+
+func TestSetupSeesToWhatNomadNeedsAndNamesTheTasksThatWouldRestart(t *testing.T) {
+	withEachNomad(t, func(h *lab.Host, d *lab.Daemon, config nomadlab.Config) {
+		h.AddLink("eth1", "10.9.0.10/24")
+		config.HCL = `client {
+			host_network "storage" { cidr = "10.9.0.0/24" }
+			host_network "local" { cidr = "127.0.0.1/32" }
+			template { function_denylist = ["plugin", "toUpper"] }
+		}`
+		nomad := nomadlab.Start(h, config)
+		nomad.Run(nomadlab.Job{Name: "plain"}, nomadlab.Job{Name: "stamped", Stamped: true})
+		plain, stamped, before := nomad.Allocation("plain"), nomad.Allocation("stamped"), nomad.TemplateSettings()
+
+		output := followSetup(h, d, "")
+		assert.Contains(h, output, `network "storage" { interface = "eth1" }`)
+		assert.NotContains(h, output, `"local"`)
+		assert.Regexp(h, `restarts these tasks.*: stamped/server\.\n`, output)
+
+		d.Start()
+		nomad.Restart()
+		h.WaitFor("the task that was named to restart", func() bool { return nomad.Allocation("stamped") != stamped })
+		assert.Equal(h, plain, nomad.Allocation("plain"))
+		after := nomad.TemplateSettings()
+		retry, _ := after["ConsulRetry"].(map[string]any)
+		assert.Empty(h, retry["Attempts"], "Nomad would give up on the proxy")
+		assert.Equal(h, before["FunctionDenylist"], after["FunctionDenylist"], "the operator's template block")
+		again := d.CLI("setup").Stdout
+		assert.Contains(h, again, "nothing to change")
+		assert.NotContains(h, again, "Left for you")
+	})
+}
+
+func TestSetupDoesNotCutNomadOffFromConsulsGRPC(t *testing.T) {
+	withEachNomad(t, func(h *lab.Host, d *lab.Daemon, config nomadlab.Config) {
+		config.Consul = "192.0.2.10:8500"
+		nomad := nomadlab.Start(h, config)
+
+		output := runSetup(h, d, "").Stdout
+		assert.Contains(h, output, "Have Consul serve gRPC on 127.0.0.1")
+		assert.NotContains(h, output, "zz-readdress-proxy.hcl")
+		needs := d.CLI("can-remove", "192.0.2.10", "--config", h.WriteFile("asks.hcl", onEth0+"nomad {}"))
+		assert.Contains(h, needs.Stdout, "! nomad consul.address:")
+
+		nomad.HCL = `consul { grpc_address = "192.0.2.10:8502" }`
+		nomad.Restart()
+		output = runSetup(h, d, "").Stdout
+		assert.Contains(h, output, "grpc_address is 192.0.2.10:8502, and no move changes it")
+		assert.Contains(h, output, "zz-readdress-proxy.hcl")
+	}, lab.WithConfig(`addresses { http = "0.0.0.0", grpc = "192.0.2.10" }`+"\nports { grpc = 8502 }"))
+}
+
+func TestSetupAdvisesNamesForTheServers(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		const advice = "DNS names of the servers"
+		c := h.StartCluster()
+		agent := c.StartAgent(lab.BoundTo(lab.OnEth0))
+		d := newSetup(h)
+		assert.Contains(h, runSetup(h, d, "").Stdout, advice)
+
+		h.WriteFile(filepath.Join(agent.ConfigDir, "names.hcl"), `retry_join = ["localhost"]`)
+		agent.Run(agent.RestartScript)
+		h.Eventually(func(t require.TestingT) {
+			output := runSetup(h, d, "").Stdout
+			require.Contains(t, output, "as a client")
+			require.NotContains(t, output, advice)
+		})
+	})
 }

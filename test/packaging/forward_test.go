@@ -33,7 +33,13 @@ func TestForwardsOutlastAnUpgradeAndGoWithThePackage(t *testing.T) {
 		_, err := far.AskMirror("tcp", "192.0.2.20:8080", 10*time.Second)
 		require.NoError(m, err)
 
-		m.sh(dpkg + "--purge readdress")
+		stopped := m.try(dpkg + "--purge readdress")
+		require.NotZero(m, stopped.Exit)
+		require.Contains(m, stopped.Stderr, "web is reached through a forward")
+		_, err = far.AskMirror("tcp", "192.0.2.20:8080", 10*time.Second)
+		require.NoError(m, err)
+
+		m.sh("READDRESS_REMOVE_ANYWAY=1 " + dpkg + "--purge readdress")
 		require.Equal(m, untouched, m.sh(kernel))
 	})
 }

@@ -81,7 +81,7 @@ there. client_interface sets the binding named default.`,
 			Args:  cobra.NoArgs,
 			Run:   func(*cobra.Command, []string) { a.stdout.Linef("readdress %s", a.version) },
 		})
-	root.AddCommand(append(a.packageCommands(), a.releaseNomadCommand())...)
+	root.AddCommand(append(a.packageCommands(), a.prepareRemovalCommand())...)
 	return root
 }
 

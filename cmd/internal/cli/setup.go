@@ -15,7 +15,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/readdress/readdress/cmd/internal/setup"
-	"github.com/readdress/readdress/config"
 )
 
 func (a *app) setupCommand() *cobra.Command {
@@ -28,7 +27,8 @@ would cost, show each file and unit that would change, ask, and do it.
 
 It picks the interface, shows Consul's folders to the sandbox, and asks for a
 token if ACLs need one. Where Nomad runs, it turns on the proxy, nomad.move and
-forwarding, points Nomad at the proxy, and restarts it if that is safe.
+forwarding, points Nomad at the proxy, and restarts it if that is safe. It first
+names each task which that would restart; --yes agrees to those too.
 
 It only adds what is missing, to files of its own, so a second run changes
 nothing. A failure leaves the host as it was. Without systemd it prints the
@@ -74,26 +74,6 @@ files and steps, and changes nothing.`,
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would change")
 	return with(cmd, a.configFlags)
-}
-
-// releaseNomadCommand is for the package's removal.
-func (a *app) releaseNomadCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "release-nomad", Short: "Point Nomad back at Consul, if setup has pointed it at the proxy", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, _ := config.Load(a.flags) // without it, Nomad is asked at its usual address
-			removed, err := setup.ReleaseNomad(cmd.Context(), cfg)
-			if err != nil {
-				a.stderr.Error(err)
-				return errNeedsLook
-			}
-			if removed != "" {
-				a.stdout.Linef("%s is deleted, and Nomad no longer calls readdress's proxy.", removed)
-				a.stdout.Linef("It registers each allocation on the address that it was placed on. If that is gone, run `nomad alloc stop`.")
-			}
-			return nil
-		},
-	}
 }
 
 // An operator answers on standard input.

@@ -68,6 +68,11 @@ func (s *survey) lookAtConsul(ctx context.Context) error {
 	if agent.HasPeers && s.draft.offer("Move this server too, while the others have a quorum.", "agent { allow_server = true }") {
 		s.cost("this server has peers, so it would stay out of the cluster until a person moved it")
 	}
+	isName := func(entry string) bool { return len(netwatch.AddressesIn(entry)) == 0 } // a cloud's query does as well
+	if (!agent.IsServer || agent.HasPeers) && !slices.ContainsFunc(agent.RetryJoin, isName) {
+		s.leave("Put DNS names of the servers in Consul's retry_join. " +
+			"Only by names can this host find them if their addresses change.")
+	}
 	return s.pickInterface(agent.Address, agent.AddressOf(consul.SerfLAN))
 }
 
@@ -89,22 +94,32 @@ func (s *survey) pickInterface(addrs ...netip.Addr) error {
 		return err
 	}
 	for _, addr := range addrs {
-		link, address := network.Find(addr)
-		for _, text := range []string{link.Name, address.Prefix.Masked().String()} { // a link may have several addresses
-			selectors, err := config.ParseSelectors([]string{text})
-			if err != nil || !follows([]binder.Spec{{Name: binder.Default, Selectors: selectors}}, addr) {
-				continue
-			}
-			if !s.draft.offerInterface(text) && !follows(cfg.Bindings, addr) {
-				s.leave("The agent's address is on %s, which your client_interface does not pick. If that is not meant, set it to %q.", link.Name, text)
-			}
-			return nil
+		selector := selectorOf(network, addr)
+		if selector == "" {
+			continue
 		}
+		if link, _ := network.Find(addr); !s.draft.offerInterface(selector) && !follows(cfg.Bindings, addr) {
+			s.leave("The agent's address is on %s, which your client_interface does not pick. "+
+				"If that is not meant, set it to %q.", link.Name, selector)
+		}
+		return nil
 	}
 	if unset != nil {
 		return errors.New("the Consul agent's address is on no interface that readdress could follow\ncure: set client_interface, and run setup again")
 	}
 	return nil
+}
+
+// selectorOf returns a selector that picks addr, or "".
+func selectorOf(network netwatch.Snapshot, addr netip.Addr) string {
+	link, address := network.Find(addr)
+	for _, text := range []string{link.Name, address.Prefix.Masked().String()} { // a link may have several addresses
+		selectors, err := config.ParseSelectors([]string{text})
+		if err == nil && follows([]binder.Spec{{Name: binder.Default, Selectors: selectors}}, addr) {
+			return text
+		}
+	}
+	return ""
 }
 
 func follows(specs []binder.Spec, addr netip.Addr) bool {

@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
 	"github.com/readdress/readdress/registrar/nomad"
@@ -32,6 +34,9 @@ type nomadAgent struct {
 	nomad.Agent
 	settings nomad.Settings
 	survey   admin.Survey
+	// node is zero unless it is a client. unread says why a part of it may be missing.
+	node   nomad.Node
+	unread error
 }
 
 // findNomad fills in the survey even if the agent can't be asked.
@@ -43,6 +48,9 @@ func findNomad(ctx context.Context, cfg *config.Config) (n nomadAgent, err error
 	n.HTTPPort = cmp.Or(n.HTTPPort, nomadPort)
 	answer, lookErr := root.Do(ctx, admin.Request{Action: admin.Look, Program: launch.Nomad, Port: n.HTTPPort})
 	n.survey = answer.Survey
+	if n.NodeID != "" {
+		n.node, n.unread = nomad.Read(ctx, n.settings)
+	}
 	return n, cmp.Or(err, lookErr)
 }
 
@@ -65,7 +73,7 @@ func (s *survey) lookAtNomad(ctx context.Context) (stage, error) {
 	s.Found = append(s.Found, fmt.Sprintf("Nomad runs%s as %s.", in(n.survey.Launch.Unit), n.role()))
 	s.units.show(n.settings.TokenFile, n.settings.CAFile, n.settings.CertFile, n.settings.KeyFile)
 
-	if s.draft.offer("Restart Nomad on the new address. Its tasks keep running.", "nomad { move = true }") {
+	if s.draft.offer("Move Nomad's agent to the new address too.", "nomad { move = true }") {
 		s.cost("Nomad would keep its old address, and give that to new allocations")
 	}
 	if n.NodeID == "" {
@@ -75,7 +83,26 @@ func (s *survey) lookAtNomad(ctx context.Context) (stage, error) {
 		s.draft.offer("Pass on the ports of a task that listens on the old address alone.", "forward {}")
 		s.cost("a task that listens on NOMAD_IP would stop answering")
 	}
+	s.followHostNetworks(n.node)
 	return s.pointAtProxy(n)
+}
+
+// followHostNetworks gives a binding to each host_network whose address has none.
+func (s *survey) followHostNetworks(node nomad.Node) {
+	network, _ := netwatch.Read(netwatch.Options{}) // without it no selector is found, which is said
+	for _, name := range slices.Sorted(maps.Keys(node.Networks)) {
+		addr := node.Networks[name]
+		isDefault := addr == node.Networks[nomad.DefaultNetwork] // that one is client_interface's to follow
+		if isDefault || !addr.IsGlobalUnicast() || follows(s.draft.config().Bindings, addr) {
+			continue
+		}
+		s.cost("services in Nomad's host_network %q would stay on %s", name, addr)
+		selector := selectorOf(network, addr)
+		block := fmt.Sprintf("network %s { interface = %s }", quote(name), quote(selector))
+		if selector == "" || !s.draft.offer("For Nomad's host_network of this name.", block) {
+			s.leave("Add a network block that follows %s, for Nomad's host_network %q.", addr, name)
+		}
+	}
 }
 
 func (n nomadAgent) role() string {
@@ -97,29 +124,44 @@ func (s *survey) pointAtProxy(n nomadAgent) (stage, error) {
 	proxy := s.draft.config().Proxy
 	s.units.show(proxy.CertFile, proxy.KeyFile, proxy.CAFile)
 	s.units.nomad = n.survey.Launch.Unit
+	if grpc := hostOf(n.ConsulGRPC); grpc.IsGlobalUnicast() {
+		s.leave("Nomad's grpc_address is %s, and no move changes it. "+
+			"Have Consul serve gRPC on 127.0.0.1 too, and name that.", n.ConsulGRPC)
+	}
 	if n.calls(proxy.Address) {
+		if n.GivesUpOnConsul {
+			s.leave("Set client.template.consul_retry.attempts = 0 in Nomad's config, " +
+				"or minutes without the proxy kill tasks.")
+		}
 		return stage{}, nil
 	}
 
 	s.cost("Nomad calls Consul directly, so its services would stay on the old address")
-	if len(s.grpc) > 0 && !slices.ContainsFunc(s.grpc, func(addr netip.Addr) bool { return addr.IsLoopback() || addr.IsUnspecified() }) {
-		s.leave("For Connect, have Consul serve gRPC on 127.0.0.1 too. Unless Nomad has a grpc_address, it looks for that on the proxy's host.")
+	if n.ConsulGRPC == "" && s.servesGRPCAt(n.Consul) && !s.servesGRPCAt(proxy.Address) {
+		s.leave("Have Consul serve gRPC on 127.0.0.1 too (addresses.grpc and grpc_tls), and run setup again. " +
+			"Until then Nomad is not pointed at the proxy: it would look for gRPC on the proxy's host, " +
+			"and its sidecars would be cut off.")
+		return stage{}, nil
 	}
-	path := n.proxyFile()
+	path, tasks := n.proxyFile(), cmp.Or(n.restartedTasks(), "keeps its tasks running")
 	if path == "" || n.survey.Launch.PID == 0 {
-		s.leave("Set address = %q in the consul block of Nomad's config, and restart Nomad. Its tasks keep running.", proxy.Address)
+		s.leave("Add this to Nomad's config, and restart Nomad, which %s:\n%s", tasks, n.proxySettings(proxy.Address))
 		return stage{}, nil
 	}
 	f, err := readFile(path, 0o644)
-	f.text = fmt.Sprintf("# Written by `readdress setup`. To undo it, delete this file and restart Nomad.\n\nconsul {\n  address = %q\n}\n", proxy.Address)
+	f.text = "# Written by `readdress setup`. To undo it, delete this file and restart Nomad.\n\n" +
+		n.proxySettings(proxy.Address) + "\n"
 	if why := n.whyNotRestart(); why != "" {
 		s.leave("Restart Nomad once the proxy runs, so that it loads %s. setup does not, since %s.", path, why)
+		if tasks := n.restartedTasks(); tasks != "" {
+			s.leave("That %s.", tasks)
+		}
 		return stage{files: changed(f)}, err
 	}
 
 	instance := launch.Listener(n.HTTPPort)
 	return stage{
-		files: changed(f), actions: []string{"restart " + n.survey.Launch.Unit + "; its tasks keep running"},
+		files: changed(f), actions: []string{"restart " + n.survey.Launch.Unit + ", which " + tasks},
 		apply: func(ctx context.Context) error {
 			now, err := n.restart(ctx)
 			if err == nil && !now.calls(proxy.Address) {
@@ -134,6 +176,25 @@ func (s *survey) pointAtProxy(n nomadAgent) (stage, error) {
 			return err
 		},
 	}, err
+}
+
+// servesGRPCAt reports that Consul serves gRPC on the host of an address. A host's name is taken to lead there.
+func (s *survey) servesGRPCAt(address string) bool {
+	host := hostOf(address)
+	return !strings.HasPrefix(address, "unix://") && slices.ContainsFunc(s.grpc, func(addr netip.Addr) bool {
+		return !host.IsValid() || addr == host || addr.IsUnspecified()
+	})
+}
+
+// proxySettings has consul_retry only where Nomad needs it. Older versions need none, and would
+// take our template block in place of the operator's, where newer ones merge the two.
+func (n nomadAgent) proxySettings(proxy string) string {
+	text := fmt.Sprintf("consul {\n  address = %q\n}", proxy)
+	if n.GivesUpOnConsul {
+		text += "\n\n# Otherwise minutes without the proxy would kill each task that has a template.\n" +
+			"client {\n  template {\n    consul_retry {\n      attempts = 0\n    }\n  }\n}"
+	}
+	return text
 }
 
 // proxyFile is empty if the agent loads no folder.
@@ -165,6 +226,18 @@ func (n nomadAgent) whyNotRestart() string {
 	return ""
 }
 
+// restartedTasks says which tasks a restart would restart. It is empty if all keep running.
+func (n nomadAgent) restartedTasks() string {
+	const why = "a template reads Vault, the node's address or the time"
+	if n.unread != nil {
+		return fmt.Sprintf("restarts each task in which %s, and those can't be listed (%v)", why, n.unread)
+	}
+	if tasks := n.node.Rerendered(); len(tasks) > 0 {
+		return fmt.Sprintf("restarts these tasks, since %s: %s", why, strings.Join(tasks, ", "))
+	}
+	return ""
+}
+
 // restart returns the agent as it is afterwards. A client is back once its servers have had it register.
 func (n nomadAgent) restart(ctx context.Context) (now nomadAgent, err error) {
 	old := launch.Listener(n.HTTPPort)
@@ -185,31 +258,4 @@ func (n nomadAgent) restart(ctx context.Context) (now nomadAgent, err error) {
 		return now, fmt.Errorf("restarting Nomad: %w", err)
 	}
 	return now, nil
-}
-
-// ReleaseNomad points Nomad back at Consul, if setup has pointed it at the proxy. It is for the removal of the package,
-// which must not go on after an error. That comes only once, since the file is gone by then. Cfg may be nil.
-func ReleaseNomad(ctx context.Context, cfg *config.Config) (removed string, err error) {
-	takeEnvironment()
-	look, cancel := context.WithTimeout(ctx, askLimit)
-	defer cancel()
-	n, err := findNomad(look, cfg)
-	path := n.proxyFile()
-	if os.Remove(path) != nil {
-		return "", nil // setup has not written it
-	}
-
-	switch why := n.whyNotRestart(); {
-	case launch.Listener(n.HTTPPort) == 0, err == nil && cfg != nil && !n.calls(cfg.Proxy.Address):
-		return path, nil
-	case err != nil:
-	case why != "":
-		err = fmt.Errorf("readdress does not restart Nomad, since %s", why)
-	default:
-		_, err = n.restart(ctx)
-	}
-	if err != nil {
-		return path, fmt.Errorf("%s is deleted, but Nomad may still call the proxy: %w\nRestart Nomad first, and then remove readdress again", path, err)
-	}
-	return path, nil
 }

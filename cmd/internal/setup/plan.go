@@ -57,7 +57,9 @@ func (p *Plan) Show(out *view.Printer, foreseen []problem.Problem) {
 			out.Linef("%s", heading)
 		}
 		for _, item := range items {
-			out.Linef("  %s", item)
+			for line := range strings.SplitSeq(item, "\n") {
+				out.Linef("  %s", line)
+			}
 		}
 	}
 	section("What a change of address would cost now:", p.Costs)

@@ -35,7 +35,7 @@ var (
 			"address": "CONSUL_HTTP_ADDR", "ca_file": "CONSUL_CACERT", "cert_file": "CONSUL_CLIENT_CERT", "key_file": "CONSUL_CLIENT_KEY",
 			"tls_server_name": "CONSUL_TLS_SERVER_NAME",
 		},
-		tokenVariable: "CONSUL_HTTP_TOKEN", policy: "agent:write, node:read and service:read", isDenied: consul.IsDenied,
+		tokenVariable: "CONSUL_HTTP_TOKEN", policy: consulPolicy(), isDenied: consul.IsDenied,
 		hasToken: func(c *config.Config) bool { return c.Registrar.Consul.Token+c.Registrar.Consul.TokenFile != "" },
 	}
 	nomadAPI = api{
@@ -44,10 +44,26 @@ var (
 			"address": "NOMAD_ADDR", "ca_file": "NOMAD_CACERT", "cert_file": "NOMAD_CLIENT_CERT", "key_file": "NOMAD_CLIENT_KEY",
 			"tls_server_name": "NOMAD_TLS_SERVER_NAME",
 		},
-		tokenVariable: "NOMAD_TOKEN", policy: "agent:read, node:read, and read-job in every namespace", isDenied: nomad.IsDenied,
+		tokenVariable: "NOMAD_TOKEN", policy: nomadPolicy, isDenied: nomad.IsDenied,
 		hasToken: func(c *config.Config) bool { return c.Nomad != nil && c.Nomad.Token+c.Nomad.TokenFile != "" },
 	}
 )
+
+const nomadPolicy = `this policy:
+  agent { policy = "read" }
+  node { policy = "read" }
+  namespace "*" { capabilities = ["read-job"] }`
+
+// consulPolicy goes by the host's name, which is Consul's default for the node's. Only a token could tell for sure.
+func consulPolicy() string {
+	node, _ := os.Hostname() // the text says what it stands for
+	return fmt.Sprintf(`this policy, if the node is called %[1]s:
+  agent %[1]q { policy = "write" }
+  session %[1]q { policy = "read" }
+  node_prefix "" { policy = "read" }
+  service_prefix "" { policy = "read" }
+  node %[2]q { policy = "write" }`, node, consul.PlaceholderName(node))
+}
 
 // takeEnvironment removes the agents' variables and returns them. The daemon will not have them, so setup must not get by on them.
 func takeEnvironment() map[string]string {
@@ -83,7 +99,7 @@ func (s *survey) reach(ctx context.Context, a api, addresses []string, ask func(
 	token := s.environment[a.tokenVariable]
 	if token != "" {
 		s.Found = append(s.Found, fmt.Sprintf("%s needs a token, and readdress gets the one in %s.", a.title, a.tokenVariable))
-	} else if token, err = s.askSecret(fmt.Sprintf("%s needs a token with %s:", a.title, a.policy)); err != nil {
+	} else if token, err = s.askSecret(fmt.Sprintf("%s needs a token with %s\nToken:", a.title, a.policy)); err != nil {
 		return fmt.Errorf("%w; give the token on standard input, or in %s", err, a.tokenVariable)
 	}
 	if err := s.draft.offerToken(a.block, token); err != nil {
@@ -107,13 +123,25 @@ func (s *survey) offerVariables(a api) {
 
 // isOnThisHost is false for the address of a server, which operators often keep in their shell.
 func isOnThisHost(address string) bool {
+	if strings.Contains(address, "?") { // a query may hold a token
+		return false
+	}
+	addr := hostOf(address)
+	return strings.HasPrefix(address, "unix://") || addr.IsLoopback() || addr.IsValid() && netwatch.IsLocal(addr)
+}
+
+// hostOf returns the IP address in a URL or in HOST:PORT. It is zero for any name but localhost.
+func hostOf(address string) (addr netip.Addr) {
+	if addr, err := netip.ParseAddr(address); err == nil {
+		return addr
+	}
 	if !strings.Contains(address, "://") {
 		address = "http://" + address
 	}
-	u, err := url.Parse(address)
-	if err != nil || u.RawQuery != "" { // that may hold a token
-		return false
+	if u, err := url.Parse(address); err == nil && u.Hostname() == "localhost" {
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	} else if err == nil {
+		addr, _ = netip.ParseAddr(u.Hostname())
 	}
-	addr, _ := netip.ParseAddr(u.Hostname())
-	return u.Scheme == "unix" || u.Hostname() == "localhost" || addr.IsValid() && netwatch.IsLocal(addr)
+	return addr
 }

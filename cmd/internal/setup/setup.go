@@ -59,7 +59,11 @@ func Look(ctx context.Context, flags config.Flags, askSecret func(question strin
 	if err != nil {
 		return nil, err
 	}
-	s.stages = []stage{daemonStage, nomadStage} // the first checks the daemon, even if it changes nothing
+	networkdStage, err := s.networkdStage()
+	if err != nil {
+		return nil, err
+	}
+	s.stages = []stage{networkdStage, daemonStage, nomadStage} // the daemon's checks it, even if it changes nothing
 	s.Config = cfg
 	return &s.Plan, nil
 }

@@ -114,3 +114,18 @@ func TestUnitsAreChangedOnlyAsFarAsNeededAndPutBack(t *testing.T) {
 		assert.Equal(t, c.undo, undo, name)
 	}
 }
+
+func TestOnlyTheStateThatAFailedSetupHasMadeIsDeleted(t *testing.T) {
+	old, fresh := t.TempDir(), filepath.Join(t.TempDir(), "fresh")
+	require.NoError(t, os.WriteFile(filepath.Join(old, "history.json"), nil, 0o600))
+	deleteState := deleteLater(old, fresh)
+	for _, dir := range []string{old, fresh} {
+		require.NoError(t, os.MkdirAll(filepath.Join(dir, "records", "web"), 0o700))
+	}
+
+	require.NoError(t, deleteState())
+
+	left, _ := filepath.Glob(filepath.Join(old, "*"))
+	assert.Equal(t, []string{filepath.Join(old, "history.json")}, left)
+	assert.NoDirExists(t, fresh)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/readdress/readdress/cmd/internal/control"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
 )
 
@@ -148,6 +150,10 @@ func (s *survey) daemonStage(cfg *config.Config) (stage, error) {
 	unitFile, err := readFile(dropIn, 0o644)
 	files = append(files, changed(s.units.addTo(unitFile, cfg))...)
 	do, undo := s.units.commands(cfg.Proxy.Address, len(files) > 0)
+	deleteState := func() error { return nil }
+	if !s.units.service.isActive { // its first start makes these
+		deleteState = deleteLater(cfg.StateDir, admin.RootStateDir)
+	}
 	st := stage{
 		files: files,
 		apply: func(ctx context.Context) error {
@@ -164,13 +170,38 @@ func (s *survey) daemonStage(cfg *config.Config) (stage, error) {
 				err = errors.Join(err, failure)
 			}
 			_, _ = launch.Systemctl(ctx, "reset-failed", launch.DaemonUnit, proxyUnit) // it fails for a unit that is not loaded
-			return err
+			return errors.Join(err, deleteState())
 		},
 	}
 	for _, command := range do {
 		st.actions = append(st.actions, "systemctl "+command)
 	}
 	return st, err
+}
+
+// deleteLater returns a function that deletes what has been added to some folders by then, and each that is new itself.
+func deleteLater(dirs ...string) func() error {
+	list := func() (paths []string) {
+		for _, dir := range dirs {
+			entries, err := os.ReadDir(dir)
+			if !errors.Is(err, fs.ErrNotExist) {
+				paths = append(paths, dir)
+			}
+			for _, entry := range entries {
+				paths = append(paths, filepath.Join(dir, entry.Name()))
+			}
+		}
+		return paths
+	}
+	before := list()
+	return func() (err error) {
+		for _, path := range list() {
+			if !slices.Contains(before, path) {
+				err = errors.Join(err, os.RemoveAll(path))
+			}
+		}
+		return err
+	}
 }
 
 // checkDaemon makes sure that the daemon has taken the config, reaches Consul from its sandbox, and serves the proxy.

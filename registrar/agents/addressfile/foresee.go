@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -72,6 +73,10 @@ func (h Host) fault(key string, setting Setting) string {
 	words := h.words(setting)
 	if len(words) == 0 {
 		return fmt.Sprintf("%s in %s finds no address", key, setting.Source)
+	}
+	isUsable := func(a netwatch.Address) bool { return a.Global || a.Prefix.Addr().IsLoopback() }
+	if key == NetworkInterface && !slices.ContainsFunc(h.Network.LinkNamed(words[0]).Addresses, isUsable) {
+		return fmt.Sprintf("%s in %s is %s, which has no address", key, setting.Source, words[0])
 	}
 	for _, addr := range addressesIn(words) {
 		if addr.IsGlobalUnicast() && !h.Network.Has(addr) {

@@ -176,6 +176,18 @@ func (a *Agent) Status() string {
 	return nodes[0].Status
 }
 
+// TemplateSettings returns the client's template block, as it is in effect.
+func (a *Agent) TemplateSettings() map[string]any {
+	a.host.Helper()
+	var self struct {
+		Config struct {
+			Client struct{ TemplateConfig map[string]any }
+		}
+	}
+	a.get("/v1/agent/self", &self)
+	return self.Config.Client.TemplateConfig
+}
+
 // What Nomad logs about Consul. Reading it there, and not from the wire, leaves
 // nothing between Nomad and the proxy.
 const (

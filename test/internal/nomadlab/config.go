@@ -65,12 +65,6 @@ client {
   servers           = [%s]
   network_interface = %q
   cpu_total_compute = 4000
-
-  template {
-    consul_retry {
-      attempts = 0
-    }
-  }
 }
 
 consul {

@@ -29,6 +29,8 @@ type Job struct {
 	Stubborn bool
 	// Watch names a service whose addresses a template keeps in a file: see [Agent.Rendered].
 	Watch string
+	// Stamped gives the task a template with the time in it, so that each restart of Nomad restarts it.
+	Stamped bool
 }
 
 var jobTemplate = template.Must(template.New("job").Delims("[[", "]]").Parse(`
@@ -85,6 +87,13 @@ job "[[.Name]]" {
       env {
         [[.ListenVariable]] = "[[if .BindNomadIP]]${NOMAD_IP_http}[[end]][[.Bind]]:${NOMAD_PORT_http}"
       }
+      [[if .Stamped]]
+      template {
+        data        = "{{timestamp}}"
+        destination = "local/stamp"
+        splay       = "0s"
+      }
+      [[end]]
       [[with .Watch]]
       template {
         data        = "{{range service \"[[.]]\"}}{{.Address}}{{end}}"

@@ -61,6 +61,8 @@ eventually readdress status
 
 step "Removal stops the units, takes away the address file, and leaves the registrations"
 says 'bind_addr .* is 10.0.0.10' dpkg --purge readdress
+systemctl is-active readdress.service
+READDRESS_REMOVE_ANYWAY=1 dpkg --purge readdress
 not systemctl is-active readdress.service readdress-agent.socket
 equals '' find /etc /var/lib /run -name '*readdress*' -not -path '/run/systemd/*'
 serves web 10.0.0.50 >/dev/null

@@ -90,6 +90,8 @@ echo 'no_such_key = 1' >/etc/nomad.d/broken.hcl
 says 'nomad config validate' readdress setup --yes
 rm /etc/nomad.d/broken.hcl
 equals "$untouched" host
+equals '' ls -A /var/lib/readdress
+not test -e /var/lib/readdress-agent
 
 step "setup makes the host ready with no task restarted, and a second run changes nothing"
 echo y | says ^Done readdress setup
@@ -116,14 +118,16 @@ step "Removal stops for a Nomad that it can't restart safely"
 mkdir /etc/systemd/system/nomad.service.d
 printf '[Service]\nKillMode=mixed\n' >/etc/systemd/system/nomad.service.d/kill.conf
 systemctl daemon-reload
-says 'Restart Nomad first' dpkg --remove readdress
+says 'restart Nomad first' dpkg --remove readdress
 systemctl is-active readdress.socket
 rm -r /etc/systemd/system/nomad.service.d
 systemctl daemon-reload
 
-step "Otherwise it leaves a Nomad that works, and a purge leaves no file"
-printf 'consul { address = "127.0.0.1:8550" }\n' >/etc/nomad.d/zz-readdress-proxy.hcl
-says "no longer calls" dpkg --purge readdress
+step "It stops for a service that Nomad would put back on its old address"
+says 'of the job app is on 10.0.0.20, and its owner would put it back on 10.0.0.10' dpkg --remove readdress
+
+step "Forced, it leaves a Nomad that works, and a purge leaves no file"
+says "no longer calls" env READDRESS_REMOVE_ANYWAY=1 dpkg --purge readdress
 equals '' find /etc /var/lib -name '*readdress*'
 equals "$running" tasks
 run_job last
