@@ -31,12 +31,28 @@ systemctl reload readdress
 survives 10.0.0.10 10.0.0.20 web
 eventually equals '/etc/readdress/token /home/consul/token /srv/consul/token /opt/consul/node-id ' cat /run/readdress/seen
 
-step "The sandbox sees a resolv.conf that has been replaced"
-for server in 10.0.0.53 10.0.0.54; do
-	echo "nameserver $server" >/etc/resolv.draft
-	mv /etc/resolv.draft /etc/resolv.conf
-	eventually says $server nsenter --mount --target "$(property readdress MainPID)" cat /etc/resolv.conf
+step "The sandbox has no file as a mount point, and sees hosts and resolv.conf after they have been replaced"
+sandboxed() { nsenter --mount --target "$(property readdress MainPID)" "$@"; }
+for path in $(sandboxed findmnt --list --noheadings --output TARGET | grep -E '^/(etc|mnt|opt|srv|var/lib)/'); do
+	sandboxed test -d "$path"
 done
+for address in 10.0.0.53 10.0.0.54; do
+	echo "nameserver $address" >/etc/draft
+	mv /etc/draft /etc/resolv.conf
+	eventually says $address sandboxed cat /etc/resolv.conf
+	eventually equals inactive property readdress-names ActiveState
+	printf '127.0.0.1 localhost box\n%s servers.test\n' $address >/etc/draft
+	mv /etc/draft /etc/hosts
+	eventually says $address sandboxed getent -s files hosts servers.test
+done
+# As systemd-resolved and NetworkManager have it.
+for address in 10.0.0.55 10.0.0.56; do
+	echo "nameserver $address" >/run/draft
+	mv /run/draft /run/resolv.conf
+	[ -L /etc/resolv.conf ] || ln -sf /run/resolv.conf /etc
+	eventually says $address sandboxed cat /etc/resolv.conf
+done
+rm /etc/resolv.conf
 
 step "A reload fails on a bad config, and the daemon runs on"
 pid=$(property readdress MainPID)
