@@ -9,7 +9,7 @@ NFPM         ?= .tools/nfpm-$(NFPM_VERSION)/nfpm
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 0)
 
 # The tag or commit that "make test-systemd" upgrades from.
-LAST_RELEASE ?= 3204085
+LAST_RELEASE ?= 5e551b5
 
 .PHONY: install packages test-systemd
 
