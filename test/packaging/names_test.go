@@ -47,7 +47,7 @@ func TestTheSandboxMountsNoFile(t *testing.T) {
 		mounts := slices.Concat(m.settings(name, "BindReadOnlyPaths"), m.settings(name, "BindPaths"))
 		require.NotEmpty(m, mounts)
 
-		for _, mount := range strings.Fields(strings.Join(mounts, " ")) {
+		for mount := range strings.FieldsSeq(strings.Join(mounts, " ")) {
 			source, _, _ := strings.Cut(strings.TrimPrefix(mount, "-"), ":")
 			if info, err := os.Stat(source); err == nil {
 				assert.True(m, info.IsDir(), "%s mounts a file", mount)
