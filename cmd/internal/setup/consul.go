@@ -56,7 +56,7 @@ func (s *survey) lookAtConsul(ctx context.Context) error {
 	}
 	s.Found = append(s.Found, fmt.Sprintf("Consul %s runs%s as %s, on %s.", agent.Version, in(started.Unit), role, agent.Address))
 
-	s.grpc = slices.Concat(agent.Addresses[consul.AddressesGRPC], agent.Addresses[consul.AddressesGRPCTLS])
+	s.grpc = [][]netip.Addr{agent.Addresses[consul.AddressesGRPC], agent.Addresses[consul.AddressesGRPCTLS]}
 
 	settings := s.draft.config().Registrar.Consul
 	s.units.show(started.Places...)

@@ -137,7 +137,7 @@ func (s *survey) pointAtProxy(n nomadAgent) (stage, error) {
 	}
 
 	s.cost("Nomad calls Consul directly, so its services would stay on the old address")
-	if n.ConsulGRPC == "" && s.servesGRPCAt(n.Consul) && !s.servesGRPCAt(proxy.Address) {
+	if n.ConsulGRPC == "" && s.losesGRPC(n.Consul, proxy.Address) {
 		s.leave("Have Consul serve gRPC on 127.0.0.1 too (addresses.grpc and grpc_tls), and run setup again. " +
 			"Until then Nomad is not pointed at the proxy: it would look for gRPC on the proxy's host, " +
 			"and its sidecars would be cut off.")
@@ -178,10 +178,15 @@ func (s *survey) pointAtProxy(n nomadAgent) (stage, error) {
 	}, err
 }
 
-// servesGRPCAt reports that Consul serves gRPC on the host of an address. A host's name is taken to lead there.
-func (s *survey) servesGRPCAt(address string) bool {
+// losesGRPC reports that Consul has a gRPC port on the host of one address, and not on that of the next.
+func (s *survey) losesGRPC(address, next string) bool {
+	return slices.ContainsFunc(s.grpc, func(on []netip.Addr) bool { return reaches(address, on) && !reaches(next, on) })
+}
+
+// reaches takes a host's name to lead to any listener.
+func reaches(address string, listeners []netip.Addr) bool {
 	host := hostOf(address)
-	return !strings.HasPrefix(address, "unix://") && slices.ContainsFunc(s.grpc, func(addr netip.Addr) bool {
+	return !strings.HasPrefix(address, "unix://") && slices.ContainsFunc(listeners, func(addr netip.Addr) bool {
 		return !host.IsValid() || addr == host || addr.IsUnspecified()
 	})
 }

@@ -24,8 +24,8 @@ type survey struct {
 	Plan
 	draft *draft
 	units units
-	// grpc holds the addresses on which Consul serves gRPC.
-	grpc []netip.Addr
+	// grpc holds the addresses on which Consul serves gRPC: without TLS, and with it.
+	grpc [][]netip.Addr
 	// askSecret has the operator type a token.
 	askSecret func(question string) (string, error)
 	// environment holds the variables that name an agent's address, certificates and token.
