@@ -92,6 +92,9 @@ func (h Host) Follows(addr netip.Addr) bool {
 	return h.History.Knows(addr) && !isStatic(h.Entry(addr).Selector)
 }
 
+// IsLost reports an address that is followed, and at which nothing arrives.
+func (h Host) IsLost(addr netip.Addr) bool { return h.Follows(addr) && !h.Network.Works(addr) }
+
 // Places returns where to look for a program of this host that was configured at addr, likeliest first. That is never an
 // address that has left, unless it is borrowed for a moment: its next holder would get our credentials.
 func (h Host) Places(addr netip.Addr, borrowed ...netip.Addr) []netip.Addr {

@@ -1,34 +1,18 @@
 package config
 
-// Agent says how to give the Consul agent another address.
-type Agent struct {
-	// Enabled is false if the agent must never be restarted.
-	Enabled bool
-	Means
-	// AllowPublic lets an agent on a private address go to a public one.
-	AllowPublic bool
-	// AllowServer lets a server be moved that has peers.
-	AllowServer bool
-}
-
-// Means says how an agent is moved. What is left empty is found out from how it was started.
-type Means struct {
-	// AddressFile is a file that the agent loads after all its others.
-	AddressFile string
-	// Restart returns once the agent has been started again.
-	Restart []string
-}
+import "github.com/readdress/readdress/registrar/agents"
 
 func (c *Config) setAgent(n node) (any, error) {
-	return c.Agent.Means.with(schema{
+	return withMeans(&c.Agent.Means, schema{
+		"placeholder":  into(&c.Agent.Placeholder, node.boolean),
 		"enabled":      into(&c.Agent.Enabled, node.boolean),
 		"allow_public": into(&c.Agent.AllowPublic, node.boolean),
 		"allow_server": into(&c.Agent.AllowServer, node.boolean),
 	}).read(n)
 }
 
-// with adds the keys of m to a block's.
-func (m *Means) with(s schema) schema {
+// withMeans adds the keys of m to a block's.
+func withMeans(m *agents.Means, s schema) schema {
 	s["address_file"] = into(&m.AddressFile, node.path)
 	s["restart"] = into(&m.Restart, func(n node) ([]string, error) {
 		command, err := listOf(node.text)(n)
@@ -38,4 +22,12 @@ func (m *Means) with(s schema) schema {
 		return command, err
 	})
 	return s
+}
+
+// Agents returns the settings of the agents' loop. Each call makes another, which the loop takes for a reload.
+func (c *Config) Agents() *agents.Settings {
+	return &agents.Settings{
+		Consul: c.Agent, Nomad: c.Nomad, ClosesConnections: c.CloseDeadConnections, NeedsClosing: c.AsksToClose || c.Etcd != nil,
+		SyncInterval: c.Registrar.SyncInterval, ConfigDirs: c.Registrar.Consul.ConfigDirs, ProxyAddress: c.Proxy.Address,
+	}
 }

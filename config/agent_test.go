@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/agents"
 )
 
 func TestTheAgentBlock(t *testing.T) {
@@ -14,10 +16,10 @@ func TestTheAgentBlock(t *testing.T) {
 
 	c, err := load("")
 	require.NoError(t, err)
-	require.Equal(t, Agent{Enabled: true}, c.Agent)
+	require.Equal(t, agents.ConsulSettings{Enabled: true, Placeholder: true}, c.Agent)
 	require.True(t, c.CloseDeadConnections)
 
-	c, err = load("agent { enabled = false }\nclose_dead_connections = false")
+	c, err = load("agent { enabled = false, placeholder = false }\nclose_dead_connections = false")
 	require.NoError(t, err)
 	require.Zero(t, c.Agent)
 	require.False(t, c.CloseDeadConnections)
@@ -25,7 +27,8 @@ func TestTheAgentBlock(t *testing.T) {
 	c, err = load(`Agent { address_file = "zz.json", restart = ["sv", "restart", "consul"], allow_public = true, allow_server = true }`)
 	require.NoError(t, err)
 	file := filepath.Join(filepath.Dir(c.Sources[0].Path), "zz.json")
-	require.Equal(t, Agent{Enabled: true, Means: Means{file, []string{"sv", "restart", "consul"}}, AllowPublic: true, AllowServer: true}, c.Agent)
+	means := agents.Means{AddressFile: file, Restart: []string{"sv", "restart", "consul"}}
+	require.Equal(t, agents.ConsulSettings{Enabled: true, Means: means, AllowPublic: true, AllowServer: true, Placeholder: true}, c.Agent)
 
 	_, err = load("agent { restart = [] }")
 	require.ErrorContains(t, err, "a.hcl:1")

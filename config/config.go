@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
 	"github.com/readdress/readdress/registrar/services"
@@ -28,12 +29,12 @@ type Config struct {
 	Proxy                Listener
 	Telemetry            Listener
 	Hooks                []Hook
-	Agent                Agent
+	Agent                agents.ConsulSettings
 	CloseDeadConnections bool
 	// AsksToClose says that close_dead_connections = true is written out.
 	AsksToClose bool
 	// Nomad is nil without a nomad block.
-	Nomad *Nomad
+	Nomad *agents.NomadSettings
 	// Etcd is nil without an etcd block.
 	Etcd *etcd.Settings
 	// ConsulIsOptional says that there is an etcd block, and nothing that asks for Consul.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/services"
@@ -48,7 +49,7 @@ func selectors(t *testing.T, texts ...string) []binder.Selector {
 
 func TestEverySettingInEachSyntaxAndEncoding(t *testing.T) {
 	want := &Config{
-		StateDir: "/var/lib/moved", Agent: Agent{Enabled: true}, CloseDeadConnections: true,
+		StateDir: "/var/lib/moved", Agent: agents.ConsulSettings{Enabled: true, Placeholder: true}, CloseDeadConnections: true,
 		Bindings: []binder.Spec{
 			{
 				Name: "default", Selectors: selectors(t, "eth0", "10.0.0.0/8"), FailoverDelay: time.Second, FailbackDelay: time.Minute,

@@ -3,19 +3,12 @@ package config
 import (
 	"cmp"
 
-	"github.com/readdress/readdress/registrar/nomad"
+	"github.com/readdress/readdress/registrar/agents"
 )
 
-// Nomad says how to reach this host's Nomad agent, and whether to move it.
-type Nomad struct {
-	nomad.Settings
-	Move bool
-	Means
-}
-
 func (c *Config) setNomad(n node) (any, error) {
-	c.Nomad = &Nomad{}
-	_, err := c.Nomad.Means.with(schema{
+	c.Nomad = &agents.NomadSettings{}
+	_, err := withMeans(&c.Nomad.Means, schema{
 		"move":            into(&c.Nomad.Move, node.boolean),
 		"address":         into(&c.Nomad.Address, c.agentAddress),
 		"token":           into(&c.Nomad.Token, node.text),

@@ -6,12 +6,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/nomad"
 )
 
 func TestNomadBlock(t *testing.T) {
 	parse := func(text string) (*Config, error) { return Parse([]Source{{"/etc/c.hcl", minimal + text}}, Flags{}) }
-	for text, want := range map[string]*Nomad{
+	for text, want := range map[string]*agents.NomadSettings{
 		``:         nil,
 		`nomad {}`: {},
 		`nomad {

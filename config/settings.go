@@ -16,6 +16,7 @@ import (
 	sockaddr "github.com/hashicorp/go-sockaddr/template"
 
 	"github.com/readdress/readdress/binder"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/services"
 )
 
@@ -23,7 +24,7 @@ import (
 func decode(files []node, flags Flags) (*Config, error) {
 	c := &Config{
 		StateDir:             absolute(".", DefaultStateDir()),
-		Agent:                Agent{Enabled: true},
+		Agent:                agents.ConsulSettings{Enabled: true, Placeholder: true},
 		CloseDeadConnections: true,
 		Bindings:             []binder.Spec{{Name: binder.Default}},
 		Registrar:            services.Settings{SyncInterval: 30 * time.Second, Follow: services.Follow{ForgetAfter: 24 * time.Hour}},

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/problem"
 )
@@ -60,7 +61,7 @@ func survivesInURL(id string) bool {
 
 // MissingFiles warns of each token, certificate or key that the config names and this machine lacks. Unlike Warnings, it looks at the disk.
 func (c *Config) MissingFiles() (warnings []problem.Problem) {
-	consul, nomad, keys := c.Registrar.Consul, cmp.Or(c.Nomad, &Nomad{}), cmp.Or(c.Etcd, &etcd.Settings{})
+	consul, nomad, keys := c.Registrar.Consul, cmp.Or(c.Nomad, &agents.NomadSettings{}), cmp.Or(c.Etcd, &etcd.Settings{})
 	files := map[string]string{
 		"consul.token_file": consul.TokenFile, "consul.ca_file": consul.CAFile, "consul.cert_file": consul.CertFile, "consul.key_file": consul.KeyFile,
 		"nomad.token_file": nomad.TokenFile, "nomad.ca_file": nomad.CAFile, "nomad.cert_file": nomad.CertFile, "nomad.key_file": nomad.KeyFile,

@@ -1,35 +1,56 @@
 package agents
 
 import (
-	"encoding/json"
 	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/registrar/agents/cluster"
-	"github.com/readdress/readdress/registrar/agents/mover"
 	"github.com/readdress/readdress/registrar/agents/restart"
-	"github.com/readdress/readdress/registrar/consul"
-	"github.com/readdress/readdress/registrar/nomad"
 )
 
 const (
 	// MemoryFile is in the state folder.
 	MemoryFile    = "agent.json"
-	MemoryVersion = 2
+	MemoryVersion = 3
 )
 
-// Memory is what lets a daemon that has just started move an agent that hangs. It holds no token.
+// Memory is what lets a daemon that has just started move an agent that hangs, and pay what the last one owed. It holds no token.
 type Memory struct {
 	Version int           `json:"version"`
 	Known   cluster.Known `json:"known,omitzero"`
-	Consul  mover.Memory  `json:"consul,omitzero"`
+	Consul  AgentMemory   `json:"consul,omitzero"`
+	Cover   CoverMemory   `json:"cover,omitzero"`
+	// MayHoldTurn says that consul.TurnKey may be ours.
+	MayHoldTurn bool `json:"may_hold_turn,omitempty"`
 
-	KnownOfNomad nomad.Known  `json:"known_of_nomad,omitzero"`
-	Nomad        mover.Memory `json:"nomad,omitzero"`
+	KnownOfNomad NomadKnown  `json:"known_of_nomad,omitzero"`
+	Nomad        AgentMemory `json:"nomad,omitzero"`
+	// Superseded holds the IDs of the services that Nomad had registered for itself before our restart.
+	Superseded []string `json:"superseded,omitempty"`
+
 	// Bindings holds the binding of each of the agent's addresses. It only serves to rebuild a history that was damaged.
 	Bindings map[netip.Addr]string `json:"bindings,omitempty"`
+}
+
+// AgentMemory is what is stored of either agent.
+type AgentMemory struct {
+	Restart restart.Memory `json:"restart,omitzero"`
+	Notes
+}
+
+// Notes is what we have done to an agent.
+type Notes struct {
+	// File is the address file that we have written, and Removed the last one that we have deleted.
+	File    string `json:"file,omitempty"`
+	Removed string `json:"removed,omitempty"`
+	// Named holds the addresses that the agent's own config spells out.
+	Named []netip.Addr `json:"named,omitempty"`
+	// PutOn holds the addresses that our last move gave the agent. FollowedBackAt is when it last left a stand-in that still worked.
+	PutOn          []netip.Addr `json:"put_on,omitempty"`
+	FollowedBackAt time.Time    `json:"followed_back_at,omitzero"`
+	// ProvenCommand is the hash of the last restart command that has worked. The command itself may hold a secret.
+	ProvenCommand string `json:"proven_command,omitempty"`
 }
 
 // Recall returns h with the agent's addresses in it.
@@ -42,97 +63,20 @@ func (m Memory) Recall(h binder.History, now time.Time) binder.History {
 	return h
 }
 
-func (n *Node) memory() Memory {
-	known, _ := n.watcher.Known()
-	m := Memory{Version: MemoryVersion, Known: known, Consul: n.consul.Memory(), Nomad: n.nomad.Memory(), Bindings: map[netip.Addr]string{}}
-	m.KnownOfNomad, _ = n.nomadWatcher.Known()
-	host := n.input.Load().Host
-	for _, addrs := range known.Agent.Addresses {
-		for _, addr := range addrs {
-			if host.Follows(addr) && !host.Entry(addr).Since.IsZero() {
-				m.Bindings[addr], _ = host.Holder(addr)
-			}
-		}
-	}
-	return m
-}
-
-// UnmarshalJSON also reads version 1.
-func (m *Memory) UnmarshalJSON(data []byte) error {
-	type present Memory
-	var header struct{ Version int }
-	if err := json.Unmarshal(data, &header); err != nil || header.Version > 1 {
-		return json.Unmarshal(data, (*present)(m))
-	}
-	var old version1
-	err := json.Unmarshal(data, &old)
-	*m = old.migrated()
-	return err
-}
-
-type version1 struct {
-	History map[netip.Addr]struct{ Binding, Link string }
-	Known   struct {
-		Agent struct {
-			Node        string
-			IsServer    bool   `json:"is_server"`
-			GossipPort  uint16 `json:"gossip_port"`
-			SaysGoodbye bool   `json:"says_goodbye"`
-			// Addresses has words under each key, and an object of such under "addresses".
-			Addresses map[consul.Key]json.RawMessage
-		}
-		Servers     []consul.Member
-		HealthIndex uint64 `json:"health_index"`
-	}
-	File, Removed string
-	Attempt       struct {
-		From, To  netip.Addr
-		OutSince  time.Time `json:"out_since"`
-		Began, At time.Time
-		Owed      bool
-	}
-}
-
-func (v version1) migrated() Memory {
-	old := v.Known.Agent
-	agent := consul.Info{
-		Node: old.Node, IsServer: old.IsServer, GossipPort: old.GossipPort, LeavesOnTerm: old.SaysGoodbye,
-		Addresses: map[consul.Key][]netip.Addr{},
-	}
-	words := map[consul.Key]string{}
-	for key, raw := range old.Addresses {
-		var text string
-		var block map[consul.Key]string
-		if json.Unmarshal(raw, &text) == nil {
-			words[key] = text
-		} else if json.Unmarshal(raw, &block) == nil {
-			for name, text := range block {
-				words[key+"."+name] = text
-			}
-		}
-	}
-	for key, text := range words {
-		for word := range strings.FieldsSeq(text) {
-			if addr, err := netip.ParseAddr(word); err == nil {
-				agent.Addresses[key] = append(agent.Addresses[key], addr)
-			}
-		}
-	}
-	agent.Address = agent.AddressOf(consul.AdvertiseAddr)
-	agent.Listeners = []netip.AddrPort{netip.AddrPortFrom(agent.AddressOf(consul.SerfLAN), agent.GossipPort)}
-
+func (s *state) memory() Memory {
+	c, n := &s.consul, &s.nomad
 	m := Memory{
-		Known:  cluster.Known{Agent: agent, Members: v.Known.Servers, HealthIndex: v.Known.HealthIndex},
-		Consul: mover.Memory{File: v.File, Removed: v.Removed}, Bindings: map[netip.Addr]string{},
+		Version: MemoryVersion, Bindings: map[netip.Addr]string{},
+		Known: c.known, Consul: AgentMemory{c.State.Memory, c.Notes}, Cover: c.cover, MayHoldTurn: c.mayHoldTurn,
+		KnownOfNomad: n.known, Nomad: AgentMemory{n.State.Memory, n.Notes}, Superseded: n.superseded,
 	}
-	for addr, entry := range v.History {
-		if entry.Link != "" && len(agent.KeysOf(addr)) > 0 {
-			m.Bindings[addr] = entry.Binding
+	for _, addr := range c.place.all {
+		if s.Host.Follows(addr) && !s.Host.Entry(addr).Since.IsZero() {
+			m.Bindings[addr], _ = s.Host.Holder(addr)
 		}
-	}
-	if a := v.Attempt; a.Owed {
-		move := restart.Move{From: a.From, To: a.To, Changes: map[netip.Addr]netip.Addr{a.From: a.To}, OutSince: a.OutSince}
-		m.Consul.State = restart.State{Phase: restart.Starting, Since: a.At, Move: move, Began: a.Began, StartedAt: a.At}
 	}
 	return m
 }
+
+// save does what it can. A full disk is no reason to leave the agent stranded.
+func (l *Loop) save() { l.state.saveErr = l.opts.Save(l.state.memory()) }

@@ -1,108 +1,155 @@
 package agents
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
+	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/readdress/readdress/binder"
-	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
-	"github.com/readdress/readdress/registrar/agents/mover"
 	"github.com/readdress/readdress/registrar/agents/restart"
-	"github.com/readdress/readdress/registrar/internal/nft"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/problem"
-	"github.com/readdress/readdress/registrar/services"
 )
 
-// Move takes Consul's agent and then Nomad's to their bindings' addresses while the old ones still work, and returns where each then is.
-// That is zero for one that follows no binding. Unless forced, it refuses to end sessions. It tells waiting of each obstacle that is expected to pass.
-func (n *Node) Move(ctx context.Context, force bool, waiting func(problem.Problem)) (consul, nomad netip.Addr, _ error) {
-	cfg := n.input.Load().Config
-	movesNomad := cfg.Nomad != nil && cfg.Nomad.Move
-	if movesNomad {
-		_, err := n.nomad.WouldRestart(ctx)
-		if movesNomad = err == nil; err != nil && !errors.Is(err, mover.ErrNotFollowed) {
-			return consul, nomad, err
-		}
-	}
+// This file is `move-agent`. It asks the loop for a move, and reads reports until that is over.
 
-	restarts, err := n.consul.WouldRestart(ctx)
-	if err == nil {
-		if sessions := n.lookAtSessions(ctx); restarts && !force && len(sessions) > 0 {
-			return consul, nomad, problem.SessionsWouldEnd.With(problem.Some(sessions)).Err()
-		}
-		if err := n.consul.Move(ctx, waiting); err != nil {
-			return consul, nomad, err
-		}
-		consul = n.consul.Address()
-	} else if !movesNomad || cfg.Agent.Enabled && !errors.Is(err, mover.ErrNotFollowed) {
-		return consul, nomad, err
-	}
-	if !movesNomad {
-		return consul, nomad, nil
-	}
+// requestLimit allows for servers that refuse the agent at first. A server may also have to wait for two others' turns.
+const requestLimit, serverRequestLimit = 90 * time.Second, 10 * time.Minute
 
-	err = n.nomad.Move(ctx, waiting)
-	if err != nil && restarts {
+// ErrNotBack marks an error of Move that came after the agent was restarted.
+var ErrNotBack = errors.New("the agent is not back on the new address")
+
+var errNotFollowed = errors.New("is not one of a binding, now or earlier")
+
+// A Request is one run of `move-agent`.
+type Request struct {
+	// IsForced lets it end sessions, and restart tasks.
+	IsForced bool
+	// Waiting is told of each obstacle that is expected to pass, and Note of what the operator should know beforehand.
+	Waiting, Note func(string)
+}
+
+// Move takes Consul's agent and then Nomad's to their bindings' addresses while the old ones
+// still work, and returns where each then is. That is zero for one that follows no binding.
+func (l *Loop) Move(ctx context.Context, r Request) (consulAt, nomadAt netip.Addr, err error) {
+	l.Refresh(ctx)
+	s := l.Report().s
+	if s.input == nil {
+		return consulAt, nomadAt, errors.New("the daemon is still starting")
+	}
+	c, n := s.situations()
+	consulErr, nomadErr := c.refusal(r), n.refusal(r)
+	isPassedOver := func(a situation, err error) bool { return !a.isEnabled || errors.Is(err, errNotFollowed) }
+	switch {
+	case nomadErr != nil && !isPassedOver(n, nomadErr):
+		return consulAt, nomadAt, nomadErr
+	case consulErr != nil && (nomadErr != nil || !isPassedOver(c, consulErr)):
+		return consulAt, nomadAt, consulErr
+	case consulErr == nil:
+		c.announce(r)
+		if consulAt, err = l.move(ctx, launch.Consul, r); err != nil || nomadErr != nil {
+			return consulAt, nomadAt, err
+		}
+	}
+	if nomadAt, err = l.move(ctx, launch.Nomad, r); err != nil && consulAt.IsValid() && c.seen.Move.Exists() {
 		err = fmt.Errorf("Consul's agent has moved, but Nomad's has not: %w", err) //nolint:staticcheck // Consul is a name.
 	}
-	return consul, n.nomad.Address(), err
+	return consulAt, nomadAt, err
 }
 
-// isLeaving reports that a binding has left one of the Consul agent's addresses for another.
-func (n *Node) isLeaving() bool {
-	known, _ := n.watcher.Known()
-	return slices.ContainsFunc(n.input.Load().Host.Departures(), func(d binder.Departure) bool {
-		return d.To.IsValid() && d.Works() && len(known.Agent.KeysOf(d.From)) > 0
-	})
-}
-
-// lookAtSessions returns those that a move would end, as far as the token may see them. A node that is cut off has none to lose.
-func (n *Node) lookAtSessions(ctx context.Context) (names []string) {
-	if known, view := n.watcher.Known(); view.Asked && n.isLeaving() {
-		names, _ = n.input.Load().Consul.Sessions(ctx, known.Agent.Node)
+// refusal returns why a request is not even tried.
+func (a situation) refusal(r Request) error {
+	title, d := a.name.Title(), a.departure(a.place.address)
+	switch {
+	case !a.isEnabled:
+		return a.program.obstacle(a).Err()
+	case a.place.port == 0:
+		return fmt.Errorf("the %s agent has not said where it is; `readdress status` says why", title)
+	case a.seen.Process.Phase == restart.Starting && a.Debt == restart.NoDebt:
+		return fmt.Errorf("the %s agent is starting; try again once it answers", title)
+	case a.seen.Process.Phase <= restart.Stopped && a.Debt == restart.NoDebt:
+		return fmt.Errorf("the %s agent is stopped, and stays so; start it first", title)
+	case !a.isFollowed:
+		return fmt.Errorf("the %s agent's address, %s, %w; if it should follow client_interface, add it to follow.from",
+			title, a.place.address, errNotFollowed)
+	case a.original().IsValid():
+		return problem.HostIsCopy.With(a.consul.known.Agent.Node, a.original()).Err()
+	case d.From.IsValid() && !d.To.IsValid():
+		return fmt.Errorf("the agent stays on %s, since the binding %q has no new address, or only a static: one; "+
+			"add the address to its interface, and see `readdress resolve`", d.From, d.Binding)
+	case r.IsForced || !a.seen.Move.Exists():
+	case a.name == launch.Consul && len(a.consul.sessions) > 0:
+		return problem.SessionsWouldEnd.With(problem.Some(a.consul.sessions)).Err()
+	case a.name == launch.Nomad && !a.program.mayReload(a) && a.program.doubt(a).Exists():
+		return problem.NomadNotMoved.Because(a.program.doubt(a)).Err()
 	}
-	n.sessions.Store(&names)
-	return names
+	return nil
 }
 
-// Launch returns how the Consul agent was started, as far as that is known.
-func (n *Node) Launch() mover.Launch { return n.consul.Launch() }
-
-// Foresee returns a Node that has looked at the agents once, for a command that is to tell what a daemon would find. It changes nothing.
-func Foresee(ctx context.Context, in Input, memory Memory) *Node {
-	memory.Consul.State, memory.Nomad.State = restart.State{}, restart.State{}
-	n := New(Options{
-		Log: zap.NewNop(), StateDir: in.Config.StateDir, Memory: memory, Registrar: services.New(services.Options{}),
-		Save: func(Memory) error { return nil }, Stepped: func() {},
-	})
-	n.Update(in)
-	n.look(ctx)
-	n.consul.Survey(ctx)
-	n.nomad.Survey(ctx)
-	return n
-}
-
-// Undo is for the removal of the package, and runs as root. Cfg may be nil. It returns a survey of each agent whose address file it has deleted.
-func Undo(ctx context.Context, cfg *config.Config) (removed []admin.Survey, err error) {
-	files := map[launch.Program]string{launch.Consul: "", launch.Nomad: ""}
-	if cfg != nil {
-		files[launch.Consul], files[launch.Nomad] = cfg.Agent.AddressFile, cmp.Or(cfg.Nomad, &config.Nomad{}).AddressFile
+func (a situation) announce(r Request) {
+	switch gap := a.gap(); {
+	case !a.seen.Move.Exists() || a.obstacle().Exists():
+	case gap.Exists():
+		r.Note(gap.Message)
+	case a.wantsPlaceholder():
+		name := consul.PlaceholderName(a.consul.known.Agent.Node)
+		r.Note(fmt.Sprintf("the node %s stands in during the restart. Should this host die meanwhile, remove it with `%s`",
+			name, consul.RemoveNodeCommand(name)))
 	}
-	errs := []error{nft.EndGoodbye()}
-	for program, file := range files {
-		root := admin.Admin{StateDir: admin.RootStateDir, AddressFile: file}
-		if answer, _ := root.Do(ctx, admin.Request{Action: admin.Look, Program: program}); answer.Survey.HasFile {
-			_, err := root.Do(ctx, admin.Request{Action: admin.Remove, Program: program})
-			removed, errs = append(removed, answer.Survey), append(errs, err)
+}
+
+// move returns once a server has the agent on its bindings' addresses.
+func (l *Loop) move(ctx context.Context, name launch.Program, r Request) (netip.Addr, error) {
+	limit := requestLimit
+	if l.Report().s.of(name).place.hasPeers {
+		limit = serverRequestLimit
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %s; `readdress status` says why", ErrNotBack, limit))
+	defer cancel()
+	l.change(ctx, func(s *state) {
+		a := s.of(name)
+		if a.requests, a.isForced = a.requests+1, r.IsForced; a.seen.Move.Exists() {
+			a.State = a.Afresh(s.now)
 		}
+	})
+	defer l.post(message{changes: []change{func(s *state) { s.of(name).requests-- }}})
+
+	var told problem.Problem
+	for ctx.Err() == nil {
+		a := l.published.Load().of(name)
+		if isOver, err := a.outcome(); isOver {
+			return a.place.address, err
+		}
+		if a.IsTransient && a.Obstacle.Message != told.Message {
+			told = a.Obstacle
+			r.Waiting(told.Message)
+		}
+		sleep(ctx, closeLook/2)
 	}
-	return removed, errors.Join(errs...)
+	return netip.Addr{}, context.Cause(ctx)
+}
+
+// outcome reports whether a request is over, and how.
+func (a situation) outcome() (isOver bool, _ error) {
+	isIdle := a.Debt == restart.NoDebt && a.Doing == restart.None
+	switch {
+	case a.Failure.Exists() && (isIdle || a.Debt == restart.OwesStart && a.StartAt().After(a.now)):
+		return a.seen.Move.Exists() || !isIdle, fmt.Errorf("%w: %w", ErrNotBack, a.Failure.Err())
+	case !isIdle:
+		return false, nil
+	case a.seen.Move.Exists() && a.Obstacle.Exists() && !a.IsTransient:
+		return true, a.Obstacle.Err()
+	case a.seen.Process.Phase == restart.Stopped:
+		return true, fmt.Errorf("%w: it is stopped, and stays so", ErrNotBack)
+	case a.seen.Move.Exists() || !a.IsAccepted:
+		return false, nil
+	case a.seen.Cluster.IsUnknowable:
+		return true, fmt.Errorf("%w for sure: it answers on %s, but readdress's token may not ask a server; give it node:read",
+			ErrNotBack, a.place.address)
+	}
+	isUncovered := a.name != launch.Consul || a.consul.cover == CoverMemory{IsSwept: a.consul.cover.IsSwept}
+	hasWaited := !a.place.hasPeers && a.ArrivingFor(a.now) > firstResults
+	return !a.IsArriving && isUncovered || hasWaited, nil
 }

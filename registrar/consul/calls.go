@@ -41,6 +41,15 @@ func (c *Client) As(token string) *Client {
 	return &other
 }
 
+// asOwner makes a call with a service's token, and then with ours if that one is refused: it may have been deleted.
+func (c *Client) asOwner(token string, call func(*Client) error) error {
+	err := call(c.As(token))
+	if IsDenied(err) && token != c.token {
+		return call(c)
+	}
+	return err
+}
+
 // call makes one request with c's token.
 func (c *Client) call(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
 	if strings.ContainsFunc(c.token, unicode.IsControl) {

@@ -32,9 +32,15 @@ func (c *Client) Servers(ctx context.Context, node string) ([]Member, error) {
 	return c.members(ctx, `Tags.role == "consul" or Name == `+quote(node))
 }
 
+// WANMembers is Members for the servers of all datacenters. Only a server knows them.
+func (c *Client) WANMembers(ctx context.Context) ([]Member, error) {
+	return c.members(inWANPool(ctx), "")
+}
+
 func (c *Client) members(ctx context.Context, filter string) ([]Member, error) {
 	var listed []api.AgentMember
-	if _, err := c.query(ctx, readTimeout, "/v1/agent/members", api.QueryOptions{AllowStale: true, Filter: filter}, &listed); err != nil {
+	options := api.QueryOptions{AllowStale: true, Filter: filter}
+	if _, err := c.query(ctx, readTimeout, "/v1/agent/members", options, &listed); err != nil {
 		return nil, err
 	}
 	members := make([]Member, len(listed))
@@ -76,6 +82,9 @@ type Node struct {
 	Critical []string
 	// Services holds each service's address, by ID.
 	Services map[string]string
+	// Checks holds them all, by ID, and Meta is the node's own.
+	Checks map[string]Check
+	Meta   map[string]string
 }
 
 // IsAliveOn reports that gossip has the node alive, and the catalog has it on addr.
@@ -83,38 +92,55 @@ func (n Node) IsAliveOn(addr netip.Addr) bool {
 	return n.HealthIndex != 0 && !n.Failed && n.Address == addr
 }
 
-// Node is one stale read. This is the route of Consul's own UI, and the only one that has both health and services.
+// Node is one stale read.
 func (c *Client) Node(ctx context.Context, name string) (Node, error) {
+	return c.node(ctx, name, api.QueryOptions{AllowStale: true})
+}
+
+// NodeAtLeader is for when it matters that a server which has just started has an outdated catalog.
+func (c *Client) NodeAtLeader(ctx context.Context, name string) (Node, error) {
+	return c.node(ctx, name, api.QueryOptions{})
+}
+
+// node takes the route of Consul's own UI, which is the only one that has both health and services.
+func (c *Client) node(ctx context.Context, name string, options api.QueryOptions) (Node, error) {
 	var info struct {
 		Address  string
+		Meta     map[string]string
 		Services []struct{ ID, Address string }
 		Checks   []struct {
-			CheckID, Status          string
+			Check
 			CreateIndex, ModifyIndex uint64
 		}
 	}
-	route, stale := "/v1/internal/ui/node/"+name, api.QueryOptions{AllowStale: true}
-	_, err := c.query(ctx, readTimeout, route, stale, &info)
-	if Status(err) == http.StatusInternalServerError { // the agent's connection to the server may just have been closed as dead
-		_, err = c.query(ctx, readTimeout, route, stale, &info)
+	route := "/v1/internal/ui/node/" + name
+	_, err := c.query(ctx, readTimeout, route, options, &info)
+	if Status(err) == http.StatusInternalServerError { // its connection to the server may just have been closed as dead
+		_, err = c.query(ctx, readTimeout, route, options, &info)
 	}
 	if Status(err) == http.StatusNotFound {
 		return Node{}, nil
 	}
-	node := Node{Address: definition.ParseAddr(info.Address), Services: map[string]string{}}
+
+	node := Node{Address: definition.ParseAddr(info.Address), Meta: info.Meta}
+	node.Services, node.Checks = map[string]string{}, map[string]Check{}
 	for _, s := range info.Services {
 		node.Services[s.ID] = s.Address
 	}
 	for _, check := range info.Checks {
-		switch isCritical := check.Status == api.HealthCritical; {
-		case check.CheckID == "serfHealth":
-			node.Failed, node.HealthIndex, node.JoinIndex = isCritical, check.ModifyIndex, check.CreateIndex
-		case isCritical && definition.IsDefined(check.CheckID):
+		node.Checks[check.CheckID] = check.Check
+		switch {
+		case check.CheckID == gossipCheck:
+			node.Failed, node.HealthIndex, node.JoinIndex = !check.IsHealthy(), check.ModifyIndex, check.CreateIndex
+		case !check.IsHealthy() && definition.IsDefined(check.CheckID):
 			node.Critical = append(node.Critical, check.CheckID)
 		}
 	}
 	return node, err
 }
+
+// gossipCheck is the ID of the check in which the leader records what gossip says of a node.
+const gossipCheck = "serfHealth"
 
 // catalogTimeout allows for a list of a whole fleet.
 const catalogTimeout = 30 * time.Second
@@ -125,8 +151,13 @@ func (c *Client) Catalog(ctx context.Context, datacenter, route, filter string, 
 }
 
 // Join has the agent exchange its whole state with a member. It needs agent:write.
-func (c *Client) Join(ctx context.Context, member string) error {
-	return c.write(ctx, "/v1/agent/join/"+member, nil)
+func (c *Client) Join(ctx context.Context, member netip.AddrPort) error {
+	return c.write(ctx, "/v1/agent/join/"+member.String(), nil)
+}
+
+// JoinWAN is Join for a server of another datacenter.
+func (c *Client) JoinWAN(ctx context.Context, member netip.AddrPort) error {
+	return c.Join(inWANPool(ctx), member)
 }
 
 // Leave has the agent say goodbye to the cluster, and then stop. It returns only seconds after the goodbye. It needs agent:write.

@@ -176,9 +176,15 @@ func newRoute(conf *api.Config) (*route, error) {
 	return r, nil
 }
 
-type tokenKey struct{}
+type (
+	tokenKey struct{}
+	wanKey   struct{}
+)
 
-// An authorizer gives each request exactly the token in its context.
+// inWANPool marks a call as one about the WAN pool. The library's own calls for that take no context.
+func inWANPool(ctx context.Context) context.Context { return context.WithValue(ctx, wanKey{}, true) }
+
+// An authorizer gives each request exactly the token in its context, and the pool.
 type authorizer struct{ next http.RoundTripper }
 
 func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -186,6 +192,9 @@ func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
 	req.Header.Del("X-Consul-Token")
 	if token, _ := req.Context().Value(tokenKey{}).(string); token != "" {
 		req.Header.Set("X-Consul-Token", token)
+	}
+	if req.Context().Value(wanKey{}) != nil {
+		req.URL.RawQuery = strings.TrimPrefix(req.URL.RawQuery+"&wan=1", "&")
 	}
 	return a.next.RoundTrip(req)
 }

@@ -53,6 +53,8 @@ func (r *Reader) FindHidden(ctx context.Context, stop <-chan struct{}, client *C
 			break
 		}
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	s.Hidden, r.hidden = found, found
 	return nil
 }

@@ -24,6 +24,8 @@ type Info struct {
 	// Listeners holds the sockets of its APIs, of gossip, and of a server's RPC.
 	Listeners  []netip.AddrPort `json:"listeners"`
 	GossipPort uint16           `json:"gossip_port"`
+	// WANPort is that of a server's gossip with other datacenters.
+	WANPort uint16 `json:"wan_port,omitempty"`
 	// RetryJoin holds the addresses, names and cloud queries by which it finds the cluster. Consul hides a query's secrets.
 	RetryJoin []string `json:"retry_join,omitempty"`
 
@@ -36,13 +38,16 @@ type Info struct {
 	ACLs         bool `json:"acls,omitempty"`
 	// StoresTokens says that tokens which are set through the API go into the data_dir, and are loaded from there.
 	StoresTokens bool `json:"stores_tokens,omitempty"`
+	// StartNeedsServer says that it opens no port before a server has given it a certificate, as with auto_encrypt.
+	StartNeedsServer bool `json:"start_needs_server,omitempty"`
 
-	Status MemberStatus      `json:"-"`
-	Meta   map[string]string `json:"-"`
+	Datacenter string `json:"-"`
+	Status                MemberStatus      `json:"-"`
+	Meta, TaggedAddresses map[string]string `json:"-"`
 	// Members and WANMembers count those that gossip knows, itself too.
 	Members, WANMembers int `json:"-"`
 	// DataDir is empty on an agent that stores nothing.
-	DataDir string `json:"-"`
+	DataDir string `json:"data_dir,omitempty"`
 	// GRPCPorts are those on which Envoy gets its configuration.
 	GRPCPorts []uint16 `json:"-"`
 	// NodeTTL and ServiceTTLs say how long its DNS answers may be kept.
@@ -134,7 +139,7 @@ func (s MemberStatus) String() string {
 // self is the answer of /v1/agent/self, as far as it is used.
 type self struct {
 	Config struct {
-		Version, NodeName string
+		Version, NodeName, Datacenter string
 		Server            bool
 	}
 	Member api.AgentMember
@@ -159,6 +164,8 @@ type self struct {
 		DNSServiceTTL                                                             map[string]string
 		HTTPMaxConnsPerClient                                                     int64
 
+		AutoEncryptTLS            bool
+		AutoConfig                struct{ Enabled bool }
 		ACLsEnabled               bool
 		ACLEnableTokenPersistence bool // up to Consul 1.8
 		ACLTokens                 struct{ EnablePersistence bool }
@@ -191,7 +198,8 @@ func (s self) info() Info {
 		ACLs: config.ACLsEnabled, StoresTokens: config.ACLEnableTokenPersistence || config.ACLTokens.EnablePersistence,
 		HasPeers: s.Config.Server && (config.BootstrapExpect > 1 || strings.Count(s.Stats.Raft.Members, "Address:") != 1),
 		Members:  s.Stats.LAN.Members, WANMembers: s.Stats.WAN.Members,
-		Addresses: map[Key][]netip.Addr{}, ServiceTTLs: ServiceTTLs{},
+		Addresses: map[Key][]netip.Addr{}, ServiceTTLs: ServiceTTLs{}, TaggedAddresses: config.TaggedAddresses,
+		Datacenter: s.Config.Datacenter, StartNeedsServer: config.AutoEncryptTLS || config.AutoConfig.Enabled,
 	}
 	info.NodeTTL, _ = time.ParseDuration(config.DNSNodeTTL) // the agent has spelled these itself
 	for name, ttl := range config.DNSServiceTTL {
@@ -222,6 +230,7 @@ func (s self) info() Info {
 	sockets := slices.Concat(config.DNSAddrs, config.HTTPAddrs, config.HTTPSAddrs, config.GRPCAddrs, config.GRPCTLSAddrs, []string{config.SerfBindAddrLAN})
 	if info.IsServer {
 		sockets = append(sockets, config.SerfBindAddrWAN, config.RPCBindAddr)
+		info.WANPort = parseEndpoint(config.SerfBindAddrWAN).Port()
 	}
 	for _, socket := range sockets {
 		if at := parseEndpoint(socket); at.IsValid() && !slices.Contains(info.Listeners, at) {

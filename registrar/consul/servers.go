@@ -23,11 +23,27 @@ type Raft struct {
 }
 
 // Raft needs operator:read, and a leader.
-func (c *Client) Raft(ctx context.Context) (raft Raft, err error) {
-	var config api.RaftConfiguration
-	if err := c.read(ctx, "/v1/operator/raft/configuration", "", &config); err != nil {
+func (c *Client) Raft(ctx context.Context) (Raft, error) {
+	raft, err := c.raft(ctx, api.QueryOptions{})
+	if err != nil {
 		return raft, err
 	}
+	var health struct{ Healthy bool }
+	if err := c.read(ctx, "/v1/operator/autopilot/health", "", &health); Status(err) != http.StatusTooManyRequests && err != nil {
+		return raft, err // 429 is its way to say no
+	}
+	raft.IsHealthy = health.Healthy
+	return raft, nil
+}
+
+// OwnRaft is Raft as this server has last heard of it, also while it is cut off. It leaves out IsHealthy.
+func (c *Client) OwnRaft(ctx context.Context) (Raft, error) {
+	return c.raft(ctx, api.QueryOptions{AllowStale: true})
+}
+
+func (c *Client) raft(ctx context.Context, options api.QueryOptions) (raft Raft, err error) {
+	var config api.RaftConfiguration
+	_, err = c.query(ctx, readTimeout, "/v1/operator/raft/configuration", options, &config)
 	for _, server := range config.Servers {
 		if rpc, err := netip.ParseAddrPort(server.Address); err == nil && server.Voter {
 			raft.Voters = append(raft.Voters, Member{Name: server.Node, RPC: rpc})
@@ -37,13 +53,7 @@ func (c *Client) Raft(ctx context.Context) (raft Raft, err error) {
 		}
 	}
 	slices.SortFunc(raft.Voters, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
-
-	var health struct{ Healthy bool }
-	if err := c.read(ctx, "/v1/operator/autopilot/health", "", &health); Status(err) != http.StatusTooManyRequests && err != nil {
-		return raft, err // 429 is its way to say no
-	}
-	raft.IsHealthy = health.Healthy
-	return raft, nil
+	return raft, err
 }
 
 // TurnKey is the key that a server holds while it is moved on request. A session's lock would not do, since leaving ends it.

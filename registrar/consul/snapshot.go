@@ -24,6 +24,9 @@ type Snapshot struct {
 	Barriers map[string]bool
 	Hidden   Hidden
 
+	// AllChecks is by ID, and leaves none out.
+	AllChecks map[string]Check
+
 	// DataDir is empty if the agent stores nothing, or if we can't learn where.
 	DataDir string
 	// Persisted is what the data_dir holds, and Files what the agent's configuration files do.
@@ -61,11 +64,12 @@ type Query struct {
 	Info Info
 }
 
-// A Reader takes Snapshots, and parses again only what has changed. The zero value is ready for use, by one goroutine.
+// A Reader takes Snapshots, and parses again only what has changed. The zero value is ready for concurrent use.
 type Reader struct {
-	// Watcher follows the data_dir that is read. It is safe for concurrent use.
+	// Watcher follows the data_dir that is read.
 	Watcher stored.Watcher
 
+	mu         sync.Mutex // guards the rest
 	services   Listing
 	dataDir    stored.DataDir
 	configDirs stored.ConfigDirs
@@ -87,11 +91,12 @@ func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, 
 	if s.DataDir = cmp.Or(q.DataDir, s.Info.DataDir); s.DataDir != "" {
 		s.WatchErr = r.Watcher.Follow(s.DataDir) // first, so that no change falls between the two
 	}
-	var checks map[string]Check
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var servicesErr, checksErr error
 	var lists sync.WaitGroup
 	lists.Go(func() { servicesErr = client.Services(ctx, &r.services) })
-	lists.Go(func() { checks, checksErr = client.Checks(ctx) })
+	lists.Go(func() { s.AllChecks, checksErr = client.Checks(ctx) })
 	if s.DataDir != "" {
 		s.Persisted = r.dataDir.Read(s.DataDir, client.Namespace)
 	} else if s.InfoErr != nil {
@@ -99,14 +104,14 @@ func (r *Reader) Read(ctx context.Context, client *Client, q Query) (*Snapshot, 
 	}
 	var apiToken string
 	if s.Info.StoresTokens && len(q.ConfigDirs) > 0 {
-		apiToken = stored.RegistrationToken(s.DataDir)
+		apiToken = stored.ReadAPITokens(s.DataDir).Registration
 	}
 	s.Files = r.configDirs.Read(q.ConfigDirs, apiToken).Definitions
 	lists.Wait()
 
 	s.Services = r.services.ByID
 	s.ServesEnvoy = s.servesEnvoy()
-	for _, c := range checks {
+	for _, c := range s.AllChecks {
 		if definition.IsDefined(c.CheckID) {
 			s.Checks[c.ServiceID] = append(s.Checks[c.ServiceID], c)
 		} else if definition.IsBarrier(c.CheckID) {

@@ -63,11 +63,7 @@ func (w Write) steps() (steps []step) {
 func removals(all []Removal, deregister func(*Client, context.Context, string) error) (steps []step) {
 	for _, gone := range all {
 		steps = append(steps, func(ctx context.Context, client *Client) error {
-			err := deregister(client.As(gone.Token), ctx, gone.ID)
-			if IsDenied(err) { // its token may have been deleted along with its definition
-				err = deregister(client, ctx, gone.ID)
-			}
-			return err
+			return client.asOwner(gone.Token, func(client *Client) error { return deregister(client, ctx, gone.ID) })
 		})
 	}
 	return steps

@@ -3,8 +3,11 @@ package nomad
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/hashicorp/go-version"
 )
 
 // heartbeatGrace is how long a server waits for a heartbeat that is late, unless it is told otherwise.
@@ -25,6 +28,13 @@ type Agent struct {
 	// Raft is where a server is known to Raft.
 	Raft netip.AddrPort `json:"raft,omitzero"`
 
+	// Reloads says that a SIGHUP makes it look at its interface afresh.
+	Reloads bool `json:"reloads,omitempty"`
+	// CIDRs holds the network of each host_network that names one.
+	CIDRs map[string]netip.Prefix `json:"cidrs,omitempty"`
+	// Servers holds the addresses and names in a client's config, and KnownServers those that it calls now.
+	Servers      []string         `json:"-"`
+	KnownServers []netip.AddrPort `json:"-"`
 	// Consul is where it calls Consul's API, and ConsulTLS says that it uses HTTPS for that.
 	Consul    string `json:"-"`
 	ConsulTLS bool   `json:"-"`
@@ -48,8 +58,12 @@ type self struct {
 		Files                     []string
 		Consul                    consulBlock // up to Nomad 1.6
 		Consuls                   []consulBlock
+		Version                   struct{ Version string }
 		Client                    struct {
 			Drain          *struct{}
+			Servers        []string
+			ServerJoin     struct{ RetryJoin []string }
+			HostNetworks   []struct{ Name, CIDR string }
 			TemplateConfig struct{ ConsulRetry struct{ Attempts int } }
 		}
 		Server struct {
@@ -62,6 +76,7 @@ type self struct {
 			NodeID        string `json:"node_id"`
 			LastHeartbeat string `json:"last_heartbeat"`
 			HeartbeatTTL  string `json:"heartbeat_ttl"`
+			KnownServers  string `json:"known_servers"`
 		}
 		Raft struct {
 			Peers string `json:"num_peers"`
@@ -77,12 +92,7 @@ type consulBlock struct {
 
 // ReadAgent asks the agent alone, which answers even while it is cut off from its servers.
 func ReadAgent(ctx context.Context, settings Settings) (Agent, error) {
-	c, err := newClient(settings)
-	if err != nil {
-		return Agent{}, err
-	}
-	defer c.api.Close()
-	return c.agent(ctx)
+	return API{Settings: settings}.Agent(ctx)
 }
 
 func (c client) agent(ctx context.Context) (Agent, error) {
@@ -95,6 +105,7 @@ func (c client) agent(ctx context.Context) (Agent, error) {
 		NodeID: stats.Client.NodeID, IsServer: conf.Server.Enabled, Drains: conf.Client.Drain != nil && (conf.LeaveOnInt || conf.LeaveOnTerm),
 		Addresses: map[string][]netip.Addr{}, HTTPPort: conf.Ports.HTTP, Files: conf.Files,
 	}
+	a.readClient(s)
 	for _, block := range conf.Consuls {
 		if block.Name == "default" {
 			conf.Consul = block
@@ -123,6 +134,36 @@ func (c client) agent(ctx context.Context) (Agent, error) {
 		a.DownAt = time.Now().Add(ttl + heartbeatGrace - silence)
 	}
 	return a, nil
+}
+
+// firstToReload is the first version that fingerprints its network again on a SIGHUP.
+var firstToReload = version.Must(version.NewVersion("1.11.2"))
+
+func (a *Agent) readClient(s self) {
+	client := s.Config.Client
+	if v, err := version.NewVersion(s.Config.Version.Version); err == nil {
+		a.Reloads = v.GreaterThanOrEqual(firstToReload)
+	}
+	a.Servers = slices.Concat(client.Servers, client.ServerJoin.RetryJoin)
+	for word := range strings.SplitSeq(s.Stats.Client.KnownServers, ",") {
+		if server, err := netip.ParseAddrPort(word); err == nil {
+			a.KnownServers = append(a.KnownServers, server)
+		}
+	}
+	a.CIDRs = map[string]netip.Prefix{}
+	for _, network := range client.HostNetworks {
+		if prefix, err := netip.ParsePrefix(network.CIDR); err == nil {
+			a.CIDRs[network.Name] = prefix
+		}
+	}
+}
+
+// HeartbeatDue returns when a client that reaches its servers has sent its next heartbeat. It is zero if DownAt is.
+func (a Agent) HeartbeatDue() time.Time {
+	if a.DownAt.IsZero() {
+		return a.DownAt
+	}
+	return a.DownAt.Add(-heartbeatGrace)
 }
 
 // parseAddr takes an address with a port or without. It is zero for a host name.

@@ -24,7 +24,7 @@ type Settings struct {
 	CAFile, CertFile, KeyFile, TLSServerName string
 }
 
-// A client makes GET requests to one Nomad agent.
+// A client calls one Nomad agent.
 type client struct {
 	api *api.Client
 	// address is for messages. host is its IP address, if it has one.
@@ -89,13 +89,18 @@ func listener(configured string) (at netip.AddrPort) {
 	return at
 }
 
-var errDenied = errors.New("Nomad refuses the token") //nolint:staticcheck // Nomad is a name.
+// ErrDenied marks the error of a call whose token is unknown, or lacks a permission.
+var ErrDenied = errors.New("Nomad refuses the token") //nolint:staticcheck // Nomad is a name.
 
 // IsDenied reports that the token is unknown, or lacks a permission.
-func IsDenied(err error) bool { return errors.Is(err, errDenied) }
+func IsDenied(err error) bool { return errors.Is(err, ErrDenied) }
 
 func (c client) get(ctx context.Context, path, namespace string, answer any) error {
 	_, err := c.api.Raw().Query(path, answer, (&api.QueryOptions{Namespace: namespace}).WithContext(ctx))
+	return c.explain(path, err)
+}
+
+func (c client) explain(path string, err error) error {
 	refusal, _ := errors.AsType[api.UnexpectedResponseError](err)
 	failure, isSilent := errors.AsType[*url.Error](err)
 	switch {
@@ -104,7 +109,7 @@ func (c client) get(ctx context.Context, path, namespace string, answer any) err
 	case isSilent:
 		return fmt.Errorf("the Nomad agent at %s does not answer: %w", c.address, failure.Err)
 	case refusal.StatusCode() == http.StatusForbidden:
-		return fmt.Errorf("%w (%.200s); set nomad.token_file to one with agent:read, node:read, and read-job in every namespace", errDenied, refusal.Body())
+		return fmt.Errorf("%w (%.200s); set nomad.token_file to one with agent:read, node:read, and read-job in every namespace", ErrDenied, refusal.Body())
 	default:
 		return fmt.Errorf("reading %s from the Nomad agent at %s: %w", path, c.address, err)
 	}

@@ -1,4 +1,4 @@
-// Package nomad reads how this host's Nomad agent is set up, and what it runs. It never writes.
+// Package nomad reads how this host's Nomad agent is set up, and what it runs. It writes nothing but a client's list of servers.
 package nomad
 
 import (
@@ -54,7 +54,8 @@ type Use struct {
 	What string
 }
 
-var errPartial = errors.New(`Nomad's token may not read every namespace; add namespace "*" { capabilities = ["read-job"] } to its policy`) //nolint:staticcheck // Nomad is a name.
+// ErrPartial comes with a list of allocations that may lack some.
+var ErrPartial = errors.New(`Nomad's token may not read every namespace; add namespace "*" { capabilities = ["read-job"] } to its policy`) //nolint:staticcheck // Nomad is a name.
 
 // Read asks the client that settings name. If the token may not read every namespace, it returns what it saw, and an error.
 func Read(ctx context.Context, settings Settings) (Node, error) {
@@ -115,8 +116,8 @@ func (c client) allocations(ctx context.Context, id string) (list []Allocation, 
 		list = append(list, allocation)
 	}
 	// A list leaves out what the token may not read, but a single job is refused aloud.
-	if errors.Is(c.get(ctx, "/v1/job/none", "readdress-permission-probe", new(api.Job)), errDenied) {
-		return list, errPartial
+	if errors.Is(c.get(ctx, "/v1/job/none", "readdress-permission-probe", new(api.Job)), ErrDenied) {
+		return list, ErrPartial
 	}
 	return list, nil
 }

@@ -69,7 +69,7 @@ func TestATransparentProxyNeedsTheAddressOfItsResolver(t *testing.T) {
 
 	node, err := Read(t.Context(), agent(t, aClient))
 
-	require.ErrorIs(t, err, errPartial)
+	require.ErrorIs(t, err, ErrPartial)
 	require.Len(t, node.Allocations, 2)
 	assert.Equal(t, own, node.Advertised)
 	assert.Empty(t, node.Allocations[0].Needs(own))

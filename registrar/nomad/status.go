@@ -25,6 +25,9 @@ func (n Node) Annotate(r *services.Report, network netwatch.Snapshot) {
 			list[i].Message, list[i].Cure = complete(p.Message), complete(p.Cure)
 		}
 	}
+	if tasks := n.ConsumersOf(changing(*r)); len(tasks) > 0 {
+		r.Warnings = append(r.Warnings, problem.ConsumersWouldRestart.With(strings.Join(tasks, ", ")))
+	}
 	for _, p := range n.Problems(network, r.FormerAddresses) {
 		list := &r.Warnings
 		if p.Severity == problem.Harm {
@@ -34,6 +37,17 @@ func (n Node) Annotate(r *services.Report, network netwatch.Snapshot) {
 			*list = append(*list, p)
 		}
 	}
+}
+
+// changing returns the names of the services that are about to move. A move of the Consul agent changes the node of them all.
+func changing(r services.Report) (names []string) {
+	movesAgent := slices.ContainsFunc(r.Warnings, func(w problem.Problem) bool { return w.HasCodeOf(problem.AgentLeaving) })
+	for _, s := range r.Services {
+		if len(s.Changes) > 0 || movesAgent {
+			names = append(names, s.Name)
+		}
+	}
+	return names
 }
 
 // Label names a service for a person, with its job if it has one.

@@ -17,6 +17,18 @@ var (
 		"run readdress from its package or as root, on a kernel with NAT in nftables")
 	TokenForgotten = agentRestart.warning("Consul's files give the agent no token, and a restart would lose one that was set through the API",
 		"set acl.enable_token_persistence = true in Consul's config, restart it, and set the token again")
+	TokenOutdated         = agentRestart.warning("Consul refuses the agent token in its files, which the agent would have again after a restart", cureToken)
+	DefaultTokenForgotten = agentRestart.warning("the agent's default token is not the one in Consul's files, so after a restart DNS and other calls without a token would lose it",
+		"put it in Consul's files as acl.tokens.default; or set acl.enable_token_persistence = true, restart Consul, and set it again")
+	CommandMayLackRights = agentRestart.warning("agent.restart runs as readdress's user, without sudo, and so may lack the right to restart Consul; until it has worked once, the agent's goodbye is left to its signal",
+		cureCommand)
+	PlaceholderDenied = agentRestart.warning("readdress's token may not make the node {placeholder}, so this node's services would be absent while its agent restarts",
+		`give the token node "{placeholder}" { policy = "write" }`)
+	MoveHasGap         = agentRestart.warning("clients will find none of this node's services for {time} while its agent restarts, since {cause}", "move at a quiet time, or {correction}")
+	ServersHaveNoNames = agentRestart.warning("this server's retry_join has no DNS names, so if most servers were renumbered at once, they would need a person to find each other",
+		"put a DNS name for each server in retry_join, on every agent; readdress then brings them together by itself")
+	WANAddressStale = agentAddressLeaving.warning("the Consul agent advertises {address} to other datacenters, which the binding {binding} no longer has",
+		"put the new address in Consul's advertise_addr_wan, and restart Consul; readdress never gives an agent a static: address")
 	ClientsKnowOldAddress = agentRestart.warning("this is the only Consul server. After a move readdress brings its clients back, but their own retry_join may still name {address}",
 		"give their retry_join a DNS name for this host, so that they find it after a restart of their own")
 	SessionsWouldEnd = agentRestart.warning("a restart of the Consul agent would end these sessions, and release their locks: {sessions}",
@@ -31,10 +43,19 @@ var (
 	AgentRestartHangs = agentMove.harm("the restart of the Consul agent seems to hang: it is not on {address} after {time}", cureHang)
 	AgentHeld         = agentMove.harm("the Consul server is held stopped, since {cause}, and its return would stop the cluster's writes", "wait: readdress starts it at {time}")
 	AgentJoining      = agentMove.harm("the Consul servers have yet to take the agent on {address}", cureWait)
-	AgentRefused      = agentMove.harm("the Consul servers refuse the agent on {address} until it has been failed for 30 s: {cause}", "wait: readdress restarts it once more at {time}")
-	AgentSyncing      = agentMove.harm("since the Consul agent was restarted, the servers lack a service, or a check has yet to pass again", cureWait)
-	ServerNotVoter    = agentMove.harm("the Consul server is back, but is not yet a healthy voter again", "wait up to a minute, and do not move another server before")
-	AgentStuck        = agentMove.harm("the Consul agent can't be moved: {cause}", "{correction}")
+	AgentRefused      = agentMove.harm("the Consul servers refuse the agent on {address} until it has been failed for 30 s: {cause}",
+		"wait: readdress then has it join again, and restarts it once more if need be")
+	AgentStartsSlowly    = agentMove.harm("the Consul agent is starting on {address}, and has yet to answer", "wait, or see its log; readdress gives it 3 minutes")
+	ServerLacksWAN       = agentMove.harm("the Consul server is back, but has yet to meet the servers of the other datacenters", cureWait)
+	MaintenanceUnguarded = agentMove.harm("a service in maintenance may pass for healthy for some seconds, since its barrier could not be added: {error}",
+		"give readdress's token service:write on it, or have its owner register it with a valid token")
+	PlaceholderLeft = placeholderLeft.harm("the catalog may still have the node {placeholder}, with copies of this node's services that no check looks after",
+		"start the Consul agent, and readdress removes it; or run `{command}` on another host")
+	HostIsCopy = hostIsCopy.harm("another machine runs the node {node} on {address}, so this one is a copy of it, and readdress moves nothing",
+		"give this machine a node name and a data_dir of its own, and empty readdress's state_dir; or stop the original")
+	AgentSyncing   = agentMove.harm("since the Consul agent was restarted, the servers lack a service, or a check has yet to pass again", cureWait)
+	ServerNotVoter = agentMove.harm("the Consul server is back, but is not yet a healthy voter again", "wait up to a minute, and do not move another server before")
+	AgentStuck     = agentMove.harm("the Consul agent can't be moved: {cause}", "{correction}")
 
 	AgentWouldStick = agentMove.warning("readdress would not be able to move the Consul agent: {cause}", "{correction}")
 	AgentUnheard    = agentMove.warning("the Consul servers still gossip with the agent on {address}, since {cause}; when that address goes, the node is out for about 40 s",
@@ -70,22 +91,27 @@ var (
 	RestartFailed     = obstacle("its restart failed: {error}", "run the restart by hand, and mend what it reports; readdress keeps trying")
 	RestartHung       = obstacle("its restart has not ended after {time}", cureHang)
 	NotRestarted      = obstacle("its restart ended, but the same agent is still running", "make the restart command stop the agent and start it again; then run `readdress reload`")
-	DoesNotStart      = obstacle("it does not answer {time} after its restart", "its own log says why")
+	DoesNotStart      = obstacle("it has ended during its start", "its own log says why; readdress keeps trying")
+	DoesNotAnswer     = obstacle("it does not answer {time} after its restart", "its own log says why; readdress keeps trying")
+	ShuttingDown      = obstacle("it is shutting down", "start it again once it has ended")
+	TokenRevoked      = obstacle("Consul refuses the agent token in its files, and with auto_encrypt it can't start without one", cureToken)
 	StillOnOldAddress = obstacle("it is still on {address} after its restart, so the address file has no effect",
 		"put the address file in a folder that it loads, and take any flag with an address or interface off its command line; then run `readdress reload`")
 )
 
 // Obstacles to the move of a Consul server that has peers.
 var (
-	ServerNotAllowed  = obstacle("it is a server with peers", "set agent.allow_server = true, or give a server an address that does not change")
-	RaftUnreadable    = obstacle("it is a server, and the Raft configuration can't be read ({error})", `give readdress's token operator = "read", and see that the cluster has a leader`)
-	TooFewServers     = obstacle("the cluster has {count} voters, so it would have no quorum while this one is away", "add servers until there are three; or restart this one by hand")
-	ClusterUnhealthy  = obstacle("it is a server, and not all of the cluster's servers were healthy", "see `consul operator raft list-peers`, and bring the others back first")
-	ServerMayNotLeave = obstacle("it is a server, and readdress's token may not make it leave", `give the token agent "{node}" { policy = "write" }`)
-	TurnDenied        = obstacle("it is a server, and readdress's token may not make the key {key}", `give the token key "{key}" { policy = "write" }`)
-	NoLeader          = obstacle("it is a server, and the cluster takes no write ({error})", "see `consul operator raft list-peers`, and wait until the cluster has a leader")
-	TurnTaken         = obstacle("the server {holder} has been moving since {time}", "wait; if it is no longer moving, run `consul kv delete {key}`")
-	NoQuorum          = obstacle("too few of the other servers ({servers}) answer from {address} for a quorum, so it does not leave",
+	ServerNotAllowed   = obstacle("it is a server with peers", "set agent.allow_server = true, or give a server an address that does not change")
+	CommandLacksRights = obstacle("it is a server that would have left before agent.restart has shown that it may restart it, as readdress's user and without sudo", cureCommand)
+	ServersMoveToo     = obstacle("the other servers have moved too, and gossip must first forget where this one was", cureWait)
+	RaftUnreadable     = obstacle("it is a server, and the Raft configuration can't be read ({error})", `give readdress's token operator = "read", and see that the cluster has a leader`)
+	TooFewServers      = obstacle("the cluster has {count} voters, so it would have no quorum while this one is away", "add servers until there are three; or restart this one by hand")
+	ClusterUnhealthy   = obstacle("it is a server, and not all of the cluster's servers were healthy", "see `consul operator raft list-peers`, and bring the others back first")
+	ServerMayNotLeave  = obstacle("it is a server, and readdress's token may not make it leave", `give the token agent "{node}" { policy = "write" }`)
+	TurnDenied         = obstacle("it is a server, and readdress's token may not make the key {key}", `give the token key "{key}" { policy = "write" }`)
+	NoLeader           = obstacle("it is a server, and the cluster takes no write ({error})", "see `consul operator raft list-peers`, and wait until the cluster has a leader")
+	TurnTaken          = obstacle("the server {holder} has been moving since {time}", "wait; if it is no longer moving, run `consul kv delete {key}`")
+	NoQuorum           = obstacle("too few of the other servers ({servers}) answer from {address} for a quorum, so it does not leave",
 		"if they were renumbered too: on each of {names}, run `{restart}`; then on each but {node}, run `consul join {join}`")
 )
 
@@ -94,8 +120,11 @@ var (
 	NodeFailed = nodeFailed.harm("the Consul servers take the node {node} for failed, so clients are sent to none of its services",
 		"let the other agents reach {address} on port {port}, by TCP and UDP")
 	NodeUnknown        = nodeFailed.harm("the Consul servers do not have the node {node} as a member", "see the agent's log; if it has not joined, run `consul join` with the address of a server")
-	ServersUnreachable = serversUnreachable.harm("the Consul agent gets no answer from a server: {error}", "check this host's way to the servers, on their RPC and gossip ports, and the agent's log")
-	CatalogDiffers     = catalogDiffers.harm("Consul's catalog keeps disagreeing with the agent: {differences}",
+	ServersUnreachable = serversUnreachable.harm("the Consul agent gets no answer from a server: {error}",
+		"check this host's way to the servers, on their RPC and gossip ports, and the agent's log. If they have moved, run `consul join` with a new address; with names in retry_join, readdress does that")
+	ServersMoved = agentMove.harm("the Consul servers are no longer where the agent knows them; their names now lead to {servers}",
+		"wait up to a minute: readdress has the agent join them, and restarts it if that is not enough")
+	CatalogDiffers = catalogDiffers.harm("Consul's catalog keeps disagreeing with the agent: {differences}",
 		"the agent's log says why it can't sync: often the servers have no leader, or a token may not write the node or the service")
 	DeadRoute = deadRoute.harm(`the route to the Consul servers, "{route}", leads over {link}, which has no carrier`,
 		"have the kernel pass over such routes with `sysctl net.{family}.conf.all.ignore_routes_with_linkdown=1`, or remove this one with `ip route del {route}`")
@@ -111,8 +140,10 @@ var (
 )
 
 const (
-	cureWait = "wait a few seconds"
-	cureHang = "make the restart command, agent.restart or nomad.restart, return once it has started the agent, and kill one that has not ended soon after SIGTERM"
+	cureWait    = "wait a few seconds"
+	cureToken   = "put a valid token in Consul's files, as acl.tokens.agent"
+	cureCommand = "run Consul as a systemd unit and leave agent.restart out, so that readdress's root part restarts it"
+	cureHang    = "make the restart command, agent.restart or nomad.restart, return once it has started the agent, and kill one that has not ended soon after SIGTERM"
 
 	harmOfDeadConnections = "after a change of address, programs wait on them for minutes, and a Nomad client's allocations are replaced after about 20 s"
 )

@@ -7,6 +7,14 @@ var (
 	NomadAdvertisesGone = nomadAddress.warning("Nomad advertises its API on {address}, which no longer works", "{next_step}")
 	NomadLeaving        = nomadAddress.warning("Nomad is on {address}, but the services are moving or have moved to {new_address}", "before {address} goes, {next_step}")
 
+	NomadNetworkUnmatched = nomadAddress.harm(`Nomad's host_network "{name}" has the cidr {cidr}, in which this host no longer has an address, so no job that uses it can start here`,
+		"give that block an interface, or a cidr that holds {address}, and restart Nomad")
+	NomadNetworkOnShadow = nomadAddress.harm(`Nomad's host_network "{name}" gives new allocations {address}, which this host keeps only for a forward`,
+		"give that block an interface in place of the cidr {cidr}, and restart Nomad")
+
+	ConsumersWouldRestart = nomadTemplates.warning("the move would restart these tasks, since their templates list a service of this host: {tasks}",
+		`move when they may restart, or give those templates change_mode = "signal"`)
+	NomadStarts     = nomadAPI.warning("Nomad is starting, and has yet to answer", "wait, or see its log")
 	NomadRestarting = nomadMove.harm("readdress is restarting Nomad on {address}", cureWait)
 	NomadStuck      = nomadMove.harm("Nomad can't be moved: {cause}", "{correction}")
 	NomadNotMoved   = nomadMove.warning("after a change of address, Nomad would give new allocations the old one. readdress would not restart it, since {cause}", "{correction}")
@@ -22,5 +30,8 @@ var (
 	NomadDrains   = obstacle("it has drain_on_shutdown, so a restart would stop its allocations", "take that out of its config; or, at each change, drain the node and restart Nomad")
 	NomadHasPeers = obstacle("it is a server with peers, and one of those does not come back by a restart",
 		"give it an address that does not change; after a change, stop all servers, put every server's ID and address in each one's server/raft/peers.json, and start them")
-	NomadAwaits = obstacle("{what} has yet to answer again", "wait a few seconds, or mend the other problems in `readdress status`")
+	NomadWouldRestartTasks = obstacle("a restart renders their templates again, and so would restart these tasks: {tasks}",
+		"run `readdress move-agent --force` when they may restart. Once the old address has gone, run `nomad node eligibility -disable -self` until then, since new allocations get that address")
+	NomadTasksUnknown = obstacle("it is not known whether a restart would restart tasks: {error}", "mend that, or run `readdress move-agent --force`")
+	NomadAwaits       = obstacle("{what} has yet to answer again", "wait a few seconds, or mend the other problems in `readdress status`")
 )

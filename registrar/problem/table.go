@@ -2,13 +2,15 @@ package problem
 
 // The codes, most urgent first. A code that ends a line is one from which the first may only follow.
 var (
+	hostIsCopy         = code("host_is_copy", "Another machine runs this node on its old address, as the original of a copied VM does")
 	agentAddressGone   = code("agent_address_gone", "The Consul agent's own address has left the host, or its link has no carrier")
 	deadRoute          = code("dead_route", "The route to the servers leads over a link without carrier")
 	agentMove          = code("agent_move", "A restart of the Consul agent is under way, has failed, or would fail")
+	placeholderLeft    = code("placeholder_left", "The node that stood in during a restart may still be in the catalog after 90 s")
 	nodeFailed         = code("node_failed", "A server takes the node for failed, or does not know it", agentAddressGone, deadRoute, agentMove)
 	serversUnreachable = code("servers_unreachable", "The agent gets no answer from a server", agentAddressGone, deadRoute, agentMove)
 	catalogDiffers     = code("catalog_differs", "The catalog has disagreed with the agent for 10 s", agentAddressGone, agentMove, nodeFailed)
-	agentUnreachable   = code("agent_unreachable", "The Consul agent does not answer, or answers with errors", agentAddressGone, agentMove)
+	agentUnreachable   = code("agent_unreachable", "The Consul agent does not answer, or answers with errors", hostIsCopy, agentAddressGone, agentMove)
 	netlink            = code("netlink", "The host's network can't be read, so no change of address is seen")
 	noAddress          = code("no_address", "A binding has no usable address. Registrations stay as they are", netlink)
 	state              = code("state", "The state can't be saved, is from a newer release, or was damaged")
@@ -35,7 +37,7 @@ var (
 
 	agentNotMoved       = code("agent_not_moved", "Nothing would move the Consul agent if its address went", agentAddressGone)
 	agentAddressLeaving = code("agent_address_leaving", "The services are on a new address, and the agent is still on the old one", agentAddressGone)
-	agentRestart        = code("agent_restart", "A restart of the agent would be slow, or lose a token")
+	agentRestart        = code("agent_restart", "A restart of the agent would be slow, leave a gap, or lose a token")
 	agentMoveSlow       = code("agent_move_slow", "Why the agent's last move took long")
 	slowCheck           = code("slow_check", "A script check would keep its service out for one interval after a restart of the agent")
 	wrongNetwork        = code("wrong_network", "A server answers from the old address, but not from the new one")
@@ -52,6 +54,7 @@ var (
 	ownerAddress        = code("owner_address", "A moved service's ID, tags or meta name the old address, which its owner may have published elsewhere too")
 	duplicate           = code("duplicate", "A moved service was registered again under a new ID")
 	unwatched           = code("unwatched", "Consul's `data_dir` could not be watched during the last move")
+	nomadTemplates      = code("nomad_templates", "A move would restart tasks whose templates list a service that moves")
 	nomadAPI            = code("nomad_api", "Nomad can't be asked", nomadAddress, nomadMove, nomadDown)
 )
 

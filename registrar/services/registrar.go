@@ -63,8 +63,7 @@ type Registrar struct {
 	schedule  *schedule.Schedule
 	health    health.Monitor
 	forwarder *forward.Forwarder
-	reader    consul.Reader // used by Run alone, but for its Watcher
-	resend    atomic.Bool
+	reader    consul.Reader
 	// foundDirs stands in for Settings.Consul.ConfigDirs.
 	foundDirs atomic.Pointer[[]string]
 
@@ -213,10 +212,16 @@ func (r *Registrar) Sync(ctx context.Context) error {
 func (r *Registrar) Pause() (resume func()) {
 	resumeRounds := r.schedule.Pause()
 	return func() {
-		r.health.Restarted()
-		r.store.StartAfresh(false)
+		r.ResetBackoff()
 		resumeRounds()
 	}
+}
+
+// ResetBackoff is for an agent that has just started. It is asked at once, and each write that has failed gets a new try.
+func (r *Registrar) ResetBackoff() {
+	r.health.Restarted()
+	r.store.StartAfresh(false)
+	r.schedule.Now()
 }
 
 // Restarting comes during a Pause, just before the agent is stopped. It notes which checks are
@@ -232,14 +237,6 @@ func (r *Registrar) FoundConfigDirs(dirs []string) {
 	if old := r.foundDirs.Swap(&dirs); !slices.Equal(*old, dirs) {
 		r.schedule.Now()
 	}
-}
-
-// Resend has one service registered again as it is, which makes the agent tell the servers all that they lack.
-// An agent that was busy with a registration when its first sync was due does not try again for up to 30 s.
-// Call it only while the catalog has every service: the agent takes the one that is sent for synced. It does not block.
-func (r *Registrar) Resend() {
-	r.resend.Store(true)
-	r.schedule.Now()
 }
 
 // Proxy returns a handler that speaks the agent's HTTP API. It may be served after the first Update.

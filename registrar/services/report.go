@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/readdress/readdress/registrar/internal/definition"
 	"github.com/readdress/readdress/registrar/problem"
 	"github.com/readdress/readdress/registrar/services/internal/diagnose"
 	"github.com/readdress/readdress/registrar/services/internal/health"
@@ -119,8 +120,12 @@ type Listing struct {
 	Addresses map[string]string
 	// Healthy holds the IDs of the checks that are healthy, or were until a change.
 	Healthy map[string]bool
+	// Followed holds the IDs of the services that follow a binding.
+	Followed map[string]bool
 	// IsSettled says that no write is to come.
 	IsSettled bool
+	// IsCutOff says that a service is still on a lost address, or does not answer on its new one.
+	IsCutOff bool
 	// Vanished holds the IDs of the services that the agent has lost during a change. The catalog rightly
 	// lacks them, but clients do not get all that they got before.
 	Vanished []string
@@ -129,8 +134,15 @@ type Listing struct {
 // Listing is known only while the agent answers.
 func (r *Registrar) Listing() (_ Listing, known bool) {
 	state, report := r.health.State(), r.Report()
-	listing := Listing{Addresses: map[string]string{}, Healthy: map[string]bool{}}
-	listing.IsSettled = !slices.ContainsFunc(report.Services, func(s Service) bool { return s.State == Pending })
+	listing := Listing{Addresses: map[string]string{}, Healthy: map[string]bool{}, Followed: map[string]bool{}, IsSettled: true}
+	listing.IsCutOff = slices.ContainsFunc(r.Problems(), func(p problem.Problem) bool { return p.HasCodeOf(problem.NotServed) })
+	host := r.store.Host()
+	for _, s := range report.Services {
+		listing.Followed[s.ID] = s.State != Ignored
+		if s.State == Pending {
+			listing.IsSettled, listing.IsCutOff = false, listing.IsCutOff || host.IsLost(definition.ParseAddr(s.Address))
+		}
+	}
 	for id, s := range state.Listed {
 		listing.Addresses[id] = s.Address()
 	}

@@ -64,8 +64,13 @@ func (r *Registrar) runRound(turn schedule.Round) schedule.Outcome {
 func (r *Registrar) begin(turn schedule.Round) *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := r.target
-	rd := &round{r: r, turn: turn, target: t, epoch: r.store.BeginRound(), began: time.Now(), hurried: t.change != nil && !t.change.planned.Load()}
+	rd := r.newRound(turn, r.target)
+	rd.epoch, rd.hurried = r.store.BeginRound(), r.target.change != nil && !r.target.change.planned.Load()
+	return rd
+}
+
+func (r *Registrar) newRound(turn schedule.Round, t target) *round {
+	rd := &round{r: r, turn: turn, target: t, began: time.Now()}
 	if t.setup != nil {
 		rd.settings = t.setup.plan
 	}
@@ -81,10 +86,7 @@ func (rd *round) decide() (result plan.Result, err error) {
 		return result, err
 	}
 	in := &plan.Input{Now: rd.began, Settings: rd.settings, Agent: rd.agent, Past: rd.r.store.Past(), Moving: rd.target.change != nil, DryRun: rd.dryRun}
-	in.Resend = rd.r.resend.Swap(false)
-	prepared := plan.Prepare(in)
-	prepared = prepared.WithForwards(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
-	result = prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))
+	result = rd.plan(in)
 	if rd.isSuperseded() || !rd.r.store.Commit(rd.epoch, rd.agent, result) {
 		return plan.Result{Incomplete: true}, nil
 	}
@@ -93,6 +95,12 @@ func (rd *round) decide() (result plan.Result, err error) {
 		rd.target.change.planned.Store(true)
 	}
 	return result, nil
+}
+
+func (rd *round) plan(in *plan.Input) plan.Result {
+	prepared := plan.Prepare(in)
+	prepared = prepared.WithForwards(rd.r.forwarder.Sync(rd.turn.Calls, prepared.Forwardable))
+	return prepared.Decide(rd.askGuard(in.Host.Network, prepared.Questions()))
 }
 
 func (rd *round) isSuperseded() bool { return rd.turn.Current.Err() != nil }

@@ -203,13 +203,13 @@ func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
 		d.WaitStatus(func(t require.TestingT, status lab.Status) {
 			require.Contains(t, status.Problem("agent_move").Message, "yet to pass")
 		})
-		resends := len(d.Logged("service registered"))
-
 		close(answer)
-
-		d.WaitLogged("service registered", resends+1)
-		reached, err := s.Reach("slow")
-		require.NoError(s, err, "as soon as the write is answered")
-		require.Equal(s, fresh, reached)
+		d.WaitLogged("services written to the catalog, since it lags", 1)
+		s.Eventually(func(t require.TestingT) {
+			instances, _, err := s.Server.API.Health().Service("slow", "", true, nil)
+			require.NoError(t, err)
+			require.Len(t, instances, 1)
+			require.Equal(t, s.Name, instances[0].Node.Node)
+		})
 	})
 }

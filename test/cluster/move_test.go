@@ -1,14 +1,11 @@
 package cluster
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -33,6 +30,8 @@ func TestAHostSurvivesARenumbering(t *testing.T) {
 		log := d.Log()
 		require.Less(s, strings.Index(log, "restarting the Consul agent"), strings.Index(log, "service moved"))
 
+		require.Less(s, strings.Index(log, "placeholder made"), strings.Index(log, `"restarting the Consul agent"`))
+
 		s.DHCP.Renumber("10.1.0.78")
 		s.waitMoved(d, "10.1.0.78")
 		require.Len(s, d.Logged("Consul agent moved"), 2)
@@ -56,6 +55,7 @@ func TestAHostSurvivesOnIPv6(t *testing.T) {
 		s.waitMoved(d, "fd00:1::77")
 		require.Equal(s, 1, s.Agent.Restarts())
 		require.Zero(s, claims.Load(), "frames that claim the lost address")
+		require.NotContains(s, d.Log(), "may be absent", "the old agent has made no placeholder")
 		s.waitNoTrace()
 	})
 }
@@ -65,6 +65,7 @@ func TestAHostSurvivesWithTheLeastToken(t *testing.T) {
 		token := s.Server.Token(`
 			agent "web-1" { policy = "write" }
 			node "web-1" { policy = "read" }
+			node "web-1-moving" { policy = "write" }
 			service_prefix "" { policy = "read" }`)
 		d := s.start(lab.UseEth0 + s.Agent.Block() + fmt.Sprintf("consul { token = %q }", token))
 		require.Empty(s, d.Status().Warnings)
@@ -262,51 +263,6 @@ func TestATokenThatMayNotMakeTheAgentLeaveCostsOnlyTime(t *testing.T) {
 
 		require.Contains(s, s.waitMoved(d, fresh).Warning("agent_move_slow").Message, "token")
 		s.waitNoTrace()
-	})
-}
-
-// killIn renumbers until it has killed the daemon in a phase of the move, and starts it again.
-func killIn(h *lab.Host, d *lab.Daemon, phase string, renumber func() string, moved func(address string)) {
-	h.Helper()
-	for range 5 { // a phase can be over before it is seen
-		killed := make(chan bool, 1)
-		go func() {
-			for began := time.Now(); time.Since(began) < lab.Patience; time.Sleep(200 * time.Microsecond) {
-				stored, _ := os.ReadFile(d.StateDir + "/agent.json")
-				if isIn := bytes.Contains(stored, []byte(`"phase":"`+phase)); isIn || phase != "syncing" && bytes.Contains(stored, []byte(`"phase":"syncing`)) {
-					killed <- isIn && syscall.Kill(d.PID(), syscall.SIGKILL) == nil
-					return
-				}
-			}
-			killed <- false
-		}()
-		address := renumber()
-		wasKilled := <-killed
-		if wasKilled {
-			d.Wait()
-			d.Start()
-		}
-		moved(address)
-		h.WaitFor("the move to end", func() bool { return !strings.Contains(h.ReadFile(d.StateDir+"/agent.json"), `"phase"`) })
-		if wasKilled {
-			return
-		}
-	}
-	require.FailNow(h, "the daemon was never seen in the phase "+phase)
-}
-
-func TestAKillInEachPhaseLeavesNothingBehind(t *testing.T) {
-	run(t, func(s site) {
-		d := s.start(lab.UseEth0 + s.Agent.Block())
-		leases := 20
-		for _, phase := range []string{"preparing", "leaving", "starting", "joining", "syncing"} {
-			killIn(s.Host, d, phase, func() string {
-				leases++
-				s.DHCP.Renumber(fmt.Sprint("10.1.0.", leases))
-				return fmt.Sprint("10.1.0.", leases)
-			}, func(address string) { s.waitMoved(d, address) })
-			s.waitNoTrace()
-		}
 	})
 }
 

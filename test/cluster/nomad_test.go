@@ -90,7 +90,7 @@ func TestANomadClientKeepsItsAllocationAndIsMovedOnceThatIsTurnedOn(t *testing.T
 		n.daemon.Reload(lab.UseEth0 + n.config + n.nomad.Block())
 
 		n.requireServes(fresh)
-		require.Equal(n, 1, n.nomad.Restarts())
+		require.Equal(n, map[nomadlab.Version]int{nomadlab.V1_6: 1, nomadlab.V1_11: 0}[version], n.nomad.Restarts(), "a signal does for the newer")
 	})
 }
 

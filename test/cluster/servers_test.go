@@ -118,7 +118,6 @@ func TestAFollowerMovesWithTheLeastTokenAndFailsNoWrite(t *testing.T) {
 }
 
 func TestALeaderMovesAndLosesNoWrite(t *testing.T) {
-	lab.SoakOnly(t)
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, true)
 		d := startOn(s.servers[0], lab.UseEth0)
@@ -134,7 +133,6 @@ func TestALeaderMovesAndLosesNoWrite(t *testing.T) {
 }
 
 func TestThreeServersThatAreAskedAtOnceMoveInTurn(t *testing.T) {
-	lab.SoakOnly(t)
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false, lab.WithACL())
 		addresses := []string{lab.OnEth1, "10.9.0.12", "10.9.0.14"}
@@ -175,7 +173,6 @@ func TestThreeServersThatAreAskedAtOnceMoveInTurn(t *testing.T) {
 }
 
 func TestAServerIsNotMovedWhileThatWouldCostTheQuorum(t *testing.T) {
-	lab.SoakOnly(t)
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false, lab.WithACL())
 		withToken := func(rules string) string {
@@ -212,7 +209,6 @@ func TestAServerIsNotMovedWhileThatWouldCostTheQuorum(t *testing.T) {
 }
 
 func TestServersThatWereAllRenumberedStayAndTheirRecipeBringsThemBack(t *testing.T) {
-	lab.SoakOnly(t)
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false)
 		addresses := []string{fresh, "10.9.0.12", "10.9.0.14"}
@@ -268,26 +264,7 @@ func TestServersThatWereAllRenumberedStayAndTheirRecipeBringsThemBack(t *testing
 	})
 }
 
-func TestAKillInEachPhaseOfAServersMoveLosesNothing(t *testing.T) {
-	lab.SoakOnly(t)
-	lab.Run(t, func(h *lab.Host) {
-		s := newTrio(h, false)
-		d := startOn(s.servers[0], lab.UseEth0)
-		stop, leases := write(h, s.Server), 20
-		for _, phase := range []string{"preparing", "leaving", "starting", "joining", "syncing"} {
-			killIn(h, d, phase, func() string {
-				leases++
-				s.DHCP.Renumber(fmt.Sprint("10.1.0.", leases))
-				return fmt.Sprint("10.1.0.", leases)
-			}, func(address string) { s.waitVoter(d, address); d.WaitMovable() })
-			s.waitNoTrace()
-		}
-		s.Logf("writes: %+v", stop())
-	})
-}
-
 func TestAServerThatCannotSayGoodbyeIsHeldStoppedAlsoAcrossAKill(t *testing.T) {
-	lab.SoakOnly(t)
 	lab.Run(t, func(h *lab.Host) {
 		s := newTrio(h, false)
 		s.NetAdmin = false

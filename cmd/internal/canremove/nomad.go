@@ -26,8 +26,8 @@ func (in *inspection) nomad() {
 		case node.Networks[name] != in.Address:
 		case name != nomad.DefaultNetwork:
 			in.warn(Nomad, "host_network "+name, reason, "put the new interface or network in that block of Nomad's config, and restart Nomad")
-		case in.movesNomad() && in.hasSuccessorOnLink():
-			in.warn(Nomad, "network_interface", reason, "nothing: readdress restarts Nomad once the address has gone")
+		case in.Config.Nomad.Move && !in.nomadObstacle().Exists() && in.hasSuccessorOnLink():
+			in.warn(Nomad, "network_interface", reason, "nothing: readdress moves Nomad once the address has gone")
 		default:
 			in.warn(Nomad, "network_interface", reason, in.cureNomad())
 		}
@@ -45,8 +45,13 @@ func (in *inspection) nomad() {
 	}
 }
 
-func (in *inspection) movesNomad() bool {
-	return in.Config.Nomad.Move && !in.NomadAgent.HasPeers && !in.NomadAgent.Drains
+// nomadObstacle returns what `status` says would keep Nomad from being moved, if anything.
+func (in *inspection) nomadObstacle() problem.Problem {
+	list := slices.Concat(in.Status.Problems, in.Status.Warnings)
+	if at := slices.IndexFunc(list, func(p problem.Problem) bool { return p.HasCodeOf(problem.NomadNotMoved) }); at >= 0 {
+		return list[at]
+	}
+	return problem.Problem{}
 }
 
 // hasSuccessorOnLink reports a binding that has moved within the address's link. Nomad takes that link's first address at each start.
@@ -60,12 +65,10 @@ func (in *inspection) hasSuccessorOnLink() bool {
 func (in *inspection) cureNomad() string {
 	name, isBound := in.binding(in.Address)
 	switch {
-	case in.NomadAgent.HasPeers:
-		return problem.NomadHasPeers.With().Cure
-	case in.NomadAgent.Drains:
-		return problem.NomadDrains.With().Cure
-	case !in.Config.Nomad.Move:
+	case !in.Config.Nomad.Move && !in.NomadAgent.HasPeers && !in.NomadAgent.Drains:
 		return "set nomad.move = true, and run `readdress reload` and `readdress move-agent`"
+	case in.nomadObstacle().Exists():
+		return in.nomadObstacle().Cure
 	case isBound:
 		return in.bindingCure(name) + ", then `readdress move-agent`"
 	default:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -22,15 +23,19 @@ func (a *app) moveAgentCommand() *cobra.Command {
 moved to, while the old one still works, and then Nomad's if nomad.move is set.
 An agent that is there already is not restarted. Servers take turns.
 
-A restart ends the node's sessions and releases their locks. If there are any,
-the command names them and does nothing, unless it is forced.
-
+A restart of Consul ends the node's sessions and releases their locks, and one of
+Nomad restarts the tasks whose templates would give another text. If there are
+any, the command names them and does nothing, unless it is forced.
 Exits 0 once a server has the agent on the new address, 2 when it is not back
 within 90 s (a server: 10 minutes), and 1 when its restart was not tried.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			began := time.Now()
-			outcome, err := a.findDaemon(cmd.Context()).MoveAgent(cmd.Context(), force, func(reason string) { a.stderr.Linef("waiting: %s", reason) })
+			outcome, err := a.findDaemon(cmd.Context()).MoveAgent(cmd.Context(), agents.Request{
+				IsForced: force,
+				Waiting:  func(reason string) { a.stderr.Linef("waiting: %s", reason) },
+				Note:     func(note string) { a.stderr.Linef("note: %s", note) },
+			})
 			switch {
 			case err != nil:
 				return a.withConfigError(err)
@@ -49,7 +54,7 @@ within 90 s (a server: 10 minutes), and 1 when its restart was not tried.`,
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "move the agent although that ends sessions")
+	cmd.Flags().BoolVar(&force, "force", false, "move the agent although that ends sessions or restarts tasks")
 	return with(cmd, a.configFlags)
 }
 
@@ -68,7 +73,7 @@ func (a *app) packageCommands() []*cobra.Command {
 
 func (a *app) removeAddressFiles(ctx context.Context) error {
 	cfg, _ := config.Load(a.flags) // without it, the files are looked for where the agents' starts lead
-	removed, err := agents.Undo(ctx, cfg)
+	removed, err := agents.Undo(ctx, *cmp.Or(cfg, new(config.Config)).Agents())
 	for _, survey := range removed {
 		if survey.Faults != "" {
 			a.stderr.Linef("warning: %s is being removed, and %s. Correct that before the agent is restarted.", survey.AddressFile, survey.Faults)

@@ -78,7 +78,7 @@ has no address. With --strict, also exits 2 when anything has not moved, or
 				_ = a.askNomad(cmd.Context(), &status, nomadLimitOfStatus) // it only adds to the words
 			}
 			a.stdout.Reloaded(status)
-			if a.strict && leftSomethingBehind(status) {
+			if a.strict && moveIsIncomplete(status) {
 				a.stdout.LeftBehind(status)
 				return errNeedsLook
 			}

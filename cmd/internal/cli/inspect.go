@@ -70,7 +70,7 @@ anything would not move.`,
 				return fmt.Errorf("can't tell whether everything would move: %w", err)
 			}
 			err = a.show(plan, func() { a.stdout.Plan(plan) })
-			if err == nil && a.strict && leavesSomethingBehind(plan) {
+			if err == nil && a.strict && planIsIncomplete(plan) {
 				return errNeedsLook
 			}
 			return err
@@ -116,7 +116,8 @@ func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, 
 		hosts = append(hosts, host)
 	}
 
-	foreseen := agents.Foresee(ctx, agents.Input{Config: cfg, Host: host, Consul: setup.Client()}, memory)
+	foreseen := agents.Foresee(ctx, agents.Options{StateDir: cfg.StateDir, Memory: memory},
+		agents.Input{Settings: cfg.Agents(), Host: host, Consul: setup.Client()})
 	planned, err := services.Plan(ctx, stored.Registrar, setup, foreseen.Launch().Config, foreseen.NomadCalls(), hosts...)
 	withoutConsul := cfg.ConsulIsOptional && services.IsAbsent(err)
 	if withoutConsul {
@@ -128,7 +129,7 @@ func (a *app) planFor(ctx context.Context, cfg *config.Config) (control.Status, 
 	keys := etcd.Plan(ctx, cfg.Etcd, etcd.Options{Memory: claims}, host)
 
 	report := planned.Report()
-	report.Problems, report.Warnings = problem.Shown(slices.Concat(foreseen.ProblemsWith(planned), planned.Problems(), keys.Problems(), cfg.Warnings))
+	report.Problems, report.Warnings = problem.Shown(slices.Concat(foreseen.Problems(planned.HasNomadClient()), planned.Problems(), keys.Problems(), cfg.Warnings))
 	status := control.NewStatus(a.version, host.Bindings, report)
 	status.Launch, status.Keys, status.WithoutConsul = foreseen.Launch(), keys.Keys(), withoutConsul
 	return status, nil

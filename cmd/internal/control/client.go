@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/readdress/readdress/cmd/internal/history"
+	"github.com/readdress/readdress/registrar/agents"
 )
 
 // ErrNotRunning says that nothing listens on the control socket.
@@ -64,14 +65,18 @@ func (c Client) Reload(ctx context.Context, progress func(pending int)) (Status,
 }
 
 // MoveAgent has the daemon restart the agents on their bindings' addresses, and waits for the outcome.
-func (c Client) MoveAgent(ctx context.Context, force bool, waiting func(reason string)) (move AgentMove, err error) {
-	err = c.call(ctx, http.MethodPost, fmt.Sprint("/move-agent?force=", force), func(answer *json.Decoder) error {
+func (c Client) MoveAgent(ctx context.Context, request agents.Request) (move AgentMove, err error) {
+	err = c.call(ctx, http.MethodPost, fmt.Sprint("/move-agent?force=", request.IsForced), func(answer *json.Decoder) error {
 		for {
 			move = AgentMove{}
-			if err := answer.Decode(&move); err != nil || move.Waiting == "" {
+			switch err := answer.Decode(&move); {
+			case move.Waiting != "":
+				request.Waiting(move.Waiting)
+			case move.Note != "":
+				request.Note(move.Note)
+			default:
 				return err
 			}
-			waiting(move.Waiting)
 		}
 	})
 	return move, err

@@ -12,7 +12,7 @@ import (
 
 	"github.com/readdress/readdress/cmd/internal/history"
 	"github.com/readdress/readdress/config"
-	"github.com/readdress/readdress/registrar/problem"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/services"
 )
 
@@ -34,7 +34,7 @@ type Daemon interface {
 	// Refresh finds out afresh how the servers see the node, and whether its agents could be moved.
 	Refresh(ctx context.Context)
 	// MoveAgent returns once a server has the agent on its binding's address, or that has failed.
-	MoveAgent(ctx context.Context, force bool, waiting func(problem.Problem)) AgentMove
+	MoveAgent(context.Context, agents.Request) AgentMove
 	// Reload returns once the configuration is taken or refused.
 	Reload(ctx context.Context) error
 }
@@ -54,9 +54,10 @@ type update struct {
 	Status  *Status `json:"status,omitempty"`
 }
 
-// An AgentMove is one line of the answer to `move-agent`. All but the last have Waiting.
+// An AgentMove is one line of the answer to `move-agent`. All but the last have Waiting or Note.
 type AgentMove struct {
 	Waiting string     `json:"waiting,omitempty"`
+	Note    string     `json:"note,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
 	Nomad   netip.Addr `json:"nomad,omitzero"`
 	Error   string     `json:"error,omitempty"`
@@ -80,8 +81,11 @@ func Handler(d Daemon, configPath string) http.Handler {
 	})
 	mux.HandleFunc("POST /move-agent", func(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).Flush() // the command waits only so long for an answer to begin
-		waiting := func(obstacle problem.Problem) { send(w, AgentMove{Waiting: obstacle.Message}) }
-		send(w, d.MoveAgent(r.Context(), r.URL.Query().Get("force") == "true", waiting))
+		send(w, d.MoveAgent(r.Context(), agents.Request{
+			IsForced: r.URL.Query().Get("force") == "true",
+			Waiting:  func(reason string) { send(w, AgentMove{Waiting: reason}) },
+			Note:     func(note string) { send(w, AgentMove{Note: note}) },
+		}))
 	})
 	mux.HandleFunc("POST /reload", func(w http.ResponseWriter, r *http.Request) {
 		if err := d.Reload(r.Context()); err != nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/cmd/internal/history"
-	"github.com/readdress/readdress/registrar/agents/mover"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/services"
 )
@@ -24,7 +24,7 @@ type Status struct {
 	// WithoutConsul says that there is no Consul agent, and that the config asks for none.
 	WithoutConsul bool `json:"without_consul,omitempty"`
 	// Launch says how the Consul agent was started.
-	Launch     mover.Launch    `json:"agent_launch,omitzero"`
+	Launch     agents.Launch   `json:"agent_launch,omitzero"`
 	LastChange *history.Change `json:"last_change,omitempty"`
 }
 

@@ -22,7 +22,6 @@ import (
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
 	"github.com/readdress/readdress/registrar/agents"
-	"github.com/readdress/readdress/registrar/agents/mover"
 	"github.com/readdress/readdress/registrar/etcd"
 	"github.com/readdress/readdress/registrar/event"
 	"github.com/readdress/readdress/registrar/poke"
@@ -43,12 +42,15 @@ type Options struct {
 type daemon struct {
 	Options
 	registrar *services.Registrar
-	node      *agents.Node
+	agents    *agents.Loop
 	etcd      *etcd.Mover
 	hooks     *hooks.Runner
 	recorder  *history.Recorder
 	metrics   *telemetry.Metrics
 	systemd   *systemd.Notifier
+
+	// original is as the agents' loop has last published it, and is that loop's alone.
+	original netip.Addr
 
 	own        ownProblems
 	problemLog *problem.Log
@@ -110,7 +112,7 @@ func Run(ctx context.Context, opts Options) error {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	workers.Go(func() { d.loop(work, stored.History) })
-	for _, run := range []func(context.Context){d.registrar.Run, d.node.Run, d.etcd.Run, d.recorder.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
+	for _, run := range []func(context.Context){d.registrar.Run, d.agents.Run, d.etcd.Run, d.recorder.Run, d.hooks.Run, d.runHooksIfAgentHangs, d.keepFlushed} {
 		workers.Go(func() { run(work) })
 	}
 	d.supervise(ctx, first)
@@ -126,7 +128,7 @@ func (d *daemon) passed(pass services.Pass) {
 	if pass.Converged > 0 {
 		d.metrics.Converged(pass.Converged)
 	}
-	d.node.AgentSaid(pass.Agent)
+	d.agents.AgentSaid(pass.Agent)
 	d.runHooks(pass.Host.Bindings)
 	d.flushSoon()
 }
@@ -139,7 +141,7 @@ func (d *daemon) Status() control.Status {
 	if cfg := d.config.Load(); cfg != nil && cfg.Proxy.Address != "" && !d.own.has(problem.ProxyDown) {
 		status.Setup = append(status.Setup, services.Finding{Topic: "proxy", Detail: "listening on " + cfg.Proxy.Address})
 	}
-	status.Launch, status.LastChange = d.node.Launch(), d.recorder.Last(time.Now())
+	status.Launch, status.LastChange = d.agents.Report().Launch(), d.recorder.Last(time.Now())
 	status.Keys, status.WithoutConsul = d.etcd.Keys(), d.isWithoutConsul()
 	return status
 }
@@ -147,11 +149,11 @@ func (d *daemon) Status() control.Status {
 // History implements control.Daemon.
 func (d *daemon) History() []history.Change { return d.recorder.Changes(time.Now()) }
 
-func (d *daemon) isServed(ctx context.Context, host binder.Host) (bool, error) {
+func (d *daemon) isServed(host binder.Host) (bool, error) {
 	if isServed := d.etcd.IsServed(host); !isServed || d.isWithoutConsul() {
 		return isServed, nil
 	}
-	isServed, err := d.node.IsServed(ctx, host)
+	isServed, err := d.agents.Report().IsServed()
 	if !isServed {
 		return false, err
 	}
@@ -167,9 +169,21 @@ func (d *daemon) isWithoutConsul() bool {
 	return cfg != nil && cfg.ConsulIsOptional && d.registrar.FindsNoAgent()
 }
 
-func (d *daemon) agentRestarting() {
-	d.metrics.AgentRestarted()
-	d.recorder.Restarting(d.node.AgentAddress(), time.Now())
+// agentsPublished is called by the agents' loop, and must not block it.
+func (d *daemon) agentsPublished(report agents.Report) {
+	if report.IsAddressGone() { // the hooks must not wait for a move, which that agent can't finish
+		d.runHooks(d.host.Load().Bindings)
+	}
+	if isServed, err := report.IsServed(); isServed || err != nil {
+		d.recorder.LookNow()
+	} else if from := report.Moving(); from.IsValid() {
+		d.recorder.Interrupted(from, time.Now())
+	}
+	if original := report.Original(); original != d.original {
+		d.original = original
+		d.etcd.Recheck()
+	}
+	d.flushSoon()
 }
 
 // Sync implements control.Daemon.
@@ -181,13 +195,13 @@ func (d *daemon) Sync(ctx context.Context) error {
 }
 
 // Refresh implements control.Daemon.
-func (d *daemon) Refresh(ctx context.Context) { d.node.Refresh(ctx) }
+func (d *daemon) Refresh(ctx context.Context) { d.agents.Refresh(ctx) }
 
 // MoveAgent implements control.Daemon.
-func (d *daemon) MoveAgent(ctx context.Context, force bool, waiting func(problem.Problem)) control.AgentMove {
-	address, nomad, err := d.node.Move(ctx, force, waiting)
+func (d *daemon) MoveAgent(ctx context.Context, request agents.Request) control.AgentMove {
+	address, nomad, err := d.agents.Move(ctx, request)
 	if err != nil {
-		return control.AgentMove{Error: err.Error(), NotBack: errors.Is(err, mover.ErrNotBack)}
+		return control.AgentMove{Error: err.Error(), NotBack: errors.Is(err, agents.ErrNotBack)}
 	}
 	return control.AgentMove{Address: address, Nomad: nomad}
 }

@@ -18,16 +18,8 @@ func (d *daemon) runHooks(bindings []binder.Binding) {
 	d.hooksMu.Lock()
 	defer d.hooksMu.Unlock()
 	if cfg := d.config.Load(); cfg != nil && slices.EqualFunc(bindings, d.host.Load().Bindings, binder.Binding.SamePlace) {
-		d.hooks.Passed(hooks.Pass{Bindings: bindings, AgentAddressGone: d.node.IsAgentAddressGone()}, cfg.Hooks)
+		d.hooks.Passed(hooks.Pass{Bindings: bindings, AgentAddressGone: d.agents.Report().IsAddressGone()}, cfg.Hooks)
 	}
-}
-
-// nodeStepped runs the hooks for an agent that is stranded. They must not wait for a move, which that agent can't finish.
-func (d *daemon) nodeStepped() {
-	if d.node.IsAgentAddressGone() {
-		d.runHooks(d.host.Load().Bindings)
-	}
-	d.flushSoon()
 }
 
 // runHooksIfAgentHangs keeps hooks from waiting on a call to an agent that hangs, which can last half a minute.

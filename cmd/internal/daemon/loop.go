@@ -86,7 +86,7 @@ func (d *daemon) publish(g generation, host binder.Host) {
 	if d.store != nil {
 		d.store.SetHistory(host.History)
 	}
-	d.node.Update(agents.Input{Config: g.config, Host: host, Consul: g.setup.Client()})
+	d.agents.Update(agents.Input{Settings: g.agents, Host: host, Consul: g.setup.Client()})
 	d.registrar.Update(g.setup, host)
 	d.etcd.Update(g.config.Etcd, host)
 	d.newHost.Poke()
@@ -99,7 +99,7 @@ func (d *daemon) forgetUnused(g generation, host binder.Host) binder.Host {
 	if named == nil && d.isWithoutConsul() {
 		named = map[netip.Addr]bool{} // a key in etcd remembers its own addresses
 	}
-	for _, addr := range d.node.Named() {
+	for _, addr := range d.agents.Report().Named() {
 		if named != nil {
 			named[addr] = true
 		}

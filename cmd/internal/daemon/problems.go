@@ -48,7 +48,7 @@ func (p *ownProblems) Problems() []problem.Problem {
 func (d *daemon) problems() (harm, warnings []problem.Problem) {
 	d.judging.Lock()
 	defer d.judging.Unlock()
-	list := slices.Concat(d.node.Problems(), d.registrar.Problems(), d.etcd.Problems(), d.own.Problems())
+	list := slices.Concat(d.agents.Report().Problems(d.registrar.HasNomadClient()), d.registrar.Problems(), d.etcd.Problems(), d.own.Problems())
 	if d.isWithoutConsul() {
 		list = slices.DeleteFunc(list, func(p problem.Problem) bool { return p.HasCodeOf(problem.AgentDown) })
 	}

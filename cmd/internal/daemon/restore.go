@@ -40,13 +40,14 @@ func (d *daemon) restore(cfg *config.Config) (stored state.Contents, err error) 
 	stored.History = memory.Recall(stored.History, time.Now())
 
 	d.registrar = services.New(services.Options{Log: d.Log, Memory: stored.Registrar, Save: d.save, Looked: d.noteNamed, Passed: d.passed})
-	d.node = agents.New(agents.Options{
-		Log: d.Log, StateDir: cfg.StateDir, Memory: memory, Registrar: d.registrar, Recall: d.recall, Stepped: d.nodeStepped,
-		Restarted: d.agentRestarting, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
+	d.agents = agents.New(agents.Options{
+		Log: d.Log, StateDir: cfg.StateDir, Memory: memory, Services: d.registrar, Recall: d.recall, Published: d.agentsPublished,
+		Restarted: d.metrics.AgentRestarted, Failed: func() { d.metrics.Failed(telemetry.RestartError) },
 		Save: func(m agents.Memory) error { return saveMemory(m) },
 	})
 	d.etcd = etcd.New(etcd.Options{
 		Log: d.Log, Memory: claims, Save: func(m etcd.Memory) error { return saveClaims(m) }, Moved: d.metrics.KeyMoved, Synced: d.flushSoon,
+		IsAnothers: func(addr netip.Addr) bool { return addr == d.agents.Report().Original() },
 	})
 	return stored, nil
 }

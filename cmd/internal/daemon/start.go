@@ -5,6 +5,7 @@ import (
 	"github.com/readdress/readdress/cmd/internal/daemon/telemetry"
 	"github.com/readdress/readdress/cmd/internal/state"
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/problem"
 	"github.com/readdress/readdress/registrar/services"
 )
@@ -13,6 +14,7 @@ import (
 type generation struct {
 	config  *config.Config
 	setup   *services.Setup
+	agents  *agents.Settings
 	watcher observe.Watcher
 	// makeshift says that setup lacks a token or certificate which could not be read.
 	makeshift bool

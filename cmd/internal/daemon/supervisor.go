@@ -90,6 +90,7 @@ func (s *supervisor) stop() {
 // hand gives next to the loop, with a new watcher if the old one won't do, and waits until the registrar has it.
 func (s *supervisor) hand(ctx context.Context, next generation, cause string, at time.Time) error {
 	done := make(chan struct{})
+	next.agents = next.config.Agents()
 	change := swap{generation: next, cause: cause, at: at, done: done}
 	change.watcher = s.current.watcher
 	if needs := observe.NeedsOf(next.config.Bindings); s.current.config == nil || !needs.Equal(observe.NeedsOf(s.current.config.Bindings)) {

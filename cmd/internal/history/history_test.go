@@ -47,7 +47,7 @@ func story(t *testing.T, tell func(w *world)) {
 }
 
 func (w *world) start(stored Memory) {
-	w.Recorder = NewRecorder(Options{Changed: func() {}, IsServed: func(context.Context, binder.Host) (bool, error) {
+	w.Recorder = NewRecorder(Options{Changed: func() {}, IsServed: func(binder.Host) (bool, error) {
 		if w.looks.Add(1); w.isDenied.Load() {
 			return false, errors.New("denied")
 		}
@@ -151,7 +151,7 @@ func TestAPlannedSwapCostsWhatFollowsIt(t *testing.T) {
 		time.Sleep(time.Hour)
 		w.requireChanges(a + " " + backup + " 0s")
 
-		w.outFor(3*time.Second, func() { w.Restarting(netip.MustParseAddr(a), time.Now()) })
+		w.outFor(3*time.Second, func() { w.Interrupted(netip.MustParseAddr(a), time.Now()) })
 		w.requireChanges(a + " " + backup + " 3s")
 		w.outFor(7*time.Second, func() { w.has() })
 		w.requireChanges(a + " " + backup + " 10s")

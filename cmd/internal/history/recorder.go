@@ -22,15 +22,16 @@ const (
 // Options connects a Recorder to the daemon.
 type Options struct {
 	// IsServed reports that clients get all again that they got before. Its error says that there is no way to tell.
-	IsServed func(context.Context, binder.Host) (bool, error)
+	// It must not block.
+	IsServed func(binder.Host) (bool, error)
 	// Changed is called when there is something to save. It must not block.
 	Changed func()
 }
 
 // A Recorder keeps the history. It is safe for concurrent use, and only Run and Save block.
 type Recorder struct {
-	opts  Options
-	poked poke.Chan
+	opts          Options
+	poked, hinted poke.Chan
 
 	mu      sync.Mutex // guards the rest
 	memory  Memory
@@ -39,7 +40,9 @@ type Recorder struct {
 }
 
 // NewRecorder returns one with no history.
-func NewRecorder(opts Options) *Recorder { return &Recorder{opts: opts, poked: poke.New()} }
+func NewRecorder(opts Options) *Recorder {
+	return &Recorder{opts: opts, poked: poke.New(), hinted: poke.New()}
+}
 
 // Restore takes what was stored, before the first Update.
 func (r *Recorder) Restore(m Memory) {
@@ -71,17 +74,21 @@ func (r *Recorder) Update(before, host binder.Host, now time.Time) {
 	})
 }
 
-// Restarting counts the restart of an agent towards the outage of the change that it follows, as after a planned swap.
-func (r *Recorder) Restarting(agent netip.Addr, now time.Time) {
+// Interrupted counts the restart of an agent towards the outage of the change that it follows, as after a planned swap.
+func (r *Recorder) Interrupted(agent netip.Addr, now time.Time) {
 	r.change(func(m *Memory) bool {
 		e := m.about(agent)
-		if e != nil {
-			e.beginOutage(now)
-			r.poked.Poke()
+		if e == nil || e.isOut() && e.isWatched {
+			return false
 		}
-		return e != nil
+		e.beginOutage(now)
+		r.poked.Poke()
+		return true
 	})
 }
+
+// LookNow says that an outage may be over. It does not block.
+func (r *Recorder) LookNow() { r.hinted.Poke() }
 
 // Changes returns them oldest first.
 func (r *Recorder) Changes(now time.Time) []Change {
@@ -130,15 +137,14 @@ func (r *Recorder) Run(ctx context.Context) {
 		case <-r.poked:
 			due = time.After(headStart)
 			continue
+		case <-r.hinted:
 		case <-due:
 		}
 		due = nil
 		if host, since := r.outage(); !since.IsZero() {
 			began := time.Now()
-			isServed, err := r.opts.IsServed(ctx, host)
-			if ctx.Err() == nil {
-				r.looked(began, isServed, err)
-			}
+			isServed, err := r.opts.IsServed(host)
+			r.looked(began, isServed, err)
 			due = time.After(min(max(began.Sub(since)/100, shortestPause), longestPause))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/readdress/readdress/config"
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
 	"github.com/readdress/readdress/registrar/nomad"
@@ -46,7 +47,7 @@ func LookAtRemoval(ctx context.Context, cfg *config.Config, report services.Repo
 		r.lookAtService(s)
 	}
 	r.lookAtOwnFiles(ctx, launch.Consul, 0, cfg.Agent.AddressFile)
-	r.lookAtOwnFiles(ctx, launch.Nomad, n.HTTPPort, cmp.Or(cfg.Nomad, &config.Nomad{}).AddressFile)
+	r.lookAtOwnFiles(ctx, launch.Nomad, n.HTTPPort, cmp.Or(cfg.Nomad, &agents.NomadSettings{}).AddressFile)
 	r.warnOfOwners(report, callsProxy)
 	return r
 }

@@ -35,11 +35,11 @@ func TestTheFirstVersionOpensWhole(t *testing.T) {
 	require.Equal(t, "10.9.0.2:8300", m.Known.Servers()[0].RPC.String())
 	require.Equal(t, "/etc/consul.d/zz-readdress.json", m.Consul.File)
 	require.Equal(t, map[netip.Addr]string{address: "default"}, m.Bindings)
-	require.Equal(t, restart.Idle, m.Consul.State.Phase)
+	require.Equal(t, restart.NoDebt, m.Consul.Restart.Debt)
 
 	owed, err := readMemory(t, strings.Replace(string(stored), `"caught_up":true`, `"owed":true`, 1))
 	require.NoError(t, err)
-	require.Equal(t, restart.Starting, owed.Consul.State.Phase)
+	require.Equal(t, restart.OwesStart, owed.Consul.Restart.Debt)
 
 	owed.Version = agents.MemoryVersion
 	written, err := json.Marshal(owed)

@@ -24,6 +24,8 @@ type File struct {
 	Join []netip.AddrPort
 	// Rejoin has it call the members that it last knew at once. Join comes after the owner's entries, each dead one of which costs up to 10 s.
 	Rejoin bool
+	// ElectsAtOnce is for a lone server, which would wait 5 to 10 s for a leader that can only be itself.
+	ElectsAtOnce bool
 }
 
 // Read returns the settings in the file at path, or nil if there is none. It refuses a file that holds anything but addresses.
@@ -37,7 +39,8 @@ func Read(path string) (Own, error) {
 	}
 	settings, isOurs := Own{}, config.Err == nil && !config.HasMore && len(config.Services)+len(config.Checks) == 0
 	for key, setting := range config.Settings {
-		settings[key], isOurs = Setting{Value: setting.Value, Source: path}, isOurs && (holdsAddresses.MatchString(key) || key == retryJoin || key == rejoin)
+		settings[key] = Setting{Value: setting.Value, Source: path}
+		isOurs = isOurs && (holdsAddresses.MatchString(key) || key == retryJoin || key == rejoin || key == raftMultiplier)
 	}
 	if !isOurs {
 		return nil, fmt.Errorf("%s holds more than addresses, so it is not readdress's to replace", path)
@@ -79,6 +82,9 @@ func (f File) Encode(extension string) []byte {
 	}
 	if len(f.Join) > 0 && f.Rejoin {
 		tree[rejoin] = true
+	}
+	if block, name, _ := strings.Cut(raftMultiplier, "."); f.ElectsAtOnce {
+		tree[block] = map[string]any{name: 1}
 	}
 	if extension == ".hcl" {
 		return appendHCL([]byte("# readdress writes this file, and replaces it whenever an address changes.\n"), tree, "")

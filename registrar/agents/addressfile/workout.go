@@ -22,8 +22,9 @@ type Placement struct {
 	Wanted map[string][]netip.Addr `json:"wanted,omitempty"`
 	// Join holds the members that a Consul agent is to join.
 	Join []netip.AddrPort `json:"join,omitempty"`
-	// Rejoin is as in File.
-	Rejoin bool `json:"rejoin,omitempty"`
+	// Rejoin and ElectsAtOnce are as in File.
+	Rejoin       bool `json:"rejoin,omitempty"`
+	ElectsAtOnce bool `json:"elects_at_once,omitempty"`
 	// Raft is the new address of a lone Nomad server, while it is being moved.
 	Raft netip.AddrPort `json:"raft,omitzero"`
 }
@@ -72,6 +73,7 @@ const (
 	AllowedCIDRs     = "serf_lan_allowed_cidrs"
 	retryJoin        = "retry_join"
 	rejoin           = "rejoin_after_leave"
+	raftMultiplier   = "performance.raft_multiplier"
 )
 
 // holdsAddresses matches the keys that the file may override.
@@ -106,7 +108,7 @@ func (h Host) words(s Setting) []string {
 // WorkOut returns the file that puts an agent in its place. It overrides only the keys that would not
 // come out right, and keeps their form: it adds no wildcard, and drops no word that is right.
 func (h Host) WorkOut(own Own, p Placement) File {
-	file := File{Overrides: map[string]string{}, Join: p.Join, Rejoin: p.Rejoin}
+	file := File{Overrides: map[string]string{}, Join: p.Join, Rejoin: p.Rejoin, ElectsAtOnce: p.ElectsAtOnce}
 	for key, setting := range own {
 		if !holdsAddresses.MatchString(key) {
 			continue

@@ -11,7 +11,6 @@ import (
 
 	"github.com/readdress/readdress/registrar/agents/addressfile"
 	"github.com/readdress/readdress/registrar/agents/launch"
-	"github.com/readdress/readdress/registrar/internal/nft"
 )
 
 // An Admin carries out the daemon's requests: through the part that runs as root if that is there, and otherwise itself.
@@ -29,6 +28,14 @@ func hasRootPart() bool { return os.Geteuid() != 0 && unix.Access(socket, unix.W
 
 // Do carries out one request.
 func (a Admin) Do(ctx context.Context, r Request) (Answer, error) {
+	answer, err := a.do(ctx, r)
+	found, us := answer.Survey.Launch, os.Geteuid()
+	mayNotGainRights, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) // as under the package, where sudo fails
+	answer.Survey.IsOutOfReach = us != 0 && found.PID != 0 && int(found.User.Uid) != us && mayNotGainRights == 1
+	return answer, err
+}
+
+func (a Admin) do(ctx context.Context, r Request) (Answer, error) {
 	own := worker{stateDir: a.StateDir, addressFile: a.AddressFile, configDirs: a.ConfigDirs}
 	if !hasRootPart() {
 		return own.do(ctx, r)
@@ -68,38 +75,45 @@ func (w worker) do(ctx context.Context, r Request) (a Answer, err error) {
 	case Close:
 		a.Closed, err = closeConnections(r)
 	case BeginGoodbye:
-		err = beginGoodbye(r)
+		err = beginGoodbye(r.Goodbye)
 	case EndGoodbye:
-		err = nft.EndGoodbye()
+		err = endGoodbye(r.Goodbye)
 	default:
-		a.Survey, err = w.doForAgent(ctx, r)
+		return w.doForAgent(ctx, r)
 	}
 	return a, err
 }
 
-func (w worker) doForAgent(ctx context.Context, r Request) (survey Survey, err error) {
+func (w worker) doForAgent(ctx context.Context, r Request) (answer Answer, err error) {
 	if r.Program != launch.Consul && r.Program != launch.Nomad {
-		return survey, errors.New("not a request: it names no program that readdress moves")
+		return answer, errors.New("not a request: it names no program that readdress moves")
 	}
 	a := w.findAgent(ctx, r.Program, r.Port)
 	switch r.Action {
-	case Look:
-		return a.survey(ctx, r)
-	case Keep, Prepare:
-		survey, err = a.survey(ctx, r)
+	case Look, Keep, Prepare:
+		answer.Survey, err = a.survey(ctx, r)
+		answer.Life = a.life(ctx) // only now, since a process that has begun meanwhile may have read the old file
+	case Watch:
+		answer.Life = a.life(ctx)
 	case Intend:
-		a.intend()
+		a.intend(ctx)
 	case Restart:
-		return survey, a.restart(ctx, r.Grace)
+		err = a.restart(ctx, r.Grace)
+		return Answer{StaysStopped: errors.Is(err, errStaysStopped)}, err
 	case Stop:
-		return survey, a.stop(ctx)
+		return answer, a.stop(ctx)
 	case Kill:
-		return survey, a.kill()
+		return answer, a.kill()
+	case Reload:
+		return answer, a.reload()
 	case Remove:
-		err = errors.Join(a.asOwner(func() error { return addressfile.Remove(a.addressFile) }), a.keepPeers(nil, netip.AddrPort{}))
+		remove := func() error { return addressfile.Remove(a.addressFile) }
+		err = errors.Join(a.asOwner(remove), a.keepPeers(nil, netip.AddrPort{}))
 	default:
-		return survey, errors.New("not a request: it asks for nothing known")
+		return answer, errors.New("not a request: it asks for nothing known")
 	}
-	a.save()
-	return survey, err
+	if r.Action != Look && r.Action != Watch {
+		a.save()
+	}
+	return answer, err
 }

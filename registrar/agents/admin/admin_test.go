@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -92,7 +93,7 @@ func (s *standIn) do(action Action) error {
 
 // inUnit has it known as consul.service, under a systemctl that notes its calls and lists the jobs in a file.
 func (s *standIn) inUnit() *standIn {
-	s.write("bin/systemctl", fmt.Sprintf("#!/bin/sh\ncd %q\necho \"$*\" >>calls\n[ $1 != list-jobs ] || cat jobs", s.dir))
+	s.write("bin/systemctl", fmt.Sprintf("#!/bin/sh\ncd %q\necho \"$*\" >>calls\ncase $1 in list-jobs) cat jobs;; show) cat properties;; esac; true", s.dir))
 	s.Setenv("PATH", s.path("bin")+":"+os.Getenv("PATH"))
 	a := s.agent()
 	a.Launch.Unit = "consul.service"
@@ -177,8 +178,16 @@ func TestAStoppedAgentIsStartedOnlyIfWeWereAboutToStopIt(t *testing.T) {
 		}, false},
 		"our intent is old": {func(s *standIn) {
 			a := s.agent()
-			a.IntendedAt = time.Now().Add(-intentLasts)
+			a.IntendedAt = time.Now().AddDate(-1, 0, 0) // as after a step of the clock
 			a.save()
+			s.end()
+		}, true},
+		"systemd has given up on its start": {func(s *standIn) {
+			s.write("properties", "ActiveState=failed\nExecMainStartTimestampMonotonic=1000\nExecMainExitTimestampMonotonic=9000")
+			s.end()
+		}, true},
+		"its stop has left the unit failed": {func(s *standIn) {
+			s.write("properties", "ActiveState=failed\nExecMainStartTimestampMonotonic=1000\nExecMainExitTimestampMonotonic=90000000")
 			s.end()
 		}, false},
 	} {
@@ -227,4 +236,31 @@ func TestAnAddressThatWorksIsNotLost(t *testing.T) {
 		_, err := checkLost(netip.MustParseAddr(text))
 		assert.ErrorContains(t, err, "works on this host", text)
 	}
+}
+
+func TestRootWritesIntoAFolderOfItsOwnOnlyIfThatHoldsTheAgentsConfig(t *testing.T) {
+	s := startStandIn(t, "consul")
+	require.NoError(t, os.Chmod(s.dir, 0o755))
+	require.NoError(t, os.Chmod(s.path("conf"), 0o555))
+	isRoot := os.Geteuid() == 0
+
+	assert.Equal(t, isRoot, !s.agent().fileObstacle(nil).Exists(), "with the agent's config in it")
+
+	require.NoError(t, os.Chmod(s.dir, 0o777))
+	assert.True(t, s.agent().fileObstacle(nil).Exists(), "where another user could replace it")
+
+	require.NoError(t, errors.Join(os.Chmod(s.dir, 0o755), os.Chmod(s.path("conf"), 0o755)))
+	s.write("conf/consul.hcl", `storage "file" { path = "/srv" }`)
+	assert.Equal(t, isRoot, s.agent().fileObstacle(nil).Exists(), "with another program's config in it")
+}
+
+func TestAProcessThatDoesNotListenIsFoundByItsConfig(t *testing.T) {
+	s := startStandIn(t, "consul")
+	found := s.agent().Launch
+	found.PID++ // as if the one that listened had been an earlier one
+
+	assert.Equal(t, launch.Life{PID: s.cmd.Process.Pid}, found.Life(t.Context(), launch.Consul))
+
+	s.end()
+	assert.Zero(t, found.Life(t.Context(), launch.Consul))
 }

@@ -17,10 +17,8 @@ import (
 
 	"github.com/readdress/readdress/registrar/agents/launch"
 	"github.com/readdress/readdress/registrar/atomicfile"
+	"github.com/readdress/readdress/registrar/consul/stored"
 )
-
-// intentLasts is how long a stopped agent is taken to be our doing, and not the operator's.
-const intentLasts = 5 * time.Minute
 
 // A record is what is kept of an agent, since a stopped one can't be found. All of it can be learned again.
 type record struct {
@@ -40,7 +38,8 @@ type agent struct {
 	record
 	program    launch.Program
 	recordPath string
-	isRunning  bool
+	// An agent that has lost the vote on its name runs, but no longer listens.
+	isRunning, listens bool
 	// hasRestarted says that it has started since the record was last saved.
 	hasRestarted bool
 	// places holds its config files and folders.
@@ -66,6 +65,7 @@ func (w worker) findAgent(ctx context.Context, program launch.Program, port uint
 	} else {
 		a.Launch, a.isRunning = *w.found, launch.Listener(port) != 0
 	}
+	a.listens = a.isRunning && launch.Listener(port) != 0
 	if a.hasRestarted = a.Launch.Socket != before.Socket; a.hasRestarted {
 		a.IntendedAt = time.Time{}
 	}
@@ -94,8 +94,19 @@ func (a *agent) save() {
 	}
 }
 
-func (a *agent) intend() {
+// life spares systemd the question about an agent that listens.
+func (a *agent) life(ctx context.Context) launch.Life {
+	if a.listens {
+		return launch.Life{PID: a.Launch.PID, HasListened: true}
+	}
+	return a.Launch.Life(ctx, a.program)
+}
+
+// intend does nothing for an agent that the operator has stopped.
+func (a *agent) intend(ctx context.Context) {
 	if a.isRunning {
+		a.IntendedAt = time.Now()
+	} else if life := a.life(ctx); life.Unit == launch.Up || life.Unit == launch.FailedAtStart {
 		a.IntendedAt = time.Now()
 	}
 }
@@ -131,11 +142,35 @@ func (a *agent) asUser(f func() error) error {
 	return <-done
 }
 
-// asOwner is asUser for the address file. The usual one is nothing that we found, so root writes it if its folder is root's.
+// asOwner is asUser for the address file, unless that is in a folder of root's which holds the agent's own config.
 func (a *agent) asOwner(f func() error) error {
-	info, err := os.Lstat(filepath.Dir(a.addressFile))
-	if err == nil && !a.mayBeImpostor && a.addressFile == usualFiles[a.program] && info.Sys().(*syscall.Stat_t).Uid == 0 {
+	dir := filepath.Dir(a.addressFile)
+	isConfigFolder := a.addressFile == usualFiles[a.program] || slices.Contains(a.places, dir) && a.hasOwnConfigIn(dir)
+	if !a.mayBeImpostor && isConfigFolder && onlyRootMayChange(dir) {
 		return f()
 	}
 	return a.asUser(f)
+}
+
+// hasOwnConfigIn keeps an agent that has rewritten its command line from leading root to just any folder.
+func (a *agent) hasOwnConfigIn(dir string) (has bool) {
+	_ = a.asUser(func() error {
+		has = new(stored.ConfigDirs).ReadWithout([]string{dir}, a.addressFile).IsAnAgents()
+		return nil
+	})
+	return has
+}
+
+// onlyRootMayChange reports a folder that no other user can replace, or replace a folder above.
+func onlyRootMayChange(dir string) bool {
+	info, err := os.Lstat(dir)
+	if err != nil || info.Sys().(*syscall.Stat_t).Uid != 0 {
+		return false
+	}
+	if dir == "/" {
+		return true
+	}
+	parent, err := os.Stat(filepath.Dir(dir))
+	isShut := err == nil && (parent.Mode()&0o022 == 0 || parent.Mode()&os.ModeSticky != 0)
+	return isShut && onlyRootMayChange(filepath.Dir(dir))
 }

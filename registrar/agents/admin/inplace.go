@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/readdress/readdress/binder/observe"
 	"github.com/readdress/readdress/netwatch"
@@ -19,7 +18,6 @@ import (
 // RestartNomad restarts the agent on port where it is, unless it could not start again, and returns what wait does.
 // Raft is a lone server's address, and is otherwise zero. It takes root, and is no request that the daemon can make.
 func (a Admin) RestartNomad(ctx context.Context, port uint16, raft netip.AddrPort, wait func() error) error {
-	const grace = 30 * time.Second // it is not cut off, so it ends by itself
 	network, err := netwatch.Read(netwatch.Options{})
 	if err = errors.Join(err, os.MkdirAll(a.StateDir, 0o700)); err != nil {
 		return err
@@ -44,7 +42,7 @@ func (a Admin) RestartNomad(ctx context.Context, port uint16, raft netip.AddrPor
 	if err := unrecorded.keepPeers(settings, raft); err != nil {
 		return err
 	}
-	if err = agent.restart(ctx, grace); err == nil {
+	if err = agent.restart(ctx, UnitsOwnTime); err == nil {
 		err = wait()
 	}
 	return errors.Join(err, unrecorded.keepPeers(nil, netip.AddrPort{}))

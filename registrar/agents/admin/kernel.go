@@ -27,23 +27,36 @@ func probe() (a Abilities) {
 func checkLost(addr netip.Addr) (netwatch.Snapshot, error) {
 	network, err := netwatch.Read(netwatch.Options{})
 	_, address := network.Find(addr)
-	isLocal := network.Works(addr) && !address.Deprecated || !network.Has(addr) && netwatch.IsLocal(addr)
+	isLocal := network.Works(addr) && !address.Deprecated || !network.Has(addr) && netwatch.IsLocal(addr) && !nft.SaysGoodbye()
 	if err == nil && (isLocal || !addr.IsGlobalUnicast()) {
 		err = fmt.Errorf("%s works on this host", addr.WithZone(""))
 	}
 	return network, err
 }
 
-func beginGoodbye(r Request) error {
+func beginGoodbye(g nft.Goodbye) error {
 	const mostPorts = 32
-	network, err := checkLost(r.Lost)
+	network, err := netwatch.Read(netwatch.Options{})
+	if g.Lost.IsValid() {
+		network, err = checkLost(g.Lost)
+	}
+	isUnfit := func(p nft.Pool) bool { return !p.To.Addr().IsGlobalUnicast() }
 	switch {
 	case err != nil:
 		return err
-	case !network.Works(r.From) || r.From.Is4() != r.Lost.Is4() || len(r.Ports) > mostPorts:
-		return fmt.Errorf("no goodbye can leave from %s", r.From.WithZone(""))
+	case !network.Works(g.From), g.Lost.IsValid() && g.From.Is4() != g.Lost.Is4(),
+		len(g.Ports)+len(g.Pools)+len(g.Cut) > mostPorts, slices.ContainsFunc(g.Pools, isUnfit):
+		return fmt.Errorf("no goodbye can leave from %s", g.From.WithZone(""))
 	}
-	return nft.BeginGoodbye(r.Lost, r.From, r.Ports)
+	return g.Begin()
+}
+
+func endGoodbye(g nft.Goodbye) error {
+	var ports []uint16
+	for _, pool := range g.Pools {
+		ports = append(ports, pool.Port)
+	}
+	return nft.EndGoodbye(ports...)
 }
 
 func closeConnections(r Request) (closed int, err error) {

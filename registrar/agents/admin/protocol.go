@@ -18,6 +18,7 @@ import (
 
 	"github.com/readdress/readdress/registrar/agents/addressfile"
 	"github.com/readdress/readdress/registrar/agents/launch"
+	"github.com/readdress/readdress/registrar/internal/nft"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 // An Action is what a Request asks for.
 type Action string
 
-// The actions on an agent. The first three answer with a Survey.
+// The actions on an agent. The first three answer with a Survey, and with its Life.
 const (
 	// Look changes nothing.
 	Look Action = "look"
@@ -44,6 +45,10 @@ const (
 	// Restart returns once the agent's unit has been started again, and Stop once it has stopped.
 	Restart Action = "restart"
 	Stop    Action = "stop"
+	// Reload sends Nomad a SIGHUP.
+	Reload Action = "reload"
+	// Watch answers with the agent's Life alone, and changes nothing.
+	Watch Action = "watch"
 	// Kill ends an agent that has said goodbye, whoever supervises it.
 	Kill Action = "kill"
 	// Remove deletes the address file.
@@ -68,24 +73,31 @@ type Request struct {
 	// Port is one that the agent listens on, by which it is found.
 	Port      uint16                `json:"port,omitempty"`
 	Placement addressfile.Placement `json:"placement,omitzero"`
-	// Grace is how long the agent gets to end by itself before it is killed.
+	// Grace is how long the agent gets to end by itself before it is killed, or UnitsOwnTime.
 	Grace time.Duration `json:"grace,omitempty"`
 
-	// Lost has stopped working, OutFor ago. A goodbye leaves From another address, to Ports.
+	// Lost has stopped working, OutFor ago.
 	Lost   netip.Addr    `json:"lost,omitzero"`
 	OutFor time.Duration `json:"out_for,omitempty"`
-	From   netip.Addr    `json:"from,omitzero"`
-	Ports  []uint16      `json:"ports,omitempty"`
 	// Spare holds the local ports whose connections work all the same.
 	Spare []uint16 `json:"spare,omitempty"`
+
+	// Goodbye is for BeginGoodbye. EndGoodbye takes the ports of its Pools alone.
+	Goodbye nft.Goodbye `json:"goodbye,omitzero"`
 }
+
+// UnitsOwnTime is the Grace of an agent that only its unit's TimeoutStopSec may cut short.
+const UnitsOwnTime time.Duration = -1
 
 // An Answer has the fields that its action gives.
 type Answer struct {
-	Survey    Survey    `json:"survey,omitzero"`
-	Abilities Abilities `json:"abilities,omitzero"`
-	Closed    int       `json:"closed,omitempty"`
-	Error     string    `json:"error,omitempty"`
+	Survey    Survey      `json:"survey,omitzero"`
+	Abilities Abilities   `json:"abilities,omitzero"`
+	Life      launch.Life `json:"life,omitzero"`
+	// StaysStopped says that a Restart was refused, since the operator has stopped the agent.
+	StaysStopped bool   `json:"stays_stopped,omitempty"`
+	Closed       int    `json:"closed,omitempty"`
+	Error        string `json:"error,omitempty"`
 }
 
 // Abilities says why connections can't be closed, and why no goodbye can be said. Each is empty if it can.

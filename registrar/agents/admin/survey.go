@@ -27,6 +27,8 @@ type Survey struct {
 	Launch launch.Launch `json:"launch,omitzero"`
 	// CanRestart says that it has a unit which we may restart.
 	CanRestart bool `json:"can_restart,omitempty"`
+	// IsOutOfReach says that it is another user's, and that a restart command can't gain that user's rights.
+	IsOutOfReach bool `json:"-"`
 	// Obstacles keep it from being moved. Except for Prepare, they include those that any change of address would meet.
 	Obstacles []problem.Problem `json:"obstacles,omitempty"`
 
@@ -42,8 +44,7 @@ type Survey struct {
 	// Moved holds, by key, the addresses that the address file has, or has replaced. Each was a binding's once.
 	Moved map[string][]netip.Addr `json:"moved,omitempty"`
 	// Faults says where its own config names an address that the host lacks.
-	Faults        string `json:"faults,omitempty"`
-	HasAgentToken bool   `json:"has_agent_token,omitempty"`
+	Faults string `json:"faults,omitempty"`
 }
 
 // survey carries out Look, Keep and Prepare.
@@ -71,7 +72,7 @@ func (a *agent) survey(ctx context.Context, r Request) (Survey, error) {
 	if len(placement.Join) == 0 { // an agent that has left needs them, though we have forgotten them
 		placement.Join = present.Join()
 	}
-	s.Faults, s.HasAgentToken = host.Faults(own), config.HasAgentToken
+	s.Faults = host.Faults(own)
 	if a.program == launch.Consul {
 		own, placement = host.WithConsulsDefaults(own, placement)
 	} else {
@@ -99,16 +100,14 @@ func (a *agent) survey(ctx context.Context, r Request) (Survey, error) {
 	}
 	// The owner may be about to restart the agent, so Keep writes before the slow part.
 	if r.Action == Keep && (s.HasFile || a.PeersFile != "" || len(placement.Replace) > 0 && isNeeded && len(file.Overrides) > 0) {
-		if err = write(); err == nil && s.Wrote {
-			a.retryStart(ctx)
-		}
+		err = write()
 	}
 	if len(s.Obstacles) == 0 && len(placement.Wanted) > 0 && !errors.As(config.Err, new(*fs.PathError)) {
 		s.Obstacles = a.validate(ctx, config, file)
 	}
 	if isMove && len(s.Obstacles) == 0 {
 		err = write()
-		a.intend()
+		a.intend(ctx)
 	}
 	return s, err
 }

@@ -8,12 +8,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/readdress/readdress/registrar/agents/launch"
 )
 
 const poll = 25 * time.Millisecond
+
+var errStaysStopped = errors.New("it is stopped, and stays so")
 
 // restart leaves alone the units that depend on the agent's, and one that the operator has stopped.
 func (a *agent) restart(ctx context.Context, grace time.Duration) error {
@@ -22,12 +25,13 @@ func (a *agent) restart(ctx context.Context, grace time.Duration) error {
 		return fmt.Errorf("%s is not the main process of a system unit", a.program.Title())
 	}
 	if isBeingStopped(ctx, unit) { // a stranded agent takes 30 s over that
-		a.isRunning, a.IntendedAt = false, time.Time{}
+		a.IntendedAt = time.Time{}
+	} else {
+		a.intend(ctx) // so that a start which fails may be tried again
 	}
-	a.intend() // so that a start which fails may be tried again
 	a.save()
-	if time.Since(a.IntendedAt) > intentLasts {
-		return errors.New(unit + " is stopped, and stays so")
+	if a.IntendedAt.IsZero() {
+		return fmt.Errorf("%s: %w", unit, errStaysStopped)
 	}
 	_, _ = launch.Systemctl(ctx, "reset-failed", "--", unit) // lifts the limit on starts; if it fails, so does the next
 	return a.runJob(ctx, "restart", grace)
@@ -36,26 +40,6 @@ func (a *agent) restart(ctx context.Context, grace time.Duration) error {
 func isBeingStopped(ctx context.Context, unit string) bool {
 	job, _ := launch.Systemctl(ctx, "list-jobs", "--no-legend", "--", unit) // if it fails, so does the restart
 	return slices.Contains(strings.Fields(job), "stop")
-}
-
-// retryStart is for an agent that has just got its address file. After a boot with a new lease, it may have tried to start
-// without that, until systemd gave up. A stop may leave a unit failed too, but then its process has run for longer.
-func (a *agent) retryStart(ctx context.Context) {
-	const startTime = 10 * time.Second
-	if a.isRunning || a.Launch.Unit == "" || os.Geteuid() != 0 {
-		return
-	}
-	// After any error here, the daemon goes on reporting that the agent is stopped.
-	unit, _ := launch.Properties(ctx, a.Launch.Unit, "ActiveState", "ExecMainStartTimestampMonotonic", "ExecMainExitTimestampMonotonic")
-	began, _ := time.ParseDuration(unit["ExecMainStartTimestampMonotonic"] + "us")
-	ended, _ := time.ParseDuration(unit["ExecMainExitTimestampMonotonic"] + "us")
-	switch state := unit["ActiveState"]; {
-	case state == "failed" && ended-began < startTime:
-		_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit)
-		_, _ = launch.Systemctl(ctx, "start", "--no-block", "--", a.Launch.Unit)
-	case state == "active" || state == "activating": // it is still trying, and gets all its tries again
-		_, _ = launch.Systemctl(ctx, "reset-failed", "--", a.Launch.Unit)
-	}
 }
 
 // stop ends the agent at once, and keeps systemd from starting it again by itself.
@@ -74,16 +58,17 @@ func (a *agent) stop(ctx context.Context) error {
 // runJob returns once the unit has another main process, or the job has ended. An agent that has lost
 // its address would take 30 s to shut down, so it is killed after grace.
 func (a *agent) runJob(ctx context.Context, job string, grace time.Duration) error {
-	old, isRunning := a.Launch.Process(a.program)
+	oldPID := a.life(ctx).PID
+	old, isRunning := a.program.Process(oldPID)
 	if _, err := launch.Systemctl(ctx, job, "--no-block", "--job-mode=ignore-dependencies", "--", a.Launch.Unit); err != nil {
 		return err
 	}
-	if isRunning {
+	if isRunning && grace != UnitsOwnTime {
 		defer time.AfterFunc(grace, func() { _ = old.Kill() }).Stop() // it may have ended by then
 	}
 	for {
 		now, err := launch.Properties(ctx, a.Launch.Unit, "MainPID", "Job")
-		isReplaced := now["MainPID"] != "0" && now["MainPID"] != strconv.Itoa(a.Launch.PID)
+		isReplaced := now["MainPID"] != "0" && now["MainPID"] != strconv.Itoa(oldPID)
 		if err != nil || isReplaced || now["Job"] == "" {
 			return err // the daemon sees for itself whether the agent is back
 		}
@@ -97,8 +82,16 @@ func (a *agent) kill() error {
 	if a.IntendedAt.IsZero() {
 		return errNotIntended
 	}
-	if old, isRunning := a.Launch.Process(a.program); isRunning {
+	if old, isRunning := a.program.Process(a.Launch.PID); isRunning {
 		return old.Kill()
 	}
 	return nil
+}
+
+func (a *agent) reload() error {
+	process, isRunning := a.program.Process(a.Launch.PID)
+	if a.program != launch.Nomad || !isRunning || !a.listens { // one that is starting would be ended by the signal
+		return errors.New("no process of Nomad's is found")
+	}
+	return process.Signal(syscall.SIGHUP)
 }

@@ -32,14 +32,14 @@ func TestOnlyADifferenceThatLastsIsAProblem(t *testing.T) {
 	require.Empty(t, look(10, db, nil), "each deleted service has its own time to leave the catalog")
 	require.Contains(t, look(20, db, nil), "it still has db")
 	require.Empty(t, look(21, db, db))
-	require.True(t, last.IsServed)
+	require.True(t, last.Agrees)
 }
 
 func TestANodeIsServedOnceWhatWasHealthyIsSoAgain(t *testing.T) {
-	view := View{Node: consul.Node{Address: own, Critical: []string{"check"}}}
+	view := View{Node: consul.Node{Address: own, HealthIndex: 1, Critical: []string{"check"}}}
 	for wasHealthy, isServed := range map[bool]bool{true: false, false: true} {
 		listing := services.Listing{IsSettled: true, Healthy: map[string]bool{"check": wasHealthy}}
-		require.Equal(t, isServed, view.compared(View{}, agent, listing, nil).IsServed)
+		require.Equal(t, isServed, view.serves(binder.Host{}, agent, listing, nil))
 	}
 }
 
@@ -51,9 +51,15 @@ func TestTheServersWordIsJudged(t *testing.T) {
 }
 
 func TestAnAgentBehindNATIsStrandedOnlyByTheAddressThatItIsBoundTo(t *testing.T) {
-	natted := Known{Agent: consul.Info{Address: netip.MustParseAddr("203.0.113.7"), Addresses: map[consul.Key][]netip.Addr{consul.SerfLAN: {own}}}}
+	natted := Known{Instance: 1, Agent: consul.Info{Address: netip.MustParseAddr("203.0.113.7"), Addresses: map[consul.Key][]netip.Addr{consul.SerfLAN: {own}}}}
 	link := netwatch.Link{Index: 2, Up: true, Carrier: true, Addresses: []netwatch.Address{{Prefix: netip.PrefixFrom(own, 24)}}}
 
 	require.Zero(t, natted.Stranded(binder.Host{Network: netwatch.Snapshot{Links: []netwatch.Link{link}}}))
 	require.Equal(t, own, natted.Stranded(binder.Host{}))
+}
+
+func TestAnAgentOnAnotherMachineIsNotStranded(t *testing.T) {
+	remote := Known{Agent: consul.Info{Address: own, Addresses: map[consul.Key][]netip.Addr{consul.SerfLAN: {own}}}}
+
+	require.Zero(t, remote.Stranded(binder.Host{}))
 }

@@ -53,7 +53,7 @@ type Launch struct {
 func Find(ctx context.Context, program Program, port uint16, known Launch) (_ Launch, isRunning bool) {
 	socket := Listener(port)
 	if socket == 0 { // a Consul agent that has lost the vote on its name runs on without gossip
-		_, isRunning = known.Process(program)
+		_, isRunning = program.Process(known.PID)
 		return known, isRunning
 	}
 	l := known
@@ -71,7 +71,7 @@ func Find(ctx context.Context, program Program, port uint16, known Launch) (_ La
 }
 
 func findLaunch(program Program, socket uint32) Launch {
-	pid, args := findProcess(program, socket)
+	pid, args := findProcess(program, func(pid int, _ []string) bool { return mayHold(pid, socket) })
 	if pid == 0 {
 		return Launch{}
 	}
@@ -98,8 +98,8 @@ func Listener(port uint16) (inode uint32) {
 	return inode
 }
 
-// Process returns the agent's process, if that is still the one with its PID.
-func (l Launch) Process(program Program) (_ *os.Process, isRunning bool) {
-	process, err := os.FindProcess(l.PID) // from here on, no other process can take its place
-	return process, err == nil && l.PID != 0 && agentArgs(program, l.PID) != nil
+// Process returns the process with a PID, if that is an agent of the program.
+func (p Program) Process(pid int) (_ *os.Process, isRunning bool) {
+	process, err := os.FindProcess(pid) // from here on, no other process can take its place
+	return process, err == nil && pid != 0 && agentArgs(p, pid) != nil
 }

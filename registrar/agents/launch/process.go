@@ -16,13 +16,13 @@ import (
 
 func procFile(pid int, name string) string { return filepath.Join("/proc", strconv.Itoa(pid), name) }
 
-// findProcess returns the one agent of this network namespace that may hold a socket. Only root can see for sure who does.
-func findProcess(program Program, socket uint32) (pid int, args []string) {
+// findProcess returns the one agent of this network namespace that fits.
+func findProcess(program Program, fits func(pid int, args []string) bool) (pid int, args []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		candidate, _ := strconv.Atoi(entry.Name())
 		found := agentArgs(program, candidate)
-		if found == nil || !isSameFile(procFile(candidate, "net/dev"), "/proc/self/net/dev") || !mayHold(candidate, socket) {
+		if found == nil || !isSameFile(procFile(candidate, "net/dev"), "/proc/self/net/dev") || !fits(candidate, found) {
 			continue
 		}
 		if pid != 0 {
@@ -47,6 +47,7 @@ func agentArgs(program Program, pid int) []string {
 	return args
 }
 
+// mayHold reports that a process has a socket, or that we can't tell: only root can see that for sure.
 func mayHold(pid int, socket uint32) bool {
 	files, err := os.ReadDir(procFile(pid, "fd"))
 	return err != nil || slices.ContainsFunc(files, func(file fs.DirEntry) bool {

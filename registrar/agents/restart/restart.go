@@ -1,11 +1,12 @@
-// Package restart is the state machine that moves an agent to another address. It is pure: a State and an
-// Observation go in, and the next State and an Action come out. The caller stores the State before it acts.
+// Package restart decides when an agent is restarted. It is pure: a State and an Observation go in, and the next State
+// and an Action come out. The caller stores the State's Memory before it acts, and tells the State how the action has ended.
 //
-//	Idle ─> Preparing ─> Leaving ─> (Holding) ─> Starting ─> Joining ─> Syncing ─> Idle
-//	          ^    v                               v   v        v
-//	          Blocked                         Failed RollingBack Refused
+// It compares, and does not replay. With nothing owed, it asks whether the present process is where the agent should be:
 //
-// Blocked, Failed and Refused lead back to Preparing.
+//	Prepare ─> Cover ─> Leave ─> (Stop) ─> Start      or     Prepare ─> Reload
+//
+// Until Leave, the agent is untouched, and a change simply begins anew. From then on a start is owed, on whichever
+// address the host has by then, until a new process has answered.
 package restart
 
 import (
@@ -15,117 +16,85 @@ import (
 	"github.com/readdress/readdress/registrar/problem"
 )
 
-// A Phase is a step of a move.
-type Phase string
-
-// The phases.
-const (
-	Idle Phase = ""
-	// Preparing finds out whether the move can work, and writes the address file.
-	Preparing Phase = "preparing"
-	// Blocked waits for an obstacle to go. The agent has not been touched.
-	Blocked Phase = "blocked"
-	// Leaving has the agent say goodbye from its old address.
-	Leaving Phase = "leaving"
-	// Holding keeps a server stopped while its return would cost the others an election: see HeldUntil.
-	Holding Phase = "holding"
-	// Starting waits for a new agent to answer.
-	Starting Phase = "starting"
-	// Failed waits before another try, after a restart that did not move the agent.
-	Failed Phase = "failed"
-	// RollingBack starts the agent on its old address again, after a requested move whose start has failed.
-	RollingBack Phase = "rolling_back"
-	// Joining waits for the cluster to have the node alive on the new address.
-	Joining Phase = "joining"
-	// Refused waits until the cluster would take a node that has come back without a goodbye. It then needs another start.
-	Refused Phase = "refused"
-	// Syncing waits for clients to be sent to the node's services again.
-	Syncing Phase = "syncing"
-)
-
-// An Action is what the caller is to do. Each that a Phase waits for gives an Outcome.
+// An Action is what the caller is to do next.
 type Action string
 
-// The actions.
+// The actions. Each is ended by the method of State that is named beside it.
 const (
-	None     Action = ""
-	Prepare  Action = "prepare"
-	Leave    Action = "leave"
-	Stop     Action = "stop"
-	Start    Action = "start"
-	RollBack Action = "roll back"
-	// Join says that the new agent answers, and is joining the cluster.
-	Join Action = "join"
-	// Resend makes the agent sync with the servers.
-	Resend Action = "resend"
-	// These tell the operator how the move has gone. Finish also ends whatever Prepare has begun.
-	ReportMoved   Action = "report moved"
-	ReportFailure Action = "report failure"
-	Finish        Action = "finish"
+	None Action = ""
+	// Prepare finds out whether a restart can work, and writes the address file. See State.Prepared and State.Blocked.
+	Prepare Action = "prepare"
+	// Cover keeps clients from noticing the restart. See State.Done.
+	Cover Action = "cover"
+	// Leave has the agent say goodbye, if its Method has one. See State.Left and State.CalledOff.
+	Leave Action = "leave"
+	// Stop ends a server whose return must wait. See State.Done.
+	Stop Action = "stop"
+	// Start has the supervisor replace the agent's process. See State.Started and State.StaysStopped.
+	Start Action = "start"
+	// Reload has Nomad look at its interface afresh. See State.Done.
+	Reload Action = "reload"
 )
 
-// A Move takes an agent from some addresses to others. The zero value is no move.
-type Move struct {
-	// From and To are the addresses that it advertises. They are equal if only another of its addresses changes.
-	From    netip.Addr                `json:"from"`
-	To      netip.Addr                `json:"to"`
-	Changes map[netip.Addr]netip.Addr `json:"changes"`
-	// OutSince is when an address of the agent's stopped working. It is zero while they all do.
-	OutSince time.Time `json:"out_since,omitzero"`
-	// Due is from when on it is to be made.
-	Due time.Time `json:"-"`
-	// IsRequested says that an operator has asked for it.
-	IsRequested bool `json:"is_requested,omitempty"`
-	// HasPeers says that the agent is one of several servers.
-	HasPeers bool `json:"has_peers,omitempty"`
-}
+// A Method is the least that will move an agent.
+type Method string
 
-// Exists is false for the zero value.
-func (m Move) Exists() bool { return len(m.Changes) > 0 }
+// The methods.
+const (
+	WithGoodbye    Method = ""
+	WithoutGoodbye Method = "without goodbye"
+	BySignal       Method = "by signal"
+)
 
-// State is all that the machine remembers.
-type State struct {
-	Phase Phase `json:"phase,omitempty"`
-	// Since is when the phase began.
-	Since time.Time `json:"since,omitzero"`
+// A Debt is what we owe an agent that we have touched. It never expires.
+type Debt string
+
+// The debts.
+const (
+	NoDebt Debt = ""
+	// OwesGoodbye is for a goodbye that has begun, and OwesStart for an agent that may have left or stopped.
+	OwesGoodbye Debt = "goodbye"
+	OwesStart   Debt = "start"
+	// AwaitsAnswer is for a start that has been made.
+	AwaitsAnswer Debt = "answer"
+)
+
+// Memory is what can't be observed, and so is stored.
+type Memory struct {
+	Debt Debt `json:"debt,omitempty"`
+	// Replaces is the Instance that the debt began with.
+	Replaces uint32  `json:"replaces,omitempty"`
+	Method   Method  `json:"method,omitempty"`
+	Goodbye  Goodbye `json:"goodbye,omitzero"`
+	// HeldUntil keeps a server stopped while its return would cost the others an election.
+	HeldUntil time.Time `json:"held_until,omitzero"`
+	// IsRolledBack says that the start which is owed is on the old address, since a planned move has failed.
+	IsRolledBack bool `json:"is_rolled_back,omitempty"`
+
+	// IsUnsettled lasts from a change of address until the cluster has had the agent for a while. Only
+	// then is an agent in the right place restarted: any other trouble is not readdress's to mend.
+	IsUnsettled bool `json:"is_unsettled,omitempty"`
+	// IsArriving lasts from a start in that time until clients have all the node's services again.
+	IsArriving bool `json:"is_arriving,omitempty"`
+	// AcceptedOn and AcceptedAs are where and how gossip last had the node for sure.
+	AcceptedOn netip.Addr `json:"accepted_on,omitzero"`
+	AcceptedAs Indexes    `json:"accepted_as,omitzero"`
+
+	// Move is the last that was begun, and Began is when. That is zero once the cluster has taken the agent.
 	Move  Move      `json:"move,omitzero"`
-	// Began is when the agent was first touched for this move, and StartedAt when its latest start was begun.
-	Began     time.Time `json:"began,omitzero"`
-	StartedAt time.Time `json:"started_at,omitzero"`
-	// Instance is the agent that is being replaced.
-	Instance uint32 `json:"instance,omitempty"`
-	// StartEndedAt is when the Start action ended, if it has.
-	StartEndedAt time.Time `json:"-"`
-
-	// Before is the node as the cluster had it before the move.
-	Before  Indexes `json:"before,omitzero"`
-	Goodbye Goodbye `json:"goodbye,omitzero"`
-	// FailedAt is when the cluster was first seen to take the node for failed after its restart.
-	FailedAt time.Time `json:"failed_at,omitzero"`
-	ResentAt time.Time `json:"-"`
-
-	// Failure is why the last try did not move the agent, and Failures counts those that restarted it.
+	Began time.Time `json:"began,omitzero"`
+	// Failure is why the last start did not move the agent. IsFutile says that only a new config or address would help.
 	Failure  problem.Problem `json:"failure,omitzero"`
-	Failures int             `json:"failures,omitempty"`
-	// IsPassing is as in the Outcome that has blocked the move.
-	IsPassing bool `json:"is_passing,omitempty"`
-	// IsFutile says that another try would not help until the config or the address changes.
-	IsFutile bool `json:"is_futile,omitempty"`
+	IsFutile bool            `json:"is_futile,omitempty"`
 	// Took is how long the last move took, if the cluster refused the agent at first.
 	Took time.Duration `json:"took,omitempty"`
-}
-
-// Indexes tell one appearance of a node in the cluster from another. They are as in consul.Node.
-type Indexes struct {
-	Health uint64 `json:"health,omitempty"`
-	Join   uint64 `json:"join,omitempty"`
 }
 
 // Goodbye says how the agent's goodbye went.
 type Goodbye struct {
 	// IsSaid says that the agent has left on our call, so that it need not be given time to shut down.
 	IsSaid bool `json:"is_said,omitempty"`
-	// Joined says that it has joined again on its old address first.
+	// Joined says that it has joined again on its old address first, which may have changed its health.
 	Joined bool `json:"joined,omitempty"`
 	// WasLeader says that it led the servers when its address was lost.
 	WasLeader bool `json:"was_leader,omitempty"`
@@ -133,55 +102,44 @@ type Goodbye struct {
 	Unheard string `json:"unheard,omitempty"`
 }
 
-// An Observation is how things stand now.
-type Observation struct {
-	Now time.Time
-	// Wanted is the move that the agent needs, if any.
-	Wanted Move
-	// Outcome is set once the action that the phase waits for has ended.
-	Outcome *Outcome
-	// IsResumed says that readdress has just started, so that no action is under way. IsReloaded says that the config is new.
-	IsResumed, IsReloaded bool
+// A State is Memory, and what a daemon that has just started can do without.
+type State struct {
+	Memory
+	// Doing is the action that is under way.
+	Doing Action
+	// Obstacle is why the last Prepare has refused. IsTransient says that it is expected to go by itself.
+	Obstacle    problem.Problem
+	IsTransient bool
+	// IsAccepted says that gossip has the present process, where it is.
+	IsAccepted bool
+	// Failures and Moves count the starts that have failed, and the moves that the cluster has taken.
+	Failures, Moves int
+	// EventAt is when something last happened that is worth watching closely.
+	EventAt time.Time
 
-	Agent   Agent
-	Cluster Cluster
+	// done is the last action of the try that is under way. isOutdated says that Doing was begun for another destination.
+	done       Action
+	isOutdated bool
+
+	// retryAt is the earliest time for the next try, and triesBegan is when the first for this destination was made.
+	retryAt, triesBegan time.Time
+	reloadedAt          time.Time
+
+	host    hostTrack
+	process processTrack
+	cluster clusterTrack
 }
 
-// An Outcome is how an action has ended.
-type Outcome struct {
-	// Failure is zero for a success.
-	Failure problem.Problem
-	// IsPassing says that the failure is expected to go by itself, so that it is soon tried again, and even a request waits for that.
-	IsPassing bool
-	Goodbye   Goodbye
+// Resume returns the State of a daemon that has just started. The clock may have been set since the Memory was stored.
+func Resume(m Memory, now time.Time) State {
+	if latest := now.Add(holdTime); m.HeldUntil.After(latest) {
+		m.HeldUntil = latest
+	}
+	if !m.Began.IsZero() && (m.Began.After(now) || now.Sub(m.Began) > longestRetry) {
+		m.Began = now
+	}
+	return State{Memory: m, EventAt: now, process: processTrack{startEndedAt: now}, cluster: clusterTrack{arrivingSince: now}}
 }
 
-// Agent is the local agent.
-type Agent struct {
-	// Instance differs for each start. It is 0 while the agent is stopped.
-	Instance uint32
-	// Answers says that its API does, and that it is not shutting down.
-	Answers bool
-	// IsMoved says that it has none of the addresses that the State's move changes.
-	IsMoved bool
-}
-
-// runs is also true of a Consul agent that has lost the vote on its name. It has shut down its gossip, and so has no Instance.
-func (a Agent) runs() bool { return a.Instance != 0 || a.Answers }
-
-// Cluster is the node as a server last had it.
-type Cluster struct {
-	// AskedAt is when the server was asked. It is zero if none has answered.
-	AskedAt time.Time
-	// IsUnknowable says that the token may not ask.
-	IsUnknowable bool
-	// IsAlive says that it is alive on the address that the State's move leads to, and IsFailed that it has failed.
-	IsAlive, IsFailed bool
-	// Indexes are the last that were not zero. IsAbsent says that gossip does not have the node at all.
-	Indexes  Indexes
-	IsAbsent bool
-	// SkipsGossip says that the catalog's word is enough, as it is from the agent's own server.
-	SkipsGossip bool
-	// IsCaughtUp says that clients are sent to all its services again. Lags says that only the agent's sync is missing for that.
-	IsCaughtUp, Lags bool
-}
+// Pause is the one back-off: to wait for as long as something has lasted doubles each wait.
+func Pause(lasted, least, most time.Duration) time.Duration { return max(least, min(lasted, most)) }

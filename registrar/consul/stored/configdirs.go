@@ -29,10 +29,11 @@ type configFile struct {
 	services []Service
 	checks   []Check
 	// token is the one that the agent syncs its files' services with, if they name none.
-	token                  string
-	stamp                  Stamp
-	settings               map[string]Setting
-	hasAgentToken, hasMore bool
+	token    string
+	stamp    Stamp
+	settings map[string]Setting
+	tokens   Tokens
+	hasMore  bool
 }
 
 // Config is what the agent's own files say.
@@ -42,10 +43,23 @@ type Config struct {
 	Files []Stamp
 	// Settings holds what the last file to set each key says. A dot in a key leads into a block.
 	Settings map[string]Setting
-	// HasAgentToken says that they give the agent a token for its own calls.
-	HasAgentToken bool
+	Tokens   Tokens
 	// HasMore says that they hold something that Settings does not.
 	HasMore bool
+}
+
+// IsAnAgents reports files that say something which only Consul or Nomad would.
+func (c Config) IsAnAgents() bool { return len(c.Settings)+len(c.Services)+len(c.Checks) > 0 }
+
+// Tokens are those that the agent makes its own calls with, and the calls of those who bring none.
+type Tokens struct {
+	Agent   string `json:"agent"`
+	Default string `json:"default"`
+}
+
+// Over returns t, with the tokens of earlier where t has none.
+func (t Tokens) Over(earlier Tokens) Tokens {
+	return Tokens{cmp.Or(t.Agent, earlier.Agent), cmp.Or(t.Default, earlier.Default)}
 }
 
 // A Setting is one that bears on the agent's addresses. Nothing else is kept, since it could be a secret.
@@ -57,7 +71,7 @@ type Setting struct {
 
 // isKept matches the keys of Settings: Consul's, and those of Nomad, whose agent has files of the same form.
 var isKept = regexp.MustCompile(`^(advertise_addr\w*|bind_addr|client_addr|serf_[lw]an(_allowed_cidrs)?|(addresses|advertise)\.\w+|retry_join|rejoin_after_leave|` +
-	`client\.network_interface|(server\.)?data_dir|server\.bootstrap_expect)$`)
+	`client\.network_interface|(server\.)?data_dir|server\.bootstrap_expect|performance\.raft_multiplier)$`)
 
 // Read returns the definitions in places, each a directory or a file. As in Consul, a later file
 // wins, and so does apiToken, if there is one, over the files' token for their services.
@@ -83,7 +97,7 @@ func (c *ConfigDirs) read(places []string, list func(place string) ([]string, er
 	for _, file := range files {
 		fallback = cmp.Or(apiToken, file.token, fallback)
 		found.Files = append(found.Files, file.stamp)
-		found.HasAgentToken = found.HasAgentToken || file.hasAgentToken
+		found.Tokens = file.tokens.Over(found.Tokens)
 		found.HasMore = found.HasMore || file.hasMore
 		maps.Copy(found.Settings, file.settings)
 	}
@@ -135,7 +149,9 @@ func parseConfig(stamp Stamp, raw []byte) (configFile, error) {
 	if err != nil {
 		return configFile{}, err
 	}
-	file := configFile{stamp: stamp, settings: map[string]Setting{}, hasAgentToken: tree["acl_agent_token"] != nil}
+	file := configFile{stamp: stamp, settings: map[string]Setting{}}
+	file.tokens.Agent, _ = tree["acl_agent_token"].(string)
+	file.tokens.Default, _ = tree["acl_token"].(string)
 	file.noteSettings("", tree)
 	for _, block := range blocks(tree, "services", "service") {
 		s, err := convert(block, definition.FromConfig)
@@ -154,7 +170,9 @@ func parseConfig(stamp Stamp, raw []byte) (configFile, error) {
 	for _, acl := range blocks(tree, "acl") {
 		for _, tokens := range blocks(acl, "tokens") {
 			file.token, _ = tokens["config_file_service_registration"].(string)
-			file.hasAgentToken = file.hasAgentToken || tokens["agent"] != nil || tokens["default"] != nil
+			agent, _ := tokens["agent"].(string)
+			byDefault, _ := tokens["default"].(string)
+			file.tokens = Tokens{agent, byDefault}.Over(file.tokens)
 		}
 	}
 	return file, nil

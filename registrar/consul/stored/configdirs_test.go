@@ -86,7 +86,7 @@ func TestATokenThatWasSetThroughTheAPIWinsOverTheFiles(t *testing.T) {
 		acl { tokens { config_file_service_registration = "from-file" } }
 		services = [{ name = "web" }, { name = "db", token = "own" }]`})
 
-	found := new(stored.ConfigDirs).Read([]string{dir}, stored.RegistrationToken(dataDir))
+	found := new(stored.ConfigDirs).Read([]string{dir}, stored.ReadAPITokens(dataDir).Registration)
 
 	require.Equal(t, []string{"from-api", "own"}, []string{found.Services["web"].Token, found.Services["db"].Token})
 }

@@ -118,15 +118,26 @@ func parseCheck(file Stamp, raw []byte) (Check, error) {
 	return Check{definition.CheckFromAgent(persisted.Check, *persisted.ChkType, persisted.Token), file, namespace}, nil
 }
 
-// RegistrationToken returns the token for the services of the agent's own files,
-// if one was set through the API and the agent has stored it.
-func RegistrationToken(dataDir string) string {
-	var tokens struct {
-		Registration string `json:"config_file_service_registration"`
-	}
-	// Few agents have the file. If it can't be read, Consul's refusal of the move names the token.
+// APITokens are those that were set through the API, and that the agent has stored. They win over its files'.
+type APITokens struct {
+	Tokens
+	// Registration is for the services of the agent's own files.
+	Registration string `json:"config_file_service_registration"`
+}
+
+// ReadAPITokens returns none for most agents, which have no such file.
+func ReadAPITokens(dataDir string) (tokens APITokens) {
+	// If it can't be read, Consul's refusal of the move names the token.
 	if raw, err := os.ReadFile(filepath.Join(dataDir, "acl-tokens.json")); err == nil {
 		_ = json.Unmarshal(raw, &tokens)
 	}
-	return tokens.Registration
+	return tokens
+}
+
+// ReadKeyring returns the keys that the agent's gossip is encrypted with, the one in use first. There may be none.
+func ReadKeyring(dataDir string) (keys [][]byte) {
+	if raw, err := os.ReadFile(filepath.Join(dataDir, "serf", "local.keyring")); err == nil {
+		_ = json.Unmarshal(raw, &keys) // with a wrong key, no member answers
+	}
+	return keys
 }

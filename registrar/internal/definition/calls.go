@@ -128,3 +128,11 @@ func DefaultListeningCheck(sidecar Service) Check {
 		Body: Body{"Name": "Connect Sidecar Listening", "TCP": target, "Interval": "10s"},
 	}
 }
+
+// ForCatalog returns a service that the agent has listed, in the form that the catalog takes.
+func (s Service) ForCatalog() Body {
+	body := maps.Clone(s.Body)
+	rename(body, "Name", "Service")
+	body["ID"] = s.ID
+	return body
+}

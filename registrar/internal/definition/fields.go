@@ -212,3 +212,23 @@ func ShowOutdated(listed Body) {
 	maps.Copy(meta, get[object](listed, "Meta"))
 	set(listed, "Meta", meta)
 }
+
+// MovedLike returns s with each address replaced that differs between two forms of the same service.
+func (s Service) MovedLike(before, after Service) Service {
+	was, successors := map[string]netip.Addr{}, map[netip.Addr]string{}
+	for _, f := range before.Fields() {
+		was[f.Path] = f.Addr
+	}
+	for _, f := range after.Fields() {
+		if old, isOld := was[f.Path]; isOld && old != f.Addr {
+			successors[old] = f.Host
+		}
+	}
+	to := Placement{}
+	for _, f := range s.Fields() {
+		if host, moves := successors[f.Addr]; moves && (f.Addr.IsValid() || f.Value == "") {
+			to[f.Path] = host
+		}
+	}
+	return s.Moved(to)
+}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -15,101 +16,217 @@ import (
 
 var (
 	goodbyeTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: "readdress_goodbye"}
+	// arpTable keeps the host from claiming a shadow that can be bound.
+	arpTable = &nftables.Table{Family: nftables.TableFamilyARP, Name: goodbyeTable.Name}
 	// goodbyeSettings are next to a forward's default ones. They are in use for a few seconds only.
 	goodbyeSettings = Settings{Mark: 0x800, Table: 7324}
 )
 
-// BeginGoodbye lets sockets that are bound to a lost address send to some ports of other hosts, as if from another address
-// of this one, and get their answers. This host's own connections to those ports of the lost address are delivered too.
-// It lasts until EndGoodbye. No other host can tell that the lost address is in use here.
-func BeginGoodbye(lost, from netip.Addr, ports []uint16) error {
-	if err := EndGoodbye(); err != nil {
-		return err
-	}
+// steersFor is when the kernel itself ends Pools and Cut, which would harm an agent that stays if readdress died.
+const steersFor = 30 * time.Second
+
+// A Goodbye is what the kernel does for an agent that is about to leave its cluster.
+type Goodbye struct {
+	// Lost gets a shadow, unless it is zero. Sockets that are bound to it can then send to Ports of other hosts, as if
+	// from From, and get their answers. This host's own connections to those ports of Lost are delivered too.
+	// No other host can tell that the address is in use here.
+	Lost  netip.Addr `json:"lost,omitzero"`
+	From  netip.Addr `json:"from"`
+	Ports []uint16   `json:"ports,omitempty"`
+	// IsBindable also lets new sockets bind Lost, as the agent does to call a server again. The
+	// host then takes that address for its own, so it is for a moment only.
+	IsBindable bool `json:"is_bindable,omitempty"`
+
+	Pools []Pool `json:"pools,omitempty"`
+	// Cut holds the TCP ports of other hosts to which nothing more is sent: from CutFrom, or if that is zero, at all.
+	Cut     []uint16   `json:"cut,omitempty"`
+	CutFrom netip.Addr `json:"cut_from,omitzero"`
+}
+
+// A Pool sends all that leaves one UDP port of gossip to one member. Gossip would pick a few at random, which may be dead.
+type Pool struct {
+	Port uint16         `json:"port"`
+	To   netip.AddrPort `json:"to"`
+}
+
+// Begin puts g in force until EndGoodbye. It may be called again with more to do.
+func (g Goodbye) Begin() error {
 	shadows, err := goodbye.read()
 	if err != nil {
 		return err
 	}
-	inUse, wanted := map[int]bool{routingFamily(lost): true}, map[netip.Addr]bool{lost: true}
-	// An address that is on a link without carrier may still go, so it gets a shadow too.
+	// The routing rule is made even with no shadow, since SaysGoodbye goes by it.
+	inUse, wanted := map[int]bool{routingFamily(g.From): true}, map[netip.Addr]bool{}
+	if g.Lost.IsValid() { // one on a link without carrier may still go, so it gets a shadow too
+		wanted[g.Lost] = true
+	}
 	if err := shadows.add(goodbyeSettings, inUse, wanted); err != nil {
 		return err
 	}
 	if err := shadows.prune(goodbyeSettings, inUse, wanted); err != nil {
 		return err
 	}
-
-	conn, err := dialTables()
-	if err != nil {
-		return fmt.Errorf("opening nftables: %w", err)
-	}
-	defer func() { _ = conn.CloseLasting() }()
-	conn.AddTable(goodbyeTable)
-	for _, c := range goodbyeChains(lost, from, ports) {
-		c.Table = goodbyeTable
-		c.replace(conn)
-	}
-	if err := conn.Flush(); err != nil {
+	if err := g.writeTable(); err != nil {
 		return fmt.Errorf("writing the nftables table: %w", err)
 	}
+	// Without this the goodbye works all the same, and the caller finds that the agent reaches no server.
+	if g.IsBindable && g.Lost.IsValid() && (g.Lost.Is6() || g.silenceARP() == nil) {
+		_ = shadows.letBind(g.Lost)
+	}
 	return forgetFlows(func(flow conntrack.Tuple) bool {
-		isOurs := flow.IP.SourceAddress == lost || flow.IP.DestinationAddress == lost
-		return isOurs && flow.Proto.Protocol == unix.IPPROTO_UDP && slices.Contains(ports, flow.Proto.DestinationPort)
+		isOfShadow := flow.IP.SourceAddress == g.Lost || flow.IP.DestinationAddress == g.Lost
+		isOfPool := slices.ContainsFunc(g.Pools, func(p Pool) bool { return p.Port == flow.Proto.SourcePort })
+		return flow.Proto.Protocol == unix.IPPROTO_UDP &&
+			(isOfPool || isOfShadow && slices.Contains(g.Ports, flow.Proto.DestinationPort))
 	})
 }
 
-func goodbyeChains(lost, from netip.Addr, ports []uint16) []*chain {
+func (g Goodbye) writeTable() error {
+	conn, err := dialTables()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseLasting() }()
+
+	conn.DelTable(conn.AddTable(goodbyeTable)) // all of this is one transaction
+	conn.AddTable(goodbyeTable)
+	timer := &nftables.Set{
+		Table: goodbyeTable, Name: "steered", KeyType: nftables.TypeInetProto, HasTimeout: true, Timeout: steersFor,
+	}
+	protocols := []nftables.SetElement{{Key: []byte{unix.IPPROTO_TCP}}, {Key: []byte{unix.IPPROTO_UDP}}}
+	if err := conn.AddSet(timer, protocols); err != nil {
+		return err
+	}
+	isInTime := append(loadProtocol(first), &expr.Lookup{SetName: timer.Name, SetID: timer.ID, SourceRegister: first})
+	for _, c := range slices.Concat(g.shadowChains(), g.steeringChains(isInTime)) {
+		c.Table = goodbyeTable
+		c.replace(conn)
+	}
+	return conn.Flush()
+}
+
+// silenceARP drops each ARP packet that has Lost as its sender. IPv6 answers only for the addresses of the link that asks.
+func (g Goodbye) silenceARP() error {
+	const senderOffset, outputHook = 14, 1 // on Ethernet, and NF_ARP_OUT
+	conn, err := dialTables()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseLasting() }()
+
+	sent := newChain("sent", nftables.ChainTypeFilter, nftables.ChainHookRef(outputHook), 0)
+	sent.add("the shadow is not claimed", ipv4.load(senderOffset, first), []expr.Any{equals(g.Lost.AsSlice()...)}, drop)
+	sent.Table = conn.AddTable(arpTable)
+	sent.replace(conn)
+	return conn.Flush()
+}
+
+func (g Goodbye) shadowChains() []*chain {
+	if !g.Lost.IsValid() {
+		return nil
+	}
 	var (
 		// This comes before the forwards' chain, which drops whatever else is sent from a shadow.
 		sent     = newChain("sent", nftables.ChainTypeRoute, nftables.ChainHookOutput, -160)
 		leaving  = newChain("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 80)
 		received = newChain("received", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -90)
 	)
-	f, mark := familyOf(lost), setBit(expr.MetaKeyMARK, goodbyeSettings.Mark)
-	is := func(offset uint32) []expr.Any {
-		return slices.Concat(f.is(), f.load(offset, first), []expr.Any{equals(lost.AsSlice()...)})
-	}
+	f, mark := familyOf(g.Lost), setBit(expr.MetaKeyMARK, goodbyeSettings.Mark)
+	fromShadow, toShadow := f.isAt(f.saddr, g.Lost), f.isAt(f.daddr, g.Lost)
 	// A random port keeps the translation away from the flows of the agent that comes next.
 	translate := []expr.Any{
-		&expr.Immediate{Register: first, Data: from.AsSlice()},
+		&expr.Immediate{Register: first, Data: g.From.AsSlice()},
 		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.proto), RegAddrMin: first, FullyRandom: true},
 	}
 
-	for _, port := range ports {
-		toPort := append(loadPort(destinationPort, first), equals(byte(port>>8), byte(port)))
-		sent.add(fmt.Sprint("this host reaches port ", port), is(f.daddr), toPort, mark, accept)
-		sent.add(fmt.Sprint("the goodbye goes to port ", port), is(f.saddr), toPort, mark, accept)
+	for _, port := range g.Ports {
+		sent.add(fmt.Sprint("this host reaches port ", port), toShadow, isPort(destinationPort, port), mark, accept)
+		sent.add(fmt.Sprint("the goodbye goes to port ", port), fromShadow, isPort(destinationPort, port), mark, accept)
 	}
-	sent.add("a reply, as to this host or through a forward", is(f.saddr), isReply, mark, accept)
-	sent.add("nothing else is sent from the shadow", is(f.saddr), isLocal(expr.Fib{FlagSADDR: true}, expr.CmpOpNeq), drop)
-	leaving.add("within this host", is(f.daddr), accept)
-	leaving.add("it leaves from the new address", is(f.saddr), hasMark(goodbyeSettings.Mark), translate)
-	received.add("answers are for the shadow", is(f.daddr), isReply, mark)
+	sent.add("a reply, as to this host or through a forward", fromShadow, isReply, mark, accept)
+	var isAway []expr.Any
+	if !g.IsBindable { // the address may come back
+		isAway = isLocal(expr.Fib{FlagSADDR: true}, expr.CmpOpNeq)
+	}
+	sent.add("nothing else is sent from the shadow", fromShadow, isAway, drop)
+	leaving.add("within this host", toShadow, accept)
+	leaving.add("it leaves from the new address", fromShadow, hasMark(goodbyeSettings.Mark), translate)
+	received.add("answers are for the shadow", toShadow, isReply, mark)
 	return []*chain{sent, leaving, received}
 }
 
-// SaysGoodbye reports that BeginGoodbye has left something in the kernel. It takes no capability.
+func (g Goodbye) steeringChains(isInTime []expr.Any) []*chain {
+	var (
+		gossip = newChain("gossip", nftables.ChainTypeNAT, nftables.ChainHookOutput, -120)
+		calls  = newChain("calls", nftables.ChainTypeFilter, nftables.ChainHookOutput, -90)
+	)
+	isOutbound := isLocal(expr.Fib{FlagDADDR: true}, expr.CmpOpNeq)
+	for _, pool := range g.Pools {
+		f, portRegister := familyOf(pool.To.Addr()), familyOf(pool.To.Addr()).after(first)
+		translate := []expr.Any{
+			&expr.Immediate{Register: first, Data: pool.To.Addr().AsSlice()},
+			&expr.Immediate{Register: portRegister, Data: []byte(portField(pool.To.Port())[:2])},
+			&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: first, RegProtoMin: portRegister},
+		}
+		gossip.add("gossip goes to a member that answers",
+			f.is(), isProtocol(unix.IPPROTO_UDP), isPort(sourcePort, pool.Port), isInTime, isOutbound, translate)
+	}
+
+	var isFromAgent []expr.Any
+	if f := familyOf(g.CutFrom); g.CutFrom.IsValid() {
+		isFromAgent = f.isAt(f.saddr, g.CutFrom)
+	}
+	reset := []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+	for _, port := range g.Cut {
+		calls.add("an agent that has left calls no server",
+			isFromAgent, isProtocol(unix.IPPROTO_TCP), isPort(destinationPort, port), isInTime, isOutbound, reset)
+	}
+	return slices.DeleteFunc([]*chain{gossip, calls}, func(c *chain) bool { return len(c.statements) == 0 })
+}
+
+func (f family) isAt(offset uint32, addr netip.Addr) []expr.Any {
+	return slices.Concat(f.is(), f.load(offset, first), []expr.Any{equals(addr.AsSlice()...)})
+}
+
+func isPort(offset uint32, port uint16) []expr.Any {
+	return append(loadPort(offset, first), equals(byte(port>>8), byte(port)))
+}
+
+// SaysGoodbye reports that a Goodbye has left something in the kernel. It takes no capability.
 func SaysGoodbye() bool {
 	rules, _ := goodbye.readRules() // it is made first, and removed last
 	return len(rules) > 0
 }
 
-// EndGoodbye removes all that BeginGoodbye has made, in whichever process.
-func EndGoodbye() error {
+// EndGoodbye removes all that a Goodbye has made, in whichever process. GossipPorts are those that its Pools may have had.
+func EndGoodbye(gossipPorts ...uint16) error {
 	if !SaysGoodbye() {
 		return nil
-	}
-	// Without nftables there is no table, and the rest must go all the same.
-	if conn, err := dialTables(); err == nil {
-		defer func() { _ = conn.CloseLasting() }()
-		conn.DelTable(goodbyeTable)
-		if err := conn.Flush(); errors.Is(err, os.ErrPermission) {
-			return fmt.Errorf("removing the nftables table: %w", err)
-		}
 	}
 	shadows, err := goodbye.read()
 	if err != nil {
 		return err
 	}
-	return shadows.prune(Settings{}, nil, nil)
+	// The address goes before its ARP packets are let through, and the routing rule goes last.
+	if err := shadows.prune(goodbyeSettings, map[int]bool{unix.AF_INET: true, unix.AF_INET6: true}, nil); err != nil {
+		return err
+	}
+	// Without nftables there is no table, and the rest must go all the same.
+	if conn, err := dialTables(); err == nil {
+		defer func() { _ = conn.CloseLasting() }()
+		for _, table := range []*nftables.Table{goodbyeTable, arpTable} {
+			conn.DelTable(table)
+			if err := conn.Flush(); errors.Is(err, os.ErrPermission) {
+				return fmt.Errorf("removing the nftables table: %w", err)
+			}
+		}
+	}
+	// The next agent has the same port, and would go on with the translated flows.
+	forgetErr := forgetFlows(func(flow conntrack.Tuple) bool {
+		return flow.Proto.Protocol == unix.IPPROTO_UDP && slices.Contains(gossipPorts, flow.Proto.SourcePort)
+	})
+	if shadows, err = goodbye.read(); err != nil {
+		return err
+	}
+	return errors.Join(forgetErr, shadows.prune(Settings{}, nil, nil))
 }

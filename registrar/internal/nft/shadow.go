@@ -178,13 +178,33 @@ func (s *shadows) addAddress(addr netip.Addr) error {
 			return err
 		}
 	}
-	claim := &netlink.Route{
-		Dst: hostNet(addr), Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST, LinkIndex: s.link.Attrs().Index, Protocol: unix.RTPROT_KERNEL,
-	}
-	if err := netlink.RouteDel(claim); !errors.Is(err, unix.ESRCH) {
+	if err := netlink.RouteDel(s.claim(addr)); !errors.Is(err, unix.ESRCH) {
 		return s.did("removing a shadow's local route", err)
 	}
 	return nil
+}
+
+// claim returns the route that the kernel adds with an IPv4 address on our link.
+func (s *shadows) claim(addr netip.Addr) *netlink.Route {
+	return &netlink.Route{
+		Dst: hostNet(addr), Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: unix.RT_SCOPE_HOST,
+		LinkIndex: s.link.Attrs().Index, Protocol: unix.RTPROT_KERNEL,
+	}
+}
+
+// letBind lets new sockets bind a shadow, until the next add and prune.
+func (s *shadows) letBind(addr netip.Addr) error {
+	if addr.Is4() {
+		return netlink.RouteAppend(s.claim(addr))
+	}
+	if _, err := netlink.LinkByName(s.linkName); err != nil { // prune has removed any that there was
+		s.link = nil
+	}
+	if err := s.addLink(); err != nil {
+		return err
+	}
+	// As a deprecated address, it is never chosen as the source of a packet.
+	return netlink.AddrAdd(s.link, &netlink.Addr{IPNet: hostNet(addr), Flags: unix.IFA_F_NODAD, ValidLft: 60})
 }
 
 // addLink uses a bridge, since not every kernel has dummy links.

@@ -20,7 +20,7 @@ func (q Question) lostPort(field TrackedField, port uint16, atGoal Answer, probe
 	}
 	// A socket outlives its address, so it shows where the service answered even if we never looked before.
 	for _, old := range []netip.Addr{field.At, field.origin()} {
-		if at := netip.AddrPortFrom(old, port); atGoal == No && old.IsValid() && !probe.Usable(old) && servesAny(probe, field.Protocols, at) == Yes {
+		if at := netip.AddrPortFrom(old, port); atGoal == No && old.IsValid() && !probe.Usable(old) && ServesAny(probe, field.Protocols, at) == Yes {
 			return Answered{at, true}
 		}
 	}

@@ -124,7 +124,7 @@ func Guard(q Question, probe Probe) GuardResult {
 		}
 		for _, port := range field.Ports() {
 			at := netip.AddrPortFrom(field.Goal, port)
-			answer := servesAny(probe, field.Protocols, at)
+			answer := ServesAny(probe, field.Protocols, at)
 			if answer == No {
 				result.Silent = at
 			}
@@ -144,7 +144,7 @@ func (q Question) whoAnswers(probe Probe) (here, elsewhere Answer) {
 			continue
 		}
 		old := netip.AddrPortFrom(field.At, field.Port)
-		if servesAny(probe, field.Protocols, netip.AddrPortFrom(field.Goal, field.Port)) != Yes && probe.IsBound(netwatch.TCP, old) != Yes {
+		if ServesAny(probe, field.Protocols, netip.AddrPortFrom(field.Goal, field.Port)) != Yes && probe.IsBound(netwatch.TCP, old) != Yes {
 			break
 		}
 		return Yes, probe.ServedElsewhere(old)
@@ -229,7 +229,8 @@ func isLost(probe Probe, protocol netwatch.Protocol, old, next netip.AddrPort) A
 	return before
 }
 
-func servesAny(probe Probe, protocols []netwatch.Protocol, at netip.AddrPort) Answer {
+// ServesAny asks for a port whose protocol is not known for sure.
+func ServesAny(probe Probe, protocols []netwatch.Protocol, at netip.AddrPort) Answer {
 	answer := No
 	for _, p := range protocols {
 		switch probe.Serves(p, at) {

@@ -11,7 +11,7 @@ func (tracked TrackedFields) stillListens(probe Probe) map[string]bool {
 	listens := map[string]bool{}
 	for _, field := range tracked {
 		isOpenOn := func(addr netip.Addr) bool {
-			return addr.IsValid() && servesAny(probe, field.Protocols, netip.AddrPortFrom(addr, field.Port)) != No
+			return addr.IsValid() && ServesAny(probe, field.Protocols, netip.AddrPortFrom(addr, field.Port)) != No
 		}
 		if !field.Goal.IsValid() && field.Port != 0 {
 			listens[field.Path] = slices.ContainsFunc([]netip.Addr{field.At, field.origin(), loopback}, isOpenOn)

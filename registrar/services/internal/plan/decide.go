@@ -63,7 +63,7 @@ func (a action) sending(c definition.Check) action {
 }
 
 // propose says what would be done about a service, if no other had a bearing on it.
-func (in *Input) propose(s service, answers Answers, resend bool) proposal {
+func (in *Input) propose(s service, answers Answers) proposal {
 	guard := answers.Guard[s.key]
 	wasSeenBefore := guard.Hold == s.memory.Hold
 	s.memory.Hold = guard.Hold
@@ -71,9 +71,6 @@ func (in *Input) propose(s service, answers Answers, resend bool) proposal {
 		guard, s.look = inPlace, s.look.finishBy(in.Now)
 	}
 	a := in.act(s, guard)
-	if resend && a.write.IsEmpty() && a.mayWrite {
-		a.write = consul.Write{Register: true, Service: a.want, KeepTags: a.want.TagsAreExternal()} // with no check, so all stay as they are
-	}
 	a, look := in.withKeeping(s, a)
 	s.look = s.look.by(look.at)
 	return proposal{s, a}

@@ -32,8 +32,6 @@ type Input struct {
 	Past
 	// Moving says that there are new bindings or settings, which have yet to be carried out in full.
 	Moving bool
-	// Resend asks for one service to be registered again as it is, which makes the agent sync with the servers.
-	Resend bool
 	// DryRun is for `readdress plan`, which does not wait to be sure of anything.
 	DryRun bool
 }

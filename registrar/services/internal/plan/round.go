@@ -138,10 +138,10 @@ func (r Round) Decide(answers Answers) Result {
 		Addresses: r.addressUse(), NomadLost: r.nomadLost, Forwarding: r.forwarding,
 		Overview: Overview{in.Now, in.Agent.Info.Address, r.ports, r.forwarding.Taken},
 	}
-	present, resend := map[Key]bool{}, r.toResend()
+	present := map[Key]bool{}
 	proposals := make([]proposal, len(r.services))
 	for i, s := range r.services {
-		present[s.key], proposals[i] = true, in.propose(s, answers, s.key == resend)
+		present[s.key], proposals[i] = true, in.propose(s, answers)
 		if s.checks.areAwaited {
 			result.Outlived = in.Outlived
 		}
@@ -190,15 +190,4 @@ func (r Round) Decide(answers Answers) Result {
 	}
 	result.Next = next.at
 	return in.withBarriers(result)
-}
-
-// toResend picks the service for Input.Resend: one that we would write in a move anyway, and whose whole definition the agent has stored.
-func (r Round) toResend() (k Key) {
-	for _, s := range r.services {
-		isFit := !s.key.IsCheck() && len(s.fields) > 0 && !s.owner.contests && s.source == fromDataDir
-		if r.in.Resend && isFit && (k == "" || s.key < k) {
-			k = s.key
-		}
-	}
-	return k
 }

@@ -138,23 +138,6 @@ func TestARegistrationThroughTheProxyIsPlannedLikeARound(t *testing.T) {
 	}
 }
 
-func TestAResendIsOneServiceAsItIsWithNoCheck(t *testing.T) {
-	w := newWorld(t)
-	for _, id := range []string{"b", "c"} {
-		w.register(w.web(id, oldIP))
-	}
-	w.register(w.web("a-not-ours", "203.0.113.9"))
-	require.Empty(t, w.round().Due())
-
-	w.Resend = true
-	due := w.round().Due()
-
-	require.Len(t, due, 1)
-	require.Equal(t, "b", due[0].Key.ID())
-	require.Equal(t, oldIP, due[0].Write.Service.Address())
-	require.Empty(t, due[0].Write.SentChecks())
-}
-
 func TestOurCopyOfACheckIsRememberedWhileAReloadLeavesItUnlisted(t *testing.T) {
 	w := newWorld(t)
 	w.Settings.ConfigDirs = []string{"/etc/consul.d"}

@@ -1,4 +1,4 @@
-package mover
+package launch
 
 import (
 	"bytes"
@@ -11,16 +11,15 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/readdress/readdress/registrar/agents/launch"
 )
 
 // outputFile takes the restart command's output. A pipe would end the command, and the agent with it, when readdress does.
 const outputFile = "restart.log"
 
-// runCommand runs the operator's restart. When ctx ends it is killed, unless it has started an agent: that may be the command itself.
-func runCommand(ctx context.Context, command []string, stateDir string, hasStarted func() bool) error {
+// RunCommand runs the operator's restart. When ctx ends it is killed, unless it has started an agent: that may be the command itself.
+func RunCommand(ctx context.Context, command []string, stateDir string, hasStarted func() bool) error {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Env, cmd.SysProcAttr = launch.Environment(), &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env, cmd.SysProcAttr = Environment(), &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error {
 		if hasStarted() {
 			return nil

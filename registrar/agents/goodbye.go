@@ -1,0 +1,314 @@
+package agents
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/readdress/readdress/registrar/agents/admin"
+	"github.com/readdress/readdress/registrar/agents/restart"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/internal/nft"
+)
+
+// The cluster refuses a node on a new address until it has left from the old one, or has been failed for 30 s.
+
+const (
+	// leaveLimit is above the 5 s for which serf tries to spread the word. A server first leaves Raft and the WAN pool.
+	leaveLimit, serverLeaveLimit = 6 * time.Second, 25 * time.Second
+	// refutePause is well under the 4 s for which a member is suspected before it is failed.
+	refutePause = time.Second
+	// gossipInterval is memberlist's on a LAN. In each, those who know tell three others.
+	gossipInterval = 200 * time.Millisecond
+	// confirmLimit is how long a leader gets to drop the node, once the agent has left.
+	confirmLimit = 2 * time.Second
+)
+
+// A farewell is one goodbye of the Consul agent's.
+type farewell struct {
+	situation
+	// kernel is what the kernel is doing for it.
+	kernel nft.Goodbye
+	reached
+	isLost bool
+	// isUnderWay says that it has begun on the call of a daemon that was killed.
+	isUnderWay bool
+}
+
+func (consulProgram) leave(ctx context.Context, a situation) {
+	f := farewell{situation: a, kernel: a.shadow(), reached: a.consul.reached, isLost: !a.seen.Move.OutSince.IsZero()}
+	var shadowErr error
+	if !a.consul.hasShadow {
+		shadowErr = a.beginGoodbye(ctx, f.kernel)
+	}
+	status := a.ownStatus(ctx)
+	f.isUnderWay = status > consul.Alive
+	if status == consul.Alive && a.Method == restart.WithGoodbye && !f.isStillSafe(ctx) {
+		a.note(func(a situation) { a.State = a.CalledOff() })
+		return
+	}
+	goodbye := f.say(ctx, shadowErr)
+	a.raiseLastBarriers(ctx)
+	a.note(func(a situation) { a.State = a.Left(goodbye, a.place.hasPeers, a.now) })
+}
+
+// isStillSafe is the last look: the copies may have taken seconds, or an earlier daemon may have begun the move.
+func (f *farewell) isStillSafe(ctx context.Context) bool {
+	known := f.consul.known
+	if !f.seen.Move.Exists() || !known.HasPeers() {
+		return f.seen.Move.Exists()
+	}
+	q := quorumOf(known)
+	f.lan = f.reach().Answering(ctx, q.others, q.needed)
+	return len(f.lan) >= q.needed
+}
+
+func (f *farewell) say(ctx context.Context, shadowErr error) (goodbye restart.Goodbye) {
+	known := f.consul.known
+	bound := known.Agent.AddressOf(consul.SerfLAN)
+	switch {
+	case f.Method != restart.WithGoodbye:
+		f.steer(ctx) // it may leave on the signal
+		return goodbye
+	case len(known.Members)+len(known.WAN) == 0: // there is nobody to tell
+		return goodbye
+	case shadowErr != nil && !f.departure(bound).Works():
+		goodbye.Unheard = fmt.Sprintf("it was bound to %s, and could not say goodbye from there: %v", bound, shadowErr)
+		return goodbye
+	}
+
+	var joinErr error
+	if move := f.seen.Move; f.isLost && move.From != move.To {
+		f.findListeners(ctx)
+		if !f.isUnderWay {
+			joinErr = f.joinAgain(ctx)
+		}
+		goodbye.Joined = joinErr == nil
+	}
+	goodbye.WasLeader = f.isLost && known.HasPeers() && known.Raft.Leader == known.Agent.Node
+	f.steer(ctx)
+
+	// An agent that has left ends. So where the command may fail, its own signal must bring the goodbye about.
+	leavesOnSignal := known.Agent.LeavesOnTerm && known.Agent.LeavesOnInt
+	switch {
+	case f.commandMayFail() && !leavesOnSignal:
+		goodbye.Unheard = "agent.restart has yet to show that it works, and the agent says no goodbye on a signal"
+		return goodbye
+	case f.commandMayFail(), !f.isLost && f.Restart != nil && leavesOnSignal:
+		return goodbye
+	}
+
+	switch err := f.leave(ctx); {
+	case consul.IsDenied(err):
+		goodbye.Unheard = "readdress's token may not make it say goodbye"
+	case err != nil:
+		goodbye.Unheard = "its goodbye has failed: " + err.Error()
+	case joinErr != nil:
+		goodbye.IsSaid, goodbye.Unheard = true, "it could not reach a server for its goodbye"
+	default:
+		goodbye.IsSaid, goodbye.Unheard = true, f.confirm(ctx)
+	}
+	return goodbye
+}
+
+// findListeners completes the members that answer, for each pool.
+func (f *farewell) findListeners(ctx context.Context) {
+	reach := f.reach()
+	reach.Timeout = quickLook
+	if len(f.lan) == 0 {
+		f.lan = reach.Answering(ctx, f.consul.known.Members, 1)
+	}
+	f.wan = reach.Answering(ctx, f.consul.known.WAN, 1)
+}
+
+// joinAgain brings back a member that has been given up for failed, since the goodbye of such a one does not count.
+// The first exchange tells the agent that it has failed, and the second has its denial.
+func (f *farewell) joinAgain(ctx context.Context) error {
+	join(ctx, f.Consul.JoinWAN, slices.Concat(f.wan, f.wan))
+	members := slices.Concat(f.lan, f.consul.known.Members)
+	if len(members) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, joinLimit)
+	defer cancel()
+	return cmp.Or(f.Consul.Join(ctx, members[0].Gossip), f.Consul.Join(ctx, members[0].Gossip))
+}
+
+// steer sends the agent's gossip to members that answer. It also cuts its calls to the servers if anything is in
+// maintenance: once it has left, it would put back a service whose check changes, without its maintenance.
+func (f *farewell) steer(ctx context.Context) {
+	known, before := f.consul.known, f.kernel
+	f.kernel.Pools, f.kernel.Cut = nil, nil
+	for port, members := range map[uint16][]consul.Member{known.Agent.GossipPort: f.lan, known.Agent.WANPort: f.wan} {
+		if f.isLost && len(members) > 0 {
+			f.kernel.Pools = append(f.kernel.Pools, nft.Pool{Port: port, To: members[0].Gossip})
+		}
+	}
+	if f.consul.hasMaintenance && !f.isLeader { // a leader's calls are Raft's too
+		for _, server := range known.Servers() {
+			f.kernel.Cut = append(f.kernel.Cut, server.RPC.Port())
+		}
+		f.kernel.Cut = slices.Compact(slices.Sorted(slices.Values(f.kernel.Cut)))
+	}
+	if bound := known.Agent.AddressOf(consul.SerfLAN); f.seen.Move.Changes[bound].IsValid() {
+		f.kernel.CutFrom = bound // which spares the next agent
+	}
+	if err := f.beginGoodbye(ctx, f.kernel); err != nil {
+		f.Log.Debug("the agent's goodbye is not steered", zap.Error(err)) // a lasting cause is a warning already
+		f.kernel = before
+	}
+}
+
+// leave returns once the agent has told somebody. It would itself take seconds longer.
+func (f *farewell) leave(ctx context.Context) error {
+	limit := leaveLimit
+	if f.consul.known.Agent.IsServer {
+		limit = serverLeaveLimit
+	}
+	// The call is not cut short when we return, and ends with the agent.
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the agent has not left after "+limit.String()))
+	defer cancel()
+	ended := make(chan error, 1)
+	if agent := f.Consul; !f.isUnderWay { // a second call would shut the agent down before it is heard
+		go func() { ended <- agent.Leave(ctx) }()
+	}
+	for joinedAt := time.Now(); ; {
+		switch status := f.ownStatus(ctx); {
+		case status == consul.Left, f.isUnderWay && f.System.Listener(f.place.port) != f.instance:
+			return nil
+		case status == consul.Alive && f.isLost && time.Since(joinedAt) > refutePause:
+			// A server spends seconds on the WAN pool first. No probe reaches it meanwhile, and it would be failed before it has left.
+			f.wan = nil
+			_ = f.joinAgain(ctx) // at worst, its goodbye comes too late
+			joinedAt = time.Now()
+		}
+		if f.isLeader && f.consul.hasMaintenance && !f.stillLeads(ctx) {
+			f.isLeader = false
+			f.steer(ctx)
+		}
+		select {
+		case err := <-ended:
+			return cmp.Or(context.Cause(ctx), err)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(poll):
+		}
+	}
+}
+
+func (f *farewell) stillLeads(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, quickLook)
+	defer cancel()
+	raft, err := f.Consul.OwnRaft(ctx)
+	return err == nil && raft.Leader == f.consul.known.Agent.Node
+}
+
+// confirm waits until the catalog no longer has the node, and returns why it still does. Where the agent can't ask, it
+// gives gossip its time, and the new agent asks: a server's own catalog is no longer kept up, and calls may be cut.
+func (f *farewell) confirm(ctx context.Context) (unheard string) {
+	agent := f.consul.known.Agent
+	rounds := 1 + math.Log(float64(max(agent.Members, 1)))/math.Log(4)
+	spreadAt := time.Now().Add(time.Duration(rounds * float64(gossipInterval)))
+	limited, cancel := context.WithTimeout(ctx, confirmLimit)
+	defer cancel()
+	for !agent.IsServer && len(f.kernel.Cut) == 0 {
+		node, err := f.Consul.Node(limited, agent.Node)
+		if err != nil && limited.Err() == nil {
+			break
+		}
+		if err == nil && node.HealthIndex == 0 {
+			return ""
+		}
+		if !sleep(limited, poll) {
+			return "the servers heard no goodbye from it"
+		}
+	}
+	sleep(ctx, time.Until(spreadAt))
+	return ""
+}
+
+// ownStatus returns how the agent's gossip has the agent itself, or 0 if it does not say.
+func (a situation) ownStatus(ctx context.Context) consul.MemberStatus {
+	ctx, cancel := context.WithTimeout(ctx, quickLook)
+	defer cancel()
+	node := a.consul.known.Agent.Node
+	members, _ := a.Consul.Servers(ctx, node)
+	if at := slices.IndexFunc(members, func(m consul.Member) bool { return m.Name == node }); at >= 0 {
+		return members[at].Status
+	}
+	return 0
+}
+
+// shadow returns what lets an agent that is bound to a lost address be heard from there, and lets us call it there.
+func (a situation) shadow() nft.Goodbye {
+	known, move := a.consul.known, a.seen.Move
+	var candidates []netip.Addr
+	if a.Method == restart.WithGoodbye {
+		candidates = append(candidates, known.Agent.AddressOf(consul.SerfLAN))
+	}
+	if addresses := known.Agent.Addresses; a.Host.Follows(a.Consul.Host()) {
+		candidates = slices.Concat(candidates, addresses[consul.AddressesHTTP], addresses[consul.AddressesHTTPS])
+	}
+	at := slices.IndexFunc(candidates, func(addr netip.Addr) bool { return !a.departure(addr).Works() && move.Changes[addr].IsValid() })
+	if at < 0 {
+		return nft.Goodbye{From: move.To}
+	}
+
+	g := nft.Goodbye{Lost: candidates[at], From: move.Changes[candidates[at]]}
+	for _, listener := range known.Agent.Listeners {
+		g.Ports = append(g.Ports, listener.Port())
+	}
+	for _, member := range slices.Concat(a.consul.reached.lan, known.Members, known.WAN) {
+		g.Ports = append(g.Ports, member.Gossip.Port(), cmp.Or(member.RPC.Port(), member.Gossip.Port()))
+	}
+	g.Ports = slices.Compact(slices.Sorted(slices.Values(g.Ports)))
+	return g
+}
+
+func (a situation) beginGoodbye(ctx context.Context, g nft.Goodbye) error {
+	if !g.Lost.IsValid() && len(g.Pools)+len(g.Cut) == 0 {
+		return nil
+	}
+	_, err := a.do(ctx, admin.Request{Action: admin.BeginGoodbye, Goodbye: g})
+	if err == nil {
+		a.Consul.UseShadow(g.Lost)
+		a.record(func(s *state) { s.consul.hasShadow, s.consul.mayBeInGoodbye = g.Lost.IsValid(), true })
+	}
+	return err
+}
+
+// endGoodbye clears the kernel, whichever daemon has filled it, once the old agent is gone or is to stay.
+func (l *Loop) endGoodbye(ctx context.Context, a situation) {
+	c := &a.consul
+	isOldAgent := a.Debt != restart.NoDebt && a.instance != 0 && a.instance == a.Replaces
+	if !c.mayBeInGoodbye || isOldAgent || a.Doing == restart.Cover || a.Doing == restart.Leave || l.jobs.goodbye.isRunning() {
+		return
+	}
+	if c.hasShadow = false; !a.System.SaysGoodbye() {
+		c.mayBeInGoodbye = false
+		return
+	}
+	a.Consul.UseShadow(netip.Addr{})
+	l.repeat(ctx, &l.jobs.goodbye, pace{a.instanceAt, rootPause, a.idle()}, a.work(func(a situation, ctx context.Context) {
+		agent := a.consul.known.Agent
+		pools := nft.Goodbye{Pools: []nft.Pool{{Port: agent.GossipPort}, {Port: agent.WANPort}}}
+		if _, err := a.do(ctx, admin.Request{Action: admin.EndGoodbye, Goodbye: pools}); err != nil && ctx.Err() == nil {
+			a.Log.Warn("the shadow for the agent's goodbye was not removed", zap.Error(err))
+		}
+	}))
+}
+
+func whyHeld(goodbye restart.Goodbye) string {
+	return cmp.Or(goodbye.Unheard, "the others are electing a leader in its place")
+}
+
+func whyUnheard(goodbye restart.Goodbye) string {
+	return cmp.Or(goodbye.Unheard, "the servers heard no goodbye from it")
+}

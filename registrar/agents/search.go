@@ -1,0 +1,128 @@
+package agents
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/readdress/readdress/registrar/agents/cluster"
+	"github.com/readdress/readdress/registrar/agents/restart"
+	"github.com/readdress/readdress/registrar/consul"
+	"github.com/readdress/readdress/registrar/event"
+)
+
+// This file brings a Consul agent that runs in the right place together with its cluster. By itself it tries
+// only every 30 s, and never looks its retry_join up again once it has joined.
+
+// joinLimit allows for one lost packet.
+const joinLimit = 1500 * time.Millisecond
+
+// A search is what has been found of the servers, while the agent lacks them.
+type search struct {
+	// reachableSince and haveMoved are as in restart.Cluster.
+	reachableSince time.Time
+	haveMoved      bool
+	// named holds the servers that were last found by their names, until the agent has others.
+	named []consul.Member
+}
+
+func (a situation) noteNamedServers(named []consul.Member) {
+	if len(a.consul.search.named) == 0 {
+		found := event.Event{Kind: event.ServersFound, Reason: rpcAddresses(named)}
+		a.Log.Info("Consul servers found by name", found.Field())
+	}
+	a.record(func(s *state) { s.consul.search.named = named })
+}
+
+func (l *Loop) findServers(ctx context.Context, a situation) {
+	c, seen := &a.consul, a.seen.Cluster
+	if a.IsAccepted && !a.seen.IsStranded && a.Doing == restart.None {
+		c.search = search{}
+	}
+	phase := a.seen.Process.Phase
+	isInPlace := a.Debt == restart.NoDebt && !a.seen.IsStranded && (phase == restart.Running || phase == restart.Deaf)
+	isOut := !seen.AskedAt.IsZero() && !seen.IsAlive && !seen.IsUnknowable
+	mayHaveMoved := a.IsUnsettled || a.place.isLocal && cluster.HasNames(c.known.Agent.RetryJoin)
+	p := pace{latest(a.EventAt, a.instanceAt).Add(time.Second), time.Second, 5 * time.Second}
+	switch {
+	case !a.isEnabled || a.mayBeCopy():
+	case a.IsHeld(a.seen), isInPlace && isOut && mayHaveMoved && !c.known.IsLone:
+		l.repeat(ctx, &l.jobs.servers, p, a.work(situation.searchServers))
+		return
+	case isInPlace && a.IsUnsettled && (c.view.LacksClients || c.view.LacksWAN):
+		l.repeat(ctx, &l.jobs.rejoin, p, rejoin)
+	}
+	l.jobs.servers.cancel()
+	c.search.reachableSince, c.search.haveMoved = time.Time{}, false
+}
+
+func (a situation) searchServers(ctx context.Context) {
+	known, reach := a.consul.known, cluster.Reach{Network: a.System}
+	servers := known.Servers()
+	answering := reach.Answering(ctx, servers, len(servers))
+	var named, found []consul.Member
+	if len(answering) == 0 || len(answering) < len(servers) {
+		named = a.withoutOwn(cluster.Without(known.NamedServers(ctx, a.System), servers))
+		found = reach.Answering(ctx, named, len(named))
+	}
+	haveMoved := len(answering) == 0 && len(found) > 0
+	if known.HasPeers() {
+		haveMoved = len(answering) < quorumOf(known).needed && len(named) > 0
+	}
+	if haveMoved && len(found) > 0 {
+		a.noteNamedServers(slices.Concat(answering, found))
+	}
+	a.record(func(s *state) {
+		search := &s.consul.search
+		if len(answering)+len(found) == 0 || haveMoved != search.haveMoved {
+			search.reachableSince = time.Time{}
+		}
+		if search.haveMoved = haveMoved; len(answering)+len(found) > 0 {
+			search.reachableSince = cmp.Or(search.reachableSince, s.now)
+		}
+	})
+
+	if a.Debt != restart.NoDebt || a.seen.Process.Phase != restart.Running || known.DeniesLeave {
+		return
+	}
+	if len(found) > 0 && a.takesSilentForAlive(ctx, answering) {
+		found = nil
+	}
+	if !a.IsUnsettled {
+		answering = nil
+	}
+	join(ctx, a.Consul.Join, slices.Concat(found, answering))
+}
+
+// takesSilentForAlive reports that the agent has a server as alive that does not answer. It would tell that
+// to the same server on its new address, which would then lose the vote on its name.
+func (a situation) takesSilentForAlive(ctx context.Context, answering []consul.Member) bool {
+	node := a.consul.known.Agent.Node
+	members, err := a.Consul.Servers(ctx, node)
+	silent := slices.DeleteFunc(cluster.Without(members, answering), func(m consul.Member) bool {
+		return m.Name == node || !m.RPC.IsValid() || m.Status != consul.Alive
+	})
+	return err != nil || len(cluster.Reach{Network: a.System}.Answering(ctx, silent, len(silent))) < len(silent)
+}
+
+// rejoin is for the clients of a lone server, and for other datacenters.
+func rejoin(ctx context.Context, s *state) {
+	c, reach := &s.consul, cluster.Reach{Network: s.System}
+	if c.view.LacksClients {
+		join(ctx, s.Consul.Join, reach.Answering(ctx, c.known.Members, 1))
+	}
+	if c.view.LacksWAN {
+		join(ctx, s.Consul.JoinWAN, reach.Answering(ctx, c.known.WAN, 1))
+	}
+}
+
+// join has the agent exchange its state with each member. The next look shows what has come of it.
+func join(ctx context.Context, call func(context.Context, netip.AddrPort) error, members []consul.Member) {
+	for _, member := range members {
+		limited, cancel := context.WithTimeout(ctx, joinLimit)
+		_ = call(limited, member.Gossip)
+		cancel()
+	}
+}
