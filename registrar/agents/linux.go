@@ -29,7 +29,9 @@ func (linux) Nomad(settings nomad.Settings, host binder.Host) NomadAPI {
 	return nomad.API{Settings: settings, Host: host}
 }
 
-func (linux) Do(ctx context.Context, a admin.Admin, r admin.Request) (admin.Answer, error) { return a.Do(ctx, r) }
+func (linux) Do(ctx context.Context, a admin.Admin, r admin.Request) (admin.Answer, error) {
+	return a.Do(ctx, r)
+}
 
 func (linux) FindCommand(command []string) error {
 	_, err := exec.LookPath(command[0])

@@ -11,7 +11,8 @@ import (
 
 const (
 	// MemoryFile is in the state folder.
-	MemoryFile    = "agent.json"
+	MemoryFile = "agent.json"
+	// MemoryVersion is that file's format.
 	MemoryVersion = 3
 )
 

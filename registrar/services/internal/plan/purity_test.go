@@ -26,7 +26,7 @@ var pure = map[string]string{
 	"netwatch": "Snapshot Link Address Protocol TCP UDP IsPrivate Exposes Mentions AddressesIn",
 	"stored":   "Stamp Definitions Service Check",
 	"forward":  "Service Need Memory Outcome State",
-	"consul":   "BindAddr Snapshot Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",
+	"consul":   "BindAddr Snapshot Instance Instances Info Check Hidden Write Removal Expectation ErrOvertaken IsDenied IsUnavailable",
 }
 
 func TestPlanningNeedsNoClockLockOrIO(t *testing.T) {
