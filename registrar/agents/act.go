@@ -180,6 +180,7 @@ func (a situation) prepare(ctx context.Context) {
 	planned := a.seen.Move.Changes
 	if phase := a.seen.Process.Phase; phase == restart.Running || phase == restart.Deaf {
 		a.askQuickly(ctx)
+		a.state.derive()
 	}
 	if !maps.Equal(planned, a.seen.Move.Changes) { // somebody else has moved it
 		a.note(func(a situation) { a.State = a.CalledOff() })
@@ -216,6 +217,7 @@ func (a situation) judge(ctx context.Context) verdict {
 		return v
 	}
 
+	a.state.derive() // there may be other servers to join
 	placement, _ := a.placement()
 	switch survey, err := a.takeSurvey(ctx, admin.Request{Action: admin.Prepare, Placement: placement}); {
 	case err != nil:

@@ -123,7 +123,7 @@ func (a *agent) noteListener(instance uint32, now time.Time) {
 func (a situation) derive() {
 	a.Means, a.isEnabled = a.program.means(a.state)
 	a.place = a.program.place(a.state)
-	a.isFollowed = a.place.hasAny(a.Host.Follows)
+	a.isFollowed = a.place.hasAny(a.follows)
 
 	o := &a.seen
 	*o = restart.Observation{Now: a.now, Process: a.process()}
@@ -141,9 +141,9 @@ func (a situation) process() restart.Process {
 	switch {
 	case a.instance != 0 && a.instance == a.place.instance:
 		p.Phase = restart.Running
-	case a.instance != 0:
-		p.Phase, p.IsDenied = restart.Starting, isAsked && a.answer.isDenied
 	case !isAsked:
+	case a.instance != 0:
+		p.Phase, p.IsDenied = restart.Starting, a.answer.isDenied
 	case p.Answers && a.place.isLocal:
 		p.Phase = restart.Deaf
 	case p.Answers:

@@ -105,5 +105,5 @@ func (s *state) closingProblem(hasNomadClient bool) problem.Problem {
 }
 
 func (s *state) movesConsul() bool {
-	return s.consul.isEnabled && s.Host.Follows(s.consul.place.address)
+	return s.consul.isEnabled && s.follows(s.consul.place.address)
 }

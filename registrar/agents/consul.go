@@ -78,8 +78,9 @@ func (consulProgram) place(s *state) place {
 
 func (consulProgram) cluster(a situation) restart.Cluster {
 	known, view := &a.consul.known, &a.consul.view
+	found := &a.consul.search
 	c := restart.Cluster{
-		ReachableSince: a.consul.search.reachableSince, HaveMoved: a.consul.search.haveMoved, MayJoin: !known.DeniesLeave,
+		ReachableSince: found.reachableSince, HaveMoved: found.haveMoved, HaveQuorum: found.haveQuorum, MayJoin: !known.DeniesLeave,
 	}
 	if view.Instance != a.instance || view.At.Before(a.instanceAt) && a.instance == 0 {
 		return c
@@ -190,7 +191,9 @@ func (s *state) lookPace() pace {
 	p := pace{latest(s.changedAt.Add(headStart), s.reloadedAt, c.EventAt, c.instanceAt, c.troubleAt), s.idle(), s.idle()}
 	switch {
 	case c.view.Denied:
-	case c.IsArriving, c.view.Asked && !c.view.IsServed:
+	case c.IsArriving:
+		p.least, p.most = closeLook, 2*time.Second
+	case c.view.Asked && !c.view.IsServed:
 		p.least = closeLook
 	case c.IsUnsettled, c.view.IsTroubled():
 		p.least = time.Second

@@ -253,7 +253,7 @@ func (a situation) shadow() nft.Goodbye {
 	if a.Method == restart.WithGoodbye {
 		candidates = append(candidates, known.Agent.AddressOf(consul.SerfLAN))
 	}
-	if addresses := known.Agent.Addresses; a.Host.Follows(a.Consul.Host()) {
+	if addresses := known.Agent.Addresses; a.follows(a.Consul.Host()) {
 		candidates = slices.Concat(candidates, addresses[consul.AddressesHTTP], addresses[consul.AddressesHTTPS])
 	}
 	at := slices.IndexFunc(candidates, func(addr netip.Addr) bool { return !a.departure(addr).Works() && move.Changes[addr].IsValid() })

@@ -15,11 +15,10 @@ type change func(*state)
 // A work gets a copy of the state to itself. The loop makes the changes that it has recorded there, unless ctx has ended.
 type work func(ctx context.Context, s *state)
 
-// record makes a change to a work's copy now, and to the loop's state later.
+// record makes a change to a work's copy now, and to the loop's state later. It leaves it to the work to derive anew.
 func (s *state) record(c change) {
 	s.now, s.recorded = time.Now(), append(s.recorded, c)
 	s.apply(c)
-	s.derive()
 }
 
 func (s *state) apply(changes ...change) {
@@ -42,6 +41,7 @@ func (s *state) together(ctx context.Context, works ...work) {
 			s.record(c)
 		}
 	}
+	s.derive()
 }
 
 // A job is a place for one work at a time.
@@ -128,7 +128,7 @@ type pace struct {
 
 // repeat keeps a work going at a pace. One that was begun before the event is given up, since it may hang on what is gone.
 func (l *Loop) repeat(ctx context.Context, j *job, p pace, w work) {
-	const lateness = 20 // so the end of a wait is seen a twentieth of it late
+	const lateness = 10 // so the end of a wait is seen a tenth of it late, at most
 	isOutdated := j.beganAt.IsZero() || j.beganAt.Before(p.event)
 	pause := restart.Pause(j.endedAt.Sub(p.event)/lateness, p.least, max(p.least, p.most))
 	switch took := j.endedAt.Sub(j.beganAt); {

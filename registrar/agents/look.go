@@ -18,7 +18,9 @@ import (
 func (l *Loop) Refresh(ctx context.Context) {
 	if s := l.Report().s; s.input != nil {
 		s.lookAtAll(ctx)
-		l.change(context.WithoutCancel(ctx), s.recorded...)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second) // what was found in time is of use
+		defer cancel()
+		l.change(ctx, s.recorded...)
 	}
 }
 

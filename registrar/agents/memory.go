@@ -72,7 +72,7 @@ func (s *state) memory() Memory {
 		KnownOfNomad: n.known, Nomad: AgentMemory{n.State.Memory, n.Notes}, Superseded: n.superseded,
 	}
 	for _, addr := range c.place.all {
-		if s.Host.Follows(addr) && !s.Host.Entry(addr).Since.IsZero() {
+		if s.follows(addr) && !s.Host.Entry(addr).Since.IsZero() {
 			m.Bindings[addr], _ = s.Host.Holder(addr)
 		}
 	}

@@ -87,7 +87,7 @@ func (nomadProgram) place(s *state) place {
 		p.dispensable = shown[0]
 	}
 	for _, addr := range p.all {
-		if !s.Host.Follows(p.address) && (s.Host.Follows(addr) || !p.address.IsValid()) {
+		if !s.follows(p.address) && (s.follows(addr) || !p.address.IsValid()) {
 			p.address = addr
 		}
 	}
@@ -144,7 +144,7 @@ func (nomadProgram) mayReload(a situation) bool {
 func (s *state) wouldReloadForNewLease() bool {
 	agent := &s.nomad.known.Agent
 	for key, addrs := range agent.Addresses {
-		if key != advertisedAPI && slices.ContainsFunc(addrs, s.Host.Follows) {
+		if key != advertisedAPI && slices.ContainsFunc(addrs, s.follows) {
 			return false
 		}
 	}

@@ -113,7 +113,7 @@ func (a situation) mayGo(from, to netip.Addr) bool {
 func (a situation) destinations() []netip.Addr {
 	all := []netip.Addr{}
 	for _, addr := range a.place.all {
-		if !a.Host.Follows(addr) {
+		if !a.follows(addr) {
 			continue
 		}
 		to := a.destination(addr, true)
@@ -158,7 +158,7 @@ func (a situation) placement() (p addressfile.Placement, isComplete bool) {
 	var kept []netip.Addr
 	for key, addrs := range a.place.addresses {
 		for _, addr := range addrs {
-			if !a.Host.Follows(addr) {
+			if !a.follows(addr) {
 				continue
 			}
 			to := a.destination(addr, isMoving)

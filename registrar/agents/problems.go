@@ -43,7 +43,7 @@ func (a situation) hindrance() problem.Problem {
 func (a situation) nextStep(stranded netip.Addr) string {
 	d, title, obstacle := a.departure(stranded), a.name.Title(), a.hindrance()
 	switch phase := a.seen.Process.Phase; {
-	case !a.Host.Follows(stranded):
+	case !a.follows(stranded):
 		return cureByHand + "; readdress does not, since no binding ever had this one"
 	case !d.To.IsValid():
 		return "give the interface an address again; if that is another one, " + title + " must be restarted on it"
@@ -103,7 +103,7 @@ func (a situation) leftovers() (list []problem.Problem) {
 		name := consul.PlaceholderName(c.known.Agent.Node)
 		list = append(list, problem.PlaceholderLeft.With(name, consul.RemoveNodeCommand(name)))
 	}
-	if wan := c.known.Agent.AddressOf(consul.AdvertiseAddrWAN); a.Host.IsFormer(wan) && !a.Host.Follows(wan) {
+	if wan := c.known.Agent.AddressOf(consul.AdvertiseAddrWAN); a.Host.IsFormer(wan) && !a.follows(wan) {
 		binding, _ := a.Host.Holder(wan)
 		list = append(list, problem.WANAddressStale.With(wan, binding))
 	}
@@ -197,7 +197,7 @@ func (a situation) costs() (list []problem.Problem) {
 		}
 	}
 	bound, noGoodbye := agent.AddressOf(consul.SerfLAN), a.abilities.NoGoodbye
-	warn(a.Host.Follows(bound) && noGoodbye != "" && len(known.Members) > 0, problem.GoodbyeImpossible, bound, noGoodbye)
+	warn(a.follows(bound) && noGoodbye != "" && len(known.Members) > 0, problem.GoodbyeImpossible, bound, noGoodbye)
 	warn(known.DeniesLeave, problem.GoodbyeDenied, agent.Node)
 	warn(known.DeniesPlaceholder && a.wantsPlaceholder(), problem.PlaceholderDenied, consul.PlaceholderName(agent.Node))
 	warn(loss.Agent, problem.TokenForgotten)

@@ -21,9 +21,9 @@ const joinLimit = 1500 * time.Millisecond
 
 // A search is what has been found of the servers, while the agent lacks them.
 type search struct {
-	// reachableSince and haveMoved are as in restart.Cluster.
-	reachableSince time.Time
-	haveMoved      bool
+	// These are as in restart.Cluster.
+	reachableSince        time.Time
+	haveMoved, haveQuorum bool
 	// named holds the servers that were last found by their names, until the agent has others.
 	named []consul.Member
 }
@@ -55,7 +55,7 @@ func (l *Loop) findServers(ctx context.Context, a situation) {
 		l.repeat(ctx, &l.jobs.rejoin, p, rejoin)
 	}
 	l.jobs.servers.cancel()
-	c.search.reachableSince, c.search.haveMoved = time.Time{}, false
+	c.search = search{named: c.search.named}
 }
 
 func (a situation) searchServers(ctx context.Context) {
@@ -68,8 +68,9 @@ func (a situation) searchServers(ctx context.Context) {
 		found = reach.Answering(ctx, named, len(named))
 	}
 	haveMoved := len(answering) == 0 && len(found) > 0
+	needed := quorumOf(known).needed
 	if known.HasPeers() {
-		haveMoved = len(answering) < quorumOf(known).needed && len(named) > 0
+		haveMoved = len(answering) < needed && len(named) > 0
 	}
 	if haveMoved && len(found) > 0 {
 		a.noteNamedServers(slices.Concat(answering, found))
@@ -79,7 +80,8 @@ func (a situation) searchServers(ctx context.Context) {
 		if len(answering)+len(found) == 0 || haveMoved != search.haveMoved {
 			search.reachableSince = time.Time{}
 		}
-		if search.haveMoved = haveMoved; len(answering)+len(found) > 0 {
+		search.haveMoved, search.haveQuorum = haveMoved, len(answering) >= needed
+		if len(answering)+len(found) > 0 {
 			search.reachableSince = cmp.Or(search.reachableSince, s.now)
 		}
 	})

@@ -42,9 +42,21 @@ type input struct {
 	Input
 	at             time.Time
 	hostDepartures []binder.Departure
+	followed       map[netip.Addr]bool
 }
 
-func newInput(in Input, now time.Time) *input { return &input{in, now, in.Host.Departures()} }
+func newInput(in Input, now time.Time) *input {
+	followed := map[netip.Addr]bool{}
+	for _, past := range in.Host.History {
+		for addr := range past.Addresses {
+			followed[addr] = in.Host.Follows(addr)
+		}
+	}
+	return &input{in, now, in.Host.Departures(), followed}
+}
+
+// follows is Host.Follows.
+func (in *input) follows(addr netip.Addr) bool { return in.followed[addr] }
 
 func newState(opts *Options, now time.Time) state {
 	m := opts.Memory

@@ -2,7 +2,6 @@ package agents
 
 import (
 	"context"
-	"reflect"
 	"slices"
 	"time"
 
@@ -42,7 +41,7 @@ func (l *Loop) watchFiles() (stop func()) {
 // isFileCurrent reports that the address file has been worked out for where the next start is to be.
 func (l *Loop) isFileCurrent(a situation) bool {
 	placement, _ := a.placement()
-	return a.kept != nil && !l.jobsOf(a).survey.isRunning() && reflect.DeepEqual(*a.kept, placement)
+	return a.kept != nil && !l.jobsOf(a).survey.isRunning() && a.kept.Equal(placement)
 }
 
 func (l *Loop) keepFile(ctx context.Context, a situation) {

@@ -29,6 +29,12 @@ type Placement struct {
 	Raft netip.AddrPort `json:"raft,omitzero"`
 }
 
+// Equal reports that both give the same file.
+func (p Placement) Equal(other Placement) bool {
+	return p.Rejoin == other.Rejoin && p.ElectsAtOnce == other.ElectsAtOnce && p.Raft == other.Raft &&
+		slices.Equal(p.Join, other.Join) && maps.Equal(p.Replace, other.Replace) && maps.EqualFunc(p.Wanted, other.Wanted, slices.Equal)
+}
+
 // Check refuses a placement that would put the agent on an address which the host does not have.
 func (p Placement) Check(network netwatch.Snapshot) error {
 	targets := slices.AppendSeq(slices.Concat(slices.Collect(maps.Values(p.Wanted))...), maps.Values(p.Replace))

@@ -121,7 +121,7 @@ func (s State) SecondStartAt(o Observation) time.Time {
 	switch {
 	case s.cluster.outSince.IsZero(), c.ReachableSince.IsZero():
 		return dueAt
-	case o.Process.HasPeers && !isDeaf && !c.HasAnswered: // a cluster without a leader is no better for another start
+	case o.Process.HasPeers && !isDeaf && !c.HasAnswered && !c.HaveQuorum: // a cluster without a leader is no better for another start
 		return dueAt
 	case c.HaveMoved && !mayJoin:
 		return c.ReachableSince
@@ -152,7 +152,8 @@ func (s State) pay(o Observation) State {
 	case s.Debt == OwesGoodbye:
 		return s.Left(Goodbye{Unheard: "readdress was restarted during its goodbye"}, p.HasPeers, o.Now).pay(o)
 	case s.Debt == AwaitsAnswer:
-		if s = s.judgeStart(o); s.Debt == OwesStart {
+		failures := s.Failures // after one, the address file is worked out again first
+		if s = s.judgeStart(o); s.Debt == OwesStart && s.Failures == failures {
 			return s.pay(o)
 		}
 	case p.Phase == Starting && !s.process.mustGo && o.Now.Before(s.process.givenUpAt()): // somebody else has started it
@@ -161,14 +162,25 @@ func (s State) pay(o Observation) State {
 			s.Doing = Stop
 		}
 	case o.Destination != nil && o.IsFileCurrent && !o.Now.Before(s.StartAt()):
-		s.Doing, s.done, s.HeldUntil, s.EventAt = Start, None, time.Time{}, o.Now
-		s.process = processTrack{isOurs: true, isForThisPlace: !s.IsRolledBack, phase: p.Phase, since: o.Now, instance: p.Instance}
-		if o.Move.Exists() {
-			s.Move = o.Move
-		}
-		s = s.putOff(o.Now)
+		return s.start(o)
 	}
 	return s
+}
+
+func (s State) start(o Observation) State {
+	p := o.Process
+	s.Doing, s.done, s.HeldUntil, s.EventAt = Start, None, time.Time{}, o.Now
+	s.Replaces = cmp.Or(p.Instance, s.Replaces)
+	// One that has yet to listen may do so before it is ended, and would pass for the one that replaces it.
+	isAmbiguous := p.Phase == Starting && p.Instance == 0
+	s.process = processTrack{
+		phase: p.Phase, instance: p.Instance, since: o.Now,
+		isOurs: true, isAmbiguous: isAmbiguous, isForThisPlace: !s.IsRolledBack && !isAmbiguous && o.Move.Exists(),
+	}
+	if o.Move.Exists() {
+		s.Move = o.Move
+	}
+	return s.putOff(o.Now)
 }
 
 // IsHeld reports that a server is kept stopped. Once the others have moved too, they have no leader that it could depose.

@@ -46,7 +46,7 @@ type Phase int
 
 // The phases.
 const (
-	// Unknown lasts from when the agent stops listening until its process has been looked for.
+	// Unknown lasts from when the agent begins or ceases to listen until it has been asked, and its process looked for.
 	Unknown Phase = iota
 	Stopped
 	// Starting is a process that has yet to say where it is.
@@ -92,6 +92,8 @@ type Cluster struct {
 	ReachableSince time.Time
 	// HaveMoved says that the servers are no longer where the agent knows them, but where their names lead.
 	HaveMoved bool
+	// HaveQuorum says that enough of the other servers take connections to have a leader without this one.
+	HaveQuorum bool
 	// MayJoin says that readdress's token may tell the agent where they are.
 	MayJoin bool
 }

@@ -28,6 +28,8 @@ type processTrack struct {
 
 	// isOurs says that this daemon has made the last start, and isForThisPlace that the destination is still the same.
 	isOurs, isForThisPlace bool
+	// isAmbiguous says that a process which answers before the supervisor has returned may be the one before.
+	isAmbiguous bool
 	// startEndedAt is when the supervisor has returned from that, with startFailure.
 	startEndedAt time.Time
 	startFailure problem.Problem
@@ -85,13 +87,16 @@ func (s State) followProcess(o Observation) State {
 		s = s.fail(o, problem.StillOnOldAddress.With(o.Move.From))
 		s.IsFutile = true
 	}
+	if s.Debt == NoDebt && !o.Move.Exists() && p.Phase == Running { // somebody has mended it
+		s.IsFutile = false
+	}
 	return s
 }
 
 // isPaid reports a new process that answers. One that refuses our token is up too, though it does not say where.
 func (s State) isPaid(o Observation) bool {
 	switch p := o.Process; {
-	case s.Debt == NoDebt:
+	case s.Debt == NoDebt, s.Doing == Start && s.process.isAmbiguous:
 		return false
 	case p.Phase == Deaf:
 		return s.Debt == AwaitsAnswer && p.AskedAt.After(s.process.startEndedAt.Add(lingerTime))
