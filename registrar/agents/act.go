@@ -177,12 +177,16 @@ func hashOf(command []string) string {
 }
 
 func (a situation) prepare(ctx context.Context) {
-	planned := a.seen.Move.Changes
-	if phase := a.seen.Process.Phase; phase == restart.Running || phase == restart.Deaf {
+	planned, phase := a.seen.Move.Changes, a.seen.Process.Phase
+	isSecondStart := a.name == launch.Consul && phase == restart.Running && a.seen.DueAt.IsZero()
+	switch {
+	case isSecondStart:
+		lookAtConsul(ctx, a.state)
+	case phase == restart.Running || phase == restart.Deaf:
 		a.askQuickly(ctx)
-		a.state.derive()
 	}
-	if !maps.Equal(planned, a.seen.Move.Changes) { // somebody else has moved it
+	// Somebody else may have moved it, or the cluster may have taken it after all.
+	if a.state.derive(); !maps.Equal(planned, a.seen.Move.Changes) || isSecondStart && a.seen.Cluster.IsAlive {
 		a.note(func(a situation) { a.State = a.CalledOff() })
 		return
 	}

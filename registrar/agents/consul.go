@@ -193,6 +193,8 @@ func (s *state) lookPace() pace {
 	case c.view.Denied:
 	case c.IsArriving:
 		p.least, p.most = closeLook, 2*time.Second
+	case !c.search.reachableSince.IsZero(): // a join may work at any moment
+		p.least, p.most = time.Second, 2*time.Second
 	case c.view.Asked && !c.view.IsServed:
 		p.least = closeLook
 	case c.IsUnsettled, c.view.IsTroubled():

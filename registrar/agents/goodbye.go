@@ -40,6 +40,8 @@ type farewell struct {
 	isLost bool
 	// isUnderWay says that it has begun on the call of a daemon that was killed.
 	isUnderWay bool
+	// isCalledOff says that things have changed, and that the agent has not left.
+	isCalledOff bool
 }
 
 func (consulProgram) leave(ctx context.Context, a situation) {
@@ -50,11 +52,15 @@ func (consulProgram) leave(ctx context.Context, a situation) {
 	}
 	status := a.ownStatus(ctx)
 	f.isUnderWay = status > consul.Alive
-	if status == consul.Alive && a.Method == restart.WithGoodbye && !f.isStillSafe(ctx) {
+	f.isCalledOff = status == consul.Alive && a.Method == restart.WithGoodbye && !f.isStillSafe(ctx)
+	var goodbye restart.Goodbye
+	if !f.isCalledOff {
+		goodbye = f.say(ctx, shadowErr)
+	}
+	if f.isCalledOff {
 		a.note(func(a situation) { a.State = a.CalledOff() })
 		return
 	}
-	goodbye := f.say(ctx, shadowErr)
 	a.raiseLastBarriers(ctx)
 	a.note(func(a situation) { a.State = a.Left(goodbye, a.place.hasPeers, a.now) })
 }
@@ -85,8 +91,8 @@ func (f *farewell) say(ctx context.Context, shadowErr error) (goodbye restart.Go
 	}
 
 	var joinErr error
+	f.findListeners(ctx)
 	if move := f.seen.Move; f.isLost && move.From != move.To {
-		f.findListeners(ctx)
 		if !f.isUnderWay {
 			joinErr = f.joinAgain(ctx)
 		}
@@ -94,6 +100,9 @@ func (f *farewell) say(ctx context.Context, shadowErr error) (goodbye restart.Go
 	}
 	goodbye.WasLeader = f.isLost && known.HasPeers() && known.Raft.Leader == known.Agent.Node
 	f.steer(ctx)
+	if f.isCalledOff = !f.isUnderWay && f.hasHostChanged(); f.isCalledOff {
+		return goodbye
+	}
 
 	// An agent that has left ends. So where the command may fail, its own signal must bring the goodbye about.
 	leavesOnSignal := known.Agent.LeavesOnTerm && known.Agent.LeavesOnInt
@@ -147,7 +156,7 @@ func (f *farewell) steer(ctx context.Context) {
 	known, before := f.consul.known, f.kernel
 	f.kernel.Pools, f.kernel.Cut = nil, nil
 	for port, members := range map[uint16][]consul.Member{known.Agent.GossipPort: f.lan, known.Agent.WANPort: f.wan} {
-		if f.isLost && len(members) > 0 {
+		if len(members) > 0 && f.Method == restart.WithGoodbye {
 			f.kernel.Pools = append(f.kernel.Pools, nft.Pool{Port: port, To: members[0].Gossip})
 		}
 	}

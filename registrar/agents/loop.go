@@ -41,10 +41,8 @@ type Options struct {
 
 // A Loop is safe for concurrent use.
 type Loop struct {
-	opts  Options
-	poked poke.Chan
-	// input is the latest, which the published state may have yet to take.
-	input     atomic.Pointer[input]
+	opts      Options
+	poked     poke.Chan
 	published atomic.Pointer[state]
 
 	mu      sync.Mutex // guards mailbox
@@ -78,7 +76,7 @@ func New(opts Options) *Loop {
 func (l *Loop) Update(in Input) {
 	next := newInput(in, time.Now())
 	in.Consul.Follow(in.Host)
-	l.input.Store(next)
+	l.published.Load().newest.Store(next)
 	m := message{changes: []change{func(s *state) { s.take(next) }}}
 	if l.Report().s.wantsPause() {
 		m.stepped = l.opts.Services.Pause() // by then the loop has a pause of its own

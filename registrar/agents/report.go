@@ -18,7 +18,8 @@ type Report struct{ s *state }
 
 // Report returns the last that was published, as it stands now and with the latest Update.
 func (l *Loop) Report() Report {
-	s, in := l.published.Load().copy(), l.input.Load()
+	s := l.published.Load().copy()
+	in := s.newest.Load()
 	if s.now = time.Now(); in == nil {
 		return Report{s}
 	}

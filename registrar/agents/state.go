@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/readdress/readdress/binder"
@@ -17,7 +18,9 @@ type state struct {
 	*Options
 	// input is nil before the first Update.
 	*input
-	now time.Time
+	// newest is the input of the last Update, which a work may have to know of.
+	newest *atomic.Pointer[input]
+	now    time.Time
 	// departures are the host's, with those that only the cluster can tell of.
 	departures []binder.Departure
 	// changedAt is when an address of a binding was last seen to come or go, and reloadedAt when the settings were new.
@@ -60,7 +63,7 @@ func (in *input) follows(addr netip.Addr) bool { return in.followed[addr] }
 
 func newState(opts *Options, now time.Time) state {
 	m := opts.Memory
-	s := state{Options: opts, now: now}
+	s := state{Options: opts, newest: new(atomic.Pointer[input]), now: now}
 	s.consul = consulState{agent: newAgent(launch.Consul, m.Consul, now), known: m.Known, cover: m.Cover, mayHoldTurn: m.MayHoldTurn}
 	s.consul.mayBeInGoodbye, s.consul.hasMaintenance = true, true
 	s.consul.cover.Since = notAfter(m.Cover.Since, now)
@@ -112,6 +115,11 @@ func (s *state) take(in *input) {
 			a.surveySoon(s.now)
 		}
 	}
+}
+
+// hasHostChanged reports that an address has come or gone since the state was copied.
+func (s *state) hasHostChanged() bool {
+	return !s.newest.Load().Host.History.ChangedAt().Equal(s.Host.History.ChangedAt())
 }
 
 // observe asks the kernel which process each agent has. It answers at once, even for one that hangs.

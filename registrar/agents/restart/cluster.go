@@ -96,7 +96,7 @@ func (s State) accepted(o Observation) State {
 		if took := o.Now.Sub(s.Began); t.wasRefused && took > ForgetTime { // the catalog may have had it failed for a moment
 			s.Took = took
 		}
-		s.Moves++
+		s.Moves, s.Move.To = s.Moves+1, o.Move.From
 		s.Began, t.wasRefused, s.process.isForThisPlace = time.Time{}, false, false
 	}
 	if c.IsCaughtUp || c.IsUnknowable {

@@ -39,7 +39,7 @@ func (s State) Blocked(obstacle problem.Problem, isTransient bool, now time.Time
 // CalledOff ends a Prepare or a Leave that has found things changed, and has left the agent as it was.
 func (s State) CalledOff() State {
 	if s.Debt == OwesGoodbye {
-		s.Debt, s.Began = NoDebt, time.Time{}
+		s.Debt, s.Began, s.Goodbye.Joined = NoDebt, time.Time{}, true
 	}
 	s.isOutdated = true
 	return s.Done()

@@ -152,7 +152,9 @@ func (s State) judgeStart(o Observation) State {
 }
 
 func (s State) fail(o Observation, failure problem.Problem) State {
-	s.Failures++
+	if s.Failures++; !s.Failure.Exists() {
+		s.triesBegan = o.Now
+	}
 	s.Failure, s.process.isForThisPlace = failure, false
 	if s.Debt == NoDebt {
 		s.Began, s.IsArriving = time.Time{}, false

@@ -150,7 +150,7 @@ func (w *world) unfinished() string {
 		return "the server still holds the turn"
 	case w.consul.file != nil && w.consul.file.ElectsAtOnce:
 		return "the address file still has raft_multiplier"
-	case memory.Consul.Restart.Debt != restart.NoDebt || memory.Consul.Restart.IsUnsettled:
+	case memory.Consul.Restart.Debt != restart.NoDebt || memory.Consul.Restart.IsUnsettled, memory.Nomad.Restart.Debt != restart.NoDebt:
 		return "readdress does not take the move for over"
 	}
 	return ""
