@@ -181,8 +181,7 @@ func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
 	lab.SoakOnly(t) // on a busy machine, the agent may sync by itself before the check passes
 	run(t, func(s site) {
 		failures := func() int { return strings.Count(s.ReadFile(s.Path("consul.log")), "failed to sync remote state") }
-		// The new agent waits at this gate until the servers' port is closed to it.
-		script := s.WriteFile("gated", fmt.Sprintf("#!/bin/sh\n%q 1\nuntil [ -e %q ]; do sleep 0.02; done\n%q\n", s.Agent.StopScript, s.Path("gate"), s.Agent.StartScript))
+		block, waitStopped, open := s.gatedRestart()
 		// This check has no result until the test lets it have one.
 		answer := make(chan struct{})
 		s.Serve(":9090", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-answer }))
@@ -191,12 +190,12 @@ func TestAnAgentThatMissesItsFirstSyncIsMadeToSync(t *testing.T) {
 		s.Agent.Register(slow)
 		// A newer agent takes a service for synced once its check's early run has ended. Only its own retry mends that.
 		require.NoError(s, s.Agent.API.Agent().ServiceDeregister("web"))
-		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
+		d := s.start(lab.UseEth0 + block)
 		before := failures()
 		s.DHCP.Renumber(fresh)
-		d.WaitLogged("restarting the Consul agent", 1)
+		waitStopped()
 		s.firewall("tcp dport 8300 reject with tcp reset")
-		s.WriteFile("gate", "")
+		open()
 		s.WaitFor("the first sync with a server to fail", func() bool { return failures() >= before+2 })
 		s.firewall("accept")
 		s.Agent.Register(&api.AgentServiceRegistration{Name: "last-write"})

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -31,6 +32,8 @@ type judge struct {
 	disturbedAt time.Time
 	// changedAt is when an address of the host has last come or gone, or the binding has changed.
 	changedAt time.Time
+	// acceptedSince is zero unless gossip has the present process, and its calls arrive.
+	acceptedSince time.Time
 	// isOurStart says that readdress has made the Consul agent's last start.
 	isOurStart bool
 	// isMaintenanceKnown says that the catalog has been told of the maintenance, and
@@ -67,7 +70,8 @@ func (w *world) judgeRestart(s *supervisor) {
 }
 
 func (w *world) judgeNeedless(p *process) {
-	isAccepted := w.isMember() && w.mayCall(p) && time.Since(w.cluster.since) > raceTime
+	const lookTime = 6 * time.Second // one that began before may take so long to fail
+	isAccepted := !w.judge.acceptedSince.IsZero() && time.Since(w.judge.acceptedSince) > lookTime
 	if p.address == w.binding() && isAccepted && !p.isLeaving && time.Since(w.judge.disturbedAt) > raceTime {
 		w.fail("Consul is restarted, though it is on the right address and accepted")
 	}
@@ -85,6 +89,9 @@ func (w *world) judgeLeave(p *process) {
 // judgeCatalog sees every state of it, as a blocking query does.
 func (w *world) judgeCatalog() {
 	j := &w.judge
+	if j.acceptedSince = cmp.Or(j.acceptedSince, time.Now()); !w.isMember() || !w.mayCall(w.consul.process) {
+		j.acceptedSince = time.Time{}
+	}
 	if j.isGuarded && j.isMaintenanceKnown && len(w.catalog.passing(db)) > 0 {
 		j.isGuarded = false
 		w.fail("db is passing, though it is in maintenance")

@@ -241,7 +241,8 @@ func (w *world) becomeStill() {
 func (w *world) needsOperator(s *supervisor) (needs bool) {
 	w.do(func() {
 		isDown := s.process == nil || s.process.socket == 0
-		needs = s.isOperators && isDown && (s == w.consul || w.hasNomad)
+		isOnStrangeAddress := !isDown && !w.has(s.process.address) && !w.daemon.host.Follows(s.process.address)
+		needs = (s.isOperators && isDown || isOnStrangeAddress) && (s == w.consul || w.hasNomad)
 	})
 	return needs
 }

@@ -2,6 +2,7 @@
 package nomadlab
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -37,6 +38,8 @@ type Config struct {
 	ACL bool
 	// Cluster, if it is set, has the server run on its server's host, across the network.
 	Cluster *lab.Cluster
+	// ServerAddress is where it listens there, and ServerName what the client calls it. Both are [lab.ServerAddress] if left out.
+	ServerAddress, ServerName string
 	// OneBox has one agent be both server and client.
 	OneBox bool
 	// DefaultAddresses leaves bind_addr and advertise unset, as most people do. Otherwise they are loopback.
@@ -51,8 +54,9 @@ type Agent struct {
 	// ConfigDir is the folder that it loads.
 	ConfigDir string
 
-	host *lab.Host
-	http *http.Client
+	host   *lab.Host
+	http   *http.Client
+	server *lab.Process
 	// root is the management token, once there is one.
 	root string
 	// logFrom is where the log of the last start of ours begins.
@@ -99,10 +103,18 @@ func (a *Agent) startServer() {
 	a.host.Helper()
 	host, configs := a.host, []string{loopbackConfig, serverConfig, apartConfig}
 	if a.Cluster != nil {
-		host, configs = a.Cluster.ServerHost, append(configs, farServerConfig)
+		host, configs = a.Cluster.ServerHost, append(configs, fmt.Sprintf(farServerConfig, cmp.Or(a.ServerAddress, lab.ServerAddress)))
 	}
 	server := host.Start("nomad-server", host.Command(a.binary(), append([]string{"agent"}, a.flags(host, "nomad-server", configs...)...)...))
 	server.WaitReady(func() bool { return strings.Contains(server.Log(), "cluster leadership acquired") })
+	a.server = server
+}
+
+// RestartServer kills the server, and starts it on its ServerAddress.
+func (a *Agent) RestartServer() {
+	a.host.Helper()
+	a.server.Kill()
+	a.startServer()
 }
 
 func (a *Agent) start() {

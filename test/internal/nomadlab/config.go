@@ -1,6 +1,7 @@
 package nomadlab
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -53,8 +54,8 @@ consul {
 `
 
 const farServerConfig = `
-addresses { rpc = "` + lab.ServerAddress + `" }
-advertise { rpc = "` + lab.ServerAddress + `" }
+addresses { rpc = %[1]q }
+advertise { rpc = %[1]q }
 `
 
 const clientConfig = `
@@ -89,7 +90,7 @@ func (c Config) clientConfig() string {
 	case c.OneBox:
 		server = ""
 	case c.Cluster != nil:
-		server = `"` + lab.ServerAddress + `:4647"`
+		server = `"` + cmp.Or(c.ServerName, lab.ServerAddress) + `:4647"`
 	}
 	return fmt.Sprintf(clientConfig, server, c.Interface, c.Consul, rawExec)
 }

@@ -29,6 +29,8 @@ type Job struct {
 	Stubborn bool
 	// Watch names a service whose addresses a template keeps in a file: see [Agent.Rendered].
 	Watch string
+	// RestartsOnWatch has the task restarted when those change.
+	RestartsOnWatch bool
 	// Stamped gives the task a template with the time in it, so that each restart of Nomad restarts it.
 	Stamped bool
 }
@@ -98,7 +100,7 @@ job "[[.Name]]" {
       template {
         data        = "{{range service \"[[.]]\"}}{{.Address}}{{end}}"
         destination = "local/watched"
-        change_mode = "noop"
+        change_mode = "[[if $.RestartsOnWatch]]restart[[else]]noop[[end]]"
         wait {
           min = "100ms"
           max = "1s"

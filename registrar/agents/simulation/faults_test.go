@@ -1,0 +1,292 @@
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/registrar/agents"
+	"github.com/readdress/readdress/registrar/agents/restart"
+	"github.com/readdress/readdress/registrar/consul"
+)
+
+// Each of these once went wrong. The judge has the same rules for them as for random steps, and some have one more.
+
+var (
+	aClient         = setup{role: client}
+	withAutoEncrypt = setup{role: client, autoEncrypt: true}
+	withoutGoodbye  = setup{role: client, lacksNetAdmin: true}
+	aServer         = setup{role: oneOfThree, hasNames: true}
+	withNomad       = setup{role: client, hasNomad: true}
+)
+
+// until lets time pass until something is so.
+func (w *world) until(what string, isSo func() bool) {
+	for began := time.Now(); time.Since(began) < 20*time.Minute; time.Sleep(5 * time.Millisecond) {
+		var is bool
+		if w.do(func() { is = isSo() }); is {
+			return
+		}
+	}
+	w.do(func() { w.fail("it never came about that %s", what) })
+}
+
+func (w *world) untilRestart(n int) {
+	w.until("Consul is restarted", func() bool { return w.consul.restarts >= n })
+}
+
+// within expects that clients are served again in good time.
+func (w *world) within(limit time.Duration) {
+	began := time.Now()
+	w.until("all is served", func() bool { return w.isMember() && w.isServed() && w.local.webPasses })
+	w.expect(time.Since(began) <= limit, "it has taken %s, and not %s", time.Since(began), limit)
+}
+
+func (w *world) expect(is bool, format string, args ...any) {
+	if !is {
+		w.do(func() { w.fail(format, args...) })
+	}
+}
+
+func (w *world) expectRestarts(s *supervisor, n int) {
+	w.settle()
+	w.expect(s.restarts == n, "%s was restarted %d times, and not %d", s.name.Title(), s.restarts, n)
+}
+
+func (w *world) expectHarm(text string) {
+	harm := fmt.Sprint(w.status())
+	w.expect(strings.Contains(harm, text), "status has %s, and not %q", harm, text)
+}
+
+var faults = map[string]struct {
+	setup
+	story func(*world)
+}{
+	"B goes before the agent binds it, and A returns": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.loseLease()
+		time.Sleep(10 * time.Second)
+		w.lease(addressA)
+		w.within(3 * time.Second)
+	}},
+	"B goes before the agent binds it, and C has its route 6 s late": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.leaseWithRouteAfter(addressC, 6*time.Second)
+		w.within(10 * time.Second)
+	}},
+	"the address changes while Consul reads its files": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(1)
+		time.Sleep(100 * time.Millisecond)
+		w.lease(addressC)
+		w.within(3 * time.Second)
+	}},
+	"with auto_encrypt, 50 s on a lease that reaches no server": {withAutoEncrypt, func(w *world) {
+		w.lease(deadEnd)
+		time.Sleep(50 * time.Second)
+		w.lease(addressA)
+		w.expectRestarts(w.consul, 0)
+	}},
+	"with auto_encrypt, a boot on B where Consul starts first": {withAutoEncrypt, func(w *world) {
+		w.reboot(addressB, 5*time.Second)
+		w.within(45 * time.Second)
+	}},
+	"a boot on B where systemd gives up on Consul": {aClient, func(w *world) {
+		w.reboot(addressB, 30*time.Second)
+		w.within(5 * time.Second)
+	}},
+	"the agent loses the vote on its name, and the address changes again": {withoutGoodbye, func(w *world) {
+		w.lease(addressB)
+		w.until("it has lost the vote", func() bool { return w.consul.process != nil && w.consul.process.isDeaf })
+		w.lease(addressC)
+		w.within(time.Minute)
+	}},
+	"twelve starts fail": {setup{role: client, hasCommand: true}, func(w *world) {
+		w.spoilStarts(w.consul, slices.Repeat([]mishap{fails}, 12)...)
+		w.lease(addressB)
+		for n := range 12 {
+			w.untilRestart(n + 1)
+			time.Sleep(2 * time.Second)
+			w.expectHarm("can't be moved")
+		}
+	}},
+	"the clock steps while a start is owed": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.until("it has left", func() bool { return w.cluster.status == consul.Left })
+		w.restartDaemon(time.Minute, 24*time.Hour)
+		w.within(3 * time.Second)
+	}},
+
+	"readdress dies during the goodbye, and Consul comes up on B by itself": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.until("it leaves", func() bool { return w.consul.process.isLeaving })
+		w.killDaemon()
+		w.until("it has ended", func() bool { return w.consul.process == nil })
+		w.operatorStarts(w.consul)
+		time.Sleep(10 * time.Second)
+		w.startDaemon()
+		w.expectRestarts(w.consul, 0)
+	}},
+	"a start takes 100 s": {aClient, func(w *world) {
+		w.spoilStarts(w.consul, isSlow)
+		w.lease(addressB)
+		w.expectRestarts(w.consul, 1)
+	}},
+	"Nomad takes 100 s after a boot": {withNomad, func(w *world) {
+		w.spoilStarts(w.nomad.supervisor, isSlow)
+		w.reboot(addressB, time.Second)
+		time.Sleep(10 * time.Second)
+		w.expectHarm("Nomad is starting")
+		time.Sleep(2 * time.Minute)
+		w.expectRestarts(w.nomad.supervisor, 0)
+	}},
+	"the address changes every 3 s for 3 minutes": {aClient, func(w *world) { w.flap(3*time.Second, 3*time.Minute) }},
+
+	"checks run early after the second start that follows a lost goodbye": {withoutGoodbye, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(2)
+		time.Sleep(500 * time.Millisecond)
+		w.status()
+		w.within(3 * time.Second)
+	}},
+	"A, B, A": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.lease(addressA)
+		w.within(3 * time.Second)
+		w.expect(!w.disk.Memory.Consul.Restart.Failure.Exists(), "the move is said to have failed")
+	}},
+	"the leader drops a service after the move": {aClient, func(w *world) {
+		w.lease(addressB)
+		time.Sleep(5 * time.Second)
+		w.step("the leader drops web", func() { w.catalog.drop(nodeName, web) })
+		w.within(6 * time.Second)
+	}},
+
+	"a server's last look has found a peer down, which is back": {aServer, func(w *world) {
+		w.setPeerDown(1, true)
+		time.Sleep(time.Minute)
+		w.setPeerDown(1, false)
+		w.lease(addressB)
+		w.within(10 * time.Second)
+	}},
+	"a survey has once found no supervisor": {aClient, func(w *world) {
+		w.do(func() { w.consul.hasNoSupervisor = true })
+		w.status()
+		w.do(func() { w.consul.hasNoSupervisor = false })
+		w.lease(addressB)
+		w.within(3 * time.Second)
+	}},
+	"a server has no quorum right after readdress starts": {aServer, func(w *world) {
+		w.killDaemon()
+		w.setPeerDown(0, true)
+		w.setPeerDown(1, true)
+		w.lease(addressB)
+		w.startDaemon()
+		time.Sleep(2 * time.Minute)
+		w.expectHarm("for a quorum")
+		w.expect(w.consul.restarts == 0, "a server that is merely cut off is restarted")
+	}},
+	"the only server is restarted": {setup{role: loneServer}, func(w *world) {
+		w.lease(addressB)
+		w.within(8 * time.Second)
+	}},
+	"an address file has no effect": {aClient, func(w *world) {
+		w.do(func() { w.consul.ignoresFile = true })
+		err := <-w.swap(false)
+		w.expect(errors.Is(err, agents.ErrNotBack), "move-agent gives %v", err)
+		w.expectRestarts(w.consul, 1)
+	}},
+	"a planned start fails, and is rolled back": {setup{role: client, hasCommand: true}, func(w *world) {
+		w.spoilStarts(w.consul, fails)
+		err := <-w.swap(false)
+		w.expect(errors.Is(err, agents.ErrNotBack), "move-agent gives %v", err)
+		w.expectRestarts(w.consul, 2)
+		w.expect(w.consul.process.address == addressA, "it is not back on its old address")
+	}},
+	"most members are unreachable too": {aClient, func(w *world) {
+		w.do(func() { w.cluster.hasDeadMembers = true })
+		w.lease(addressB)
+		w.within(3 * time.Second)
+	}},
+	"status and plan change nothing": {aClient, func(w *world) {
+		w.operatorStops(w.consul)
+		w.lease(addressB)
+		time.Sleep(time.Minute)
+		writes := w.judge.writes
+		w.status()
+		d := w.daemon
+		agents.Foresee(d.ctx, agents.Options{System: system{w}}, agents.Input{Settings: d.settings, Host: d.host, Consul: consulAPI{w}})
+		time.Sleep(time.Minute)
+		w.expect(w.judge.writes == writes && w.consul.process == nil, "reading has changed something")
+	}},
+
+	"only the servers move": {setup{role: client, hasNames: true}, func(w *world) {
+		w.moveServers(5 * time.Second)
+		time.Sleep(time.Second)
+		w.until("its calls arrive", func() bool { return w.mayCall(w.consul.process) })
+		w.expectRestarts(w.consul, 0)
+	}},
+	"all servers move": {aServer, func(w *world) {
+		w.moveServers(5 * time.Second)
+		w.lease(addressB)
+		w.within(20 * time.Second)
+	}},
+	"a server is cut off while DNS is down": {aServer, func(w *world) {
+		w.do(func() { w.cluster.dnsDownUntil = time.Now().Add(3 * time.Minute) })
+		w.lease(deadEnd)
+		time.Sleep(5 * time.Minute)
+		w.expect(w.consul.restarts == 0, "it is restarted")
+	}},
+	"the host is a copy of a VM": {aClient, func(w *world) {
+		w.do(func() { w.cluster.original = addressA })
+		w.reboot(addressB, time.Second)
+		time.Sleep(10 * time.Minute)
+		w.expectHarm("is a copy")
+		w.expect(w.consul.file == nil && w.consul.restarts == 0, "it has taken the original's place")
+		w.step("the original is shut down", func() { w.cluster.original = netip.Addr{} })
+	}},
+}
+
+func TestFaultsThatWereSeen(t *testing.T) {
+	for name, fault := range faults {
+		t.Run(name, func(t *testing.T) {
+			w := play(t, 1, fault.setup, fault.story)
+			require.Empty(t, w.failures, "%s", w)
+		})
+	}
+}
+
+// A kill is tried every few milliseconds of a move, which no test on a real host could.
+func TestAKillAtAnyMomentOfAMoveLeavesNothingBehind(t *testing.T) {
+	moves := map[string]func(*world){
+		"after a loss": func(w *world) { w.lease(addressB) },
+		"on request":   func(w *world) { w.swap(false) },
+	}
+	debts := map[restart.Debt]bool{}
+	for _, s := range []setup{aClient, aServer, {role: loneServer}} {
+		for name, move := range moves {
+			for after := time.Millisecond; after < 6*time.Second; after += after/4 + time.Millisecond {
+				w := play(t, 1, s, func(w *world) {
+					w.setMaintenance(ownMaintenance)
+					time.Sleep(time.Second)
+					move(w)
+					time.Sleep(after)
+					w.killDaemon()
+					debts[w.disk.Memory.Consul.Restart.Debt] = true
+					w.restartDaemon(100*time.Millisecond, 0)
+				})
+				require.Empty(t, w.failures, "%s, killed after %s: %s", name, after, w)
+			}
+		}
+	}
+	require.True(t, debts[restart.NoDebt] && debts[restart.OwesGoodbye] && debts[restart.AwaitsAnswer], "a kill has met only %v", debts)
+}
