@@ -2,20 +2,16 @@ package agents
 
 import (
 	"context"
-	"io"
 	"net"
 	"net/netip"
 	"os/exec"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/memberlist"
-
 	"github.com/readdress/readdress/binder"
 	"github.com/readdress/readdress/netwatch"
 	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
-	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/consul/stored"
 	"github.com/readdress/readdress/registrar/internal/nft"
 	"github.com/readdress/readdress/registrar/nomad"
@@ -91,21 +87,4 @@ func (linux) MayHaveConnections(addr netip.Addr, spare []uint16) bool {
 	return err != nil || slices.ContainsFunc(open, func(conn netwatch.Connection) bool {
 		return conn.Local.Addr() == addr && !slices.Contains(spare, conn.Local.Port())
 	})
-}
-
-// Pings joins nothing. A member answers only a ping that has its own name.
-func (linux) Pings(_ context.Context, from netip.Addr, to netip.AddrPort, agent consul.Info) bool {
-	config := memberlist.DefaultLANConfig()
-	config.Name, config.LogOutput = "readdress", io.Discard
-	config.BindAddr, config.BindPort = from.String(), 0
-	if keys := stored.ReadKeyring(agent.DataDir); len(keys) > 0 {
-		config.Keyring, _ = memberlist.NewKeyring(keys, keys[0]) // without it, no member answers
-	}
-	list, err := memberlist.Create(config)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = list.Shutdown() }()
-	_, err = list.Ping(agent.Node, net.UDPAddrFromAddrPort(to))
-	return err == nil
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/cluster"
 )
 
@@ -69,8 +70,11 @@ func pingOrigin(ctx context.Context, s *state) {
 	mayGetThrough := len(known.Members) == 0 || s.now.Sub(d.OutSince) > blindAfter ||
 		cluster.Reach{Network: s.System, From: d.To}.Any(ctx, append(known.NamedServers(ctx, s.System), known.Members...))
 
+	member := admin.Member{Node: known.Agent.Node, At: netip.AddrPortFrom(addr, known.Agent.GossipPort)}
+	consul, _ := s.situations()
+	answer, _ := consul.do(ctx, admin.Request{Action: admin.Ping, From: d.To, Member: member})
 	switch {
-	case s.System.Pings(ctx, d.To, netip.AddrPortFrom(addr, known.Agent.GossipPort), known.Agent):
+	case answer.IsAlive:
 		found.isAlive, found.silences = true, 0
 	case mayGetThrough:
 		found.silences++

@@ -80,8 +80,6 @@ type Kernel interface {
 	// MayHaveConnections is false if an address has no TCP connection, other than on some ports.
 	MayHaveConnections(addr netip.Addr, spare []uint16) bool
 	SaysGoodbye() bool
-	// Pings reports that the gossip of a node with the agent's name and keys answers on another host.
-	Pings(ctx context.Context, from netip.Addr, to netip.AddrPort, agent consul.Info) bool
 }
 
 // A System is all but the agents. The zero value of Options has the real one.

@@ -102,6 +102,9 @@ func (w worker) doForAgent(ctx context.Context, r Request) (answer Answer, err e
 		return Answer{StaysStopped: errors.Is(err, errStaysStopped)}, err
 	case Stop:
 		return answer, a.stop(ctx)
+	case Ping:
+		answer.IsAlive, err = a.ping(r.From, r.Member)
+		return answer, err
 	case Kill:
 		return answer, a.kill()
 	case Reload:

@@ -49,6 +49,8 @@ const (
 	Reload Action = "reload"
 	// Watch answers with the agent's Life alone, and changes nothing.
 	Watch Action = "watch"
+	// Ping asks whether a member of Consul's cluster is alive. It is here because the daemon may not read gossip's keys.
+	Ping Action = "ping"
 	// Kill ends an agent that has said goodbye, whoever supervises it.
 	Kill Action = "kill"
 	// Remove deletes the address file.
@@ -82,6 +84,10 @@ type Request struct {
 	// Spare holds the local ports whose connections work all the same.
 	Spare []uint16 `json:"spare,omitempty"`
 
+	// Member is pinged from an address of this host.
+	Member Member     `json:"member,omitzero"`
+	From   netip.Addr `json:"from,omitzero"`
+
 	// Goodbye is for BeginGoodbye. EndGoodbye takes the ports of its Pools alone.
 	Goodbye nft.Goodbye `json:"goodbye,omitzero"`
 }
@@ -95,9 +101,11 @@ type Answer struct {
 	Abilities Abilities   `json:"abilities,omitzero"`
 	Life      launch.Life `json:"life,omitzero"`
 	// StaysStopped says that a Restart was refused, since the operator has stopped the agent.
-	StaysStopped bool   `json:"stays_stopped,omitempty"`
-	Closed       int    `json:"closed,omitempty"`
-	Error        string `json:"error,omitempty"`
+	StaysStopped bool `json:"stays_stopped,omitempty"`
+	// IsAlive says that a Ping was answered.
+	IsAlive bool   `json:"is_alive,omitempty"`
+	Closed  int    `json:"closed,omitempty"`
+	Error   string `json:"error,omitempty"`
 }
 
 // Abilities says why connections can't be closed, and why no goodbye can be said. Each is empty if it can.

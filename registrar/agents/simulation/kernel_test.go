@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/readdress/readdress/netwatch"
-	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/nft"
 	"github.com/readdress/readdress/registrar/problem"
 )
@@ -98,12 +97,6 @@ func (s system) Lookup(ctx context.Context, name string) (addrs []netip.Addr) {
 		return nil
 	})
 	return addrs
-}
-
-func (s system) Pings(ctx context.Context, from netip.Addr, to netip.AddrPort, _ consul.Info) (answers bool) {
-	_ = wait(ctx, 500*time.Millisecond)
-	s.do(func() { answers = s.isRouted(from) && to.Addr() == s.cluster.original })
-	return answers
 }
 
 func (s system) Listener(port uint16) uint32 {

@@ -241,8 +241,13 @@ func (s system) supervisorOf(name launch.Program) *supervisor {
 }
 
 func (s system) Do(ctx context.Context, _ admin.Admin, r admin.Request) (answer admin.Answer, _ error) {
+	if r.Action == admin.Ping {
+		_ = wait(ctx, 500*time.Millisecond) // memberlist's timeout
+	}
 	err := s.call(ctx, string(r.Action), func() (err error) {
 		switch {
+		case r.Action == admin.Ping:
+			answer.IsAlive = s.isRouted(r.From) && r.Member.At.Addr() == s.cluster.original
 		case r.Program != "" && r.Action != admin.BeginGoodbye && r.Action != admin.EndGoodbye:
 			answer, err = s.supervisorOf(r.Program).serve(r)
 		case r.Action == admin.BeginGoodbye && (s.lacksNetAdmin || !s.has(r.Goodbye.From) || s.has(r.Goodbye.Lost)):
