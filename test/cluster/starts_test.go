@@ -85,6 +85,7 @@ func TestAnAgentThatCameUpWhileReaddressWasDeadIsLeftAlone(t *testing.T) {
 		s.DHCP.Renumber(fresh)
 		s.waitConsulLogs("client starting leave")
 		d.Kill()
+		s.WaitFor("the agent to end", func() bool { return s.Agent.Address() == "" })
 		s.Agent.Run(s.Agent.StopScript, "30") // its supervisor's doing
 		s.Agent.Run(s.Agent.StartScript)
 		s.WaitFor("the agent", func() bool { return s.Agent.Address() == fresh })
