@@ -21,8 +21,9 @@ type survey struct {
 		Node, ID string
 		Checks   []string
 	}
-	ACLFiltered bool `json:"acl_filtered"`
-	Gaps        []string
+	Placeholders []struct{ Node, For string }
+	ACLFiltered  bool `json:"acl_filtered"`
+	Gaps         []string
 }
 
 type entry struct{ Node, ID, Address, Field string }
@@ -117,6 +118,21 @@ func TestFleetCountsAnAgentThatSaidGoodbyeAndNeverCameBack(t *testing.T) {
 
 		require.NoError(h, c.Far.API.Agent().ForceLeavePrune(m.Name))
 		h.WaitFor("the member to be forgotten", func() bool { return surveyOf(c.FarHost, "", "10.1.0.0/16").Exit == 0 })
+	})
+}
+
+func TestFleetSaysHowToRemoveThePlaceholderOfADeadHost(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		left := instance("web-1-moving", "10.2.0.5", "web", "10.2.0.5")
+		left.NodeMeta = map[string]string{"readdress-placeholder-for": "web-1"}
+		enter(h, h.StartConsul(), left, instance("still-moving", "10.2.0.6", "web", "10.2.0.6"))
+
+		require.Equal(h, []struct{ Node, For string }{{"web-1-moving", "web-1"}}, surveyOf(h, "", "10.1.0.0/16").Placeholders)
+
+		_, advice, _ := strings.Cut(fleet(h, nil, "10.1.0.0/16").Stdout, "If that host has died, run: ")
+		command, _, _ := strings.Cut(advice, "\n")
+		h.Exec(h.Command("sh", "-c", command))
+		assert.Empty(h, surveyOf(h, "", "10.1.0.0/16").Placeholders)
 	})
 }
 

@@ -85,8 +85,10 @@ func (c *catalog) matches(address, tagged, suffix string) string {
 	return strings.Join(terms, " or ")
 }
 
+// nodes also returns every placeholder.
 func (c *catalog) nodes(ctx context.Context) (nodes []*api.Node, err error) {
-	err = c.read(ctx, "/v1/catalog/nodes", c.matches("Address", "TaggedAddresses", ""), &nodes)
+	filter := fmt.Sprintf("%s or %q in Meta", c.matches("Address", "TaggedAddresses", ""), consul.PlaceholderMark)
+	err = c.read(ctx, "/v1/catalog/nodes", filter, &nodes)
 	return nodes, err
 }
 

@@ -28,6 +28,8 @@ type Report struct {
 	Services []Entry `json:"services"`
 	// Unhealthy covers the whole catalog, because a host that has moved badly has left the prefixes.
 	Unhealthy []Failure `json:"unhealthy"`
+	// Placeholders covers it too. One that lasts was left by a host that died while it moved.
+	Placeholders []Placeholder `json:"placeholders"`
 	// ACLFiltered says that the token may not read every node and service.
 	ACLFiltered bool `json:"acl_filtered"`
 	// Gaps holds the reasons, that one included, why the lists may lack something.
@@ -57,6 +59,13 @@ type Failure struct {
 	Checks []string `json:"checks"`
 }
 
+// A Placeholder is a node that stands in for another, whose agent is being restarted.
+type Placeholder struct {
+	Node    string `json:"node"`
+	For     string `json:"for"`
+	Address string `json:"address"`
+}
+
 // Remains reports that something is still in the prefixes.
 func (r Report) Remains() bool { return len(r.Nodes)+len(r.Services) > 0 }
 
@@ -64,7 +73,7 @@ func (r Report) Remains() bool { return len(r.Nodes)+len(r.Services) > 0 }
 // It tells progress how many of the service names it has read.
 func Survey(ctx context.Context, client *consul.Client, datacenter string, prefixes Prefixes, progress func(done, total int)) (Report, error) {
 	c := &catalog{client: client, datacenter: datacenter, pattern: prefixes.pattern(), gaps: map[string]bool{}}
-	report := Report{Prefixes: prefixes, Nodes: []Entry{}, Services: []Entry{}}
+	report := Report{Prefixes: prefixes, Nodes: []Entry{}, Services: []Entry{}, Placeholders: []Placeholder{}}
 	nodes, err := c.nodes(ctx)
 	if err != nil {
 		return Report{}, err
@@ -72,6 +81,9 @@ func Survey(ctx context.Context, client *consul.Client, datacenter string, prefi
 	for _, node := range nodes {
 		if field, address, found := prefixes.find("Address", node.Address, node.TaggedAddresses); found {
 			report.Nodes = append(report.Nodes, Entry{Node: node.Node, Address: address, Field: field})
+		}
+		if original, isMarked := node.Meta[consul.PlaceholderMark]; isMarked {
+			report.Placeholders = append(report.Placeholders, Placeholder{Node: node.Node, For: original, Address: node.Address})
 		}
 	}
 	members, err := client.Members(ctx)

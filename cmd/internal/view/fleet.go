@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/readdress/readdress/cmd/internal/fleet"
+	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/problem"
 )
 
@@ -41,6 +42,10 @@ func (p *Printer) Fleet(r fleet.Report) {
 	p.section([]string{"NODE", "ADDRESS", "NOTE"}, nodes)
 	p.section([]string{"SERVICE", "NODE", "ADDRESS", "ID", "NOTE"}, services)
 	p.section([]string{"UNHEALTHY", "NODE", "ID", "CRITICAL CHECKS"}, unhealthy)
+	for _, ph := range r.Placeholders {
+		p.line(span{yellow, fmt.Sprintf("warning: %s stands in for %s on %s. If that host has died, run: %s",
+			ph.Node, ph.For, ph.Address, consul.RemoveNodeCommand(ph.Node))})
+	}
 	for _, gap := range r.Gaps {
 		p.line(span{yellow, "warning: " + gap})
 	}
