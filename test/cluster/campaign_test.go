@@ -1,15 +1,12 @@
 package cluster
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -21,22 +18,26 @@ func TestCampaign(t *testing.T) {
 	seed, steps := lab.Campaign(t, "SOAK_AGENT_STEPS", len(agentSteps))
 	t.Parallel()
 	t.Run("a client", func(t *testing.T) {
-		run(t, func(s site) { newCampaign(t.Context(), s, seed).run(steps) })
+		run(t, func(s site) { newCampaign(s, seed).run(steps) })
+	})
+	t.Run("a client with ACLs", func(t *testing.T) {
+		lab.SoakOnly(t)
+		run(t, func(s site) { newCampaign(s, seed+1).run(steps) }, lab.WithACL())
 	})
 	t.Run("a lone server", func(t *testing.T) {
 		lab.SoakOnly(t)
 		lab.Run(t, func(h *lab.Host) {
 			c := h.NewCluster()
 			c.StartLoneServer(lab.BoundTo(lab.OnEth0))
-			newCampaign(t.Context(), withWeb(c, lab.OnEth0), seed).run(len(agentSteps))
+			newCampaign(withWeb(c, lab.OnEth0), seed).run(len(agentSteps))
 		})
 	})
 	t.Run("a server of three", func(t *testing.T) {
 		lab.SoakOnly(t)
 		lab.Run(t, func(h *lab.Host) {
-			s := newTrio(h, false)
+			s := newTrio(h, false, lab.WithACL())
 			stop := write(h, s.Server)
-			c := newCampaign(t.Context(), s.site, seed)
+			c := newCampaign(s.site, seed)
 			c.run(len(agentSteps))
 			s.waitVoter(c.daemon, c.agentAddress)
 			s.Logf("writes: %+v", stop())
@@ -57,21 +58,28 @@ func (c *campaign) run(steps int) {
 		c.Logf("seed %d, step %d: %s", c.seed, n+1, step.name)
 		changes, stop := len(c.daemon.History()), c.Observe("web")
 
+		c.wasDrained = false
 		step.take(c)
 
 		c.judge()
-		c.judgeHistory(changes, stop())
+		if outage := stop(); !c.wasDrained {
+			c.judgeHistory(changes, outage)
+		}
 		c.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), c.Agent.Restarts()-restarts)
 		if c.agentAddress == agentAddress {
 			require.Equal(c, restarts, c.Agent.Restarts(), "restarts of an agent that stays where it is")
 		}
 	}
 	c.Logf("seed %d: %d steps, %d restarts of the agent", c.seed, steps, c.Agent.Restarts())
+	c.Logf("%d of %d plain moves by DHCP had an empty answer", c.gaps, c.plainMoves)
+	// The leader's sweep hits fewer than one in ten. The rest allows for the chance in so few moves.
+	require.LessOrEqual(c, c.gaps, 1+c.plainMoves/4)
 }
 
 // A campaign is a site, and the model of what a client on another host should see of it.
 type campaign struct {
-	site
+	*audience
+	token  string // a line of config
 	seed   uint64
 	random *rand.Rand
 	daemon *lab.Daemon
@@ -79,15 +87,23 @@ type campaign struct {
 	lease, agentAddress string
 	onEth1              bool // client_interface
 	leases              int
-	// leaked says that the client has been sent to the service in maintenance.
-	leaked atomic.Bool
+	wasDrained          bool // the node was in maintenance during this step, which is no outage
+	plainMoves, gaps    int
 }
 
 var agentSteps = []struct {
 	name string
 	take func(*campaign)
 }{
-	{"DHCP renumbers", (*campaign).renumber},
+	{"DHCP renumbers", func(c *campaign) {
+		if isSeamless := c.isSeamless(func() { c.renumber(); c.judge() }); c.hasPeers() {
+			c.plainMoves++
+			if !isSeamless {
+				c.gaps++
+			}
+		}
+	}},
+	{"DHCP renumbers a node in maintenance", func(c *campaign) { c.drainFor(c.renumber) }},
 	{"DHCP renumbers twice in a row", func(c *campaign) {
 		c.renumber()
 		c.pause()
@@ -121,37 +137,35 @@ var agentSteps = []struct {
 		c.swap()
 	}},
 	{"a planned move to eth1, then the lease changes, and a planned move back", func(c *campaign) {
-		c.swap()
-		c.moveAgent()
-		c.judge()
+		c.plannedMove()
 		c.renumber()
-		c.swap()
-		c.moveAgent()
+		c.plannedMove()
+	}},
+	{"a planned move of a node in maintenance, and one back in service", func(c *campaign) {
+		c.drainFor(func() { c.swap(); c.moveAgent() })
+		c.judge()
+		c.plannedMove()
 	}},
 }
 
-func newCampaign(ctx context.Context, s site, seed uint64) *campaign {
-	c := &campaign{site: s, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0}
-	s.Agent.Register(&api.AgentServiceRegistration{Name: "billing", Address: lab.OnEth0, Port: 8080}, &api.AgentServiceRegistration{Name: "heir", Port: 8080})
-	require.NoError(s, s.Agent.API.Agent().EnableServiceMaintenance("billing", "migration"))
+func newCampaign(s site, seed uint64) *campaign {
+	c := &campaign{
+		audience: newAudience(s, lab.OnEth0), token: s.leastToken(),
+		seed: seed, random: rand.New(rand.NewPCG(seed, 0)), lease: lab.OnEth0, agentAddress: lab.OnEth0,
+	}
 	c.daemon = s.start(c.config())
 	c.judge()
-	go func() {
-		for options := new(api.QueryOptions).WithContext(ctx); ctx.Err() == nil; {
-			if healthy, meta, err := s.Far.API.Health().Service("billing", "", true, options); err == nil {
-				options.WaitIndex = meta.LastIndex
-				c.leaked.CompareAndSwap(false, len(healthy) > 0)
-			}
-		}
-	}()
 	return c
 }
 
+// hasPeers reports that the catalog is there while the host's agent is not.
+func (c *campaign) hasPeers() bool { return c.Server != c.Far }
+
 func (c *campaign) config() string {
 	if c.onEth1 {
-		return lab.UseEth1 + lab.AllowServer(c.Agent.Block())
+		return lab.UseEth1 + c.token + lab.AllowServer(c.Agent.Block())
 	}
-	return lab.UseEth0 + lab.AllowServer(c.Agent.Block())
+	return lab.UseEth0 + c.token + lab.AllowServer(c.Agent.Block())
 }
 
 func (c *campaign) address() string {
@@ -182,6 +196,29 @@ func (c *campaign) moveAgent() {
 	c.agentAddress = c.address()
 }
 
+func (c *campaign) plannedMove() {
+	move := func() {
+		c.swap()
+		c.moveAgent()
+		c.judge()
+	}
+	if c.hasPeers() {
+		c.requireSeamless(move)
+	} else {
+		move()
+	}
+}
+
+func (c *campaign) drainFor(change func()) {
+	c.wasDrained = true
+	c.whileDrained(func() {
+		change()
+		c.WaitMember(c.agentAddress)
+		c.daemon.WaitHealthy()
+	})
+	c.waitServed(c.address(), c.agentAddress)
+}
+
 // pause lets the next fault fall anywhere in a restart of the agent.
 func (c *campaign) pause() {
 	time.Sleep(time.Duration(c.random.Int64N(int64(1500 * time.Millisecond))))
@@ -209,14 +246,15 @@ func (c *campaign) judge() {
 	c.WaitMember(c.agentAddress)
 	c.WaitReached("web", c.address())
 	c.WaitReached("heir", c.agentAddress)
+	c.waitServed(c.address(), c.agentAddress)
 	c.Eventually(func(t require.TestingT) {
 		entries, _, err := c.Far.API.Health().Service("billing", "", false, nil)
 		require.NoError(t, err)
 		require.Len(t, entries, 1)
 		require.Equal(t, c.address(), entries[0].Service.Address)
-		require.Equal(t, api.HealthMaint, entries[0].Checks.AggregatedStatus())
 	})
-	require.False(c, c.leaked.Load(), "the client was sent to a service in maintenance")
+	c.waitNothingAdded()
+	c.requireNoLeak()
 }
 
 // judgeHistory holds the outage that history gives a step to the client's. Changes that overlap count the same seconds, so the longest stands for them.
@@ -237,7 +275,7 @@ func (c *campaign) judgeHistory(before int, seen time.Duration) {
 	if len(changes) > 0 && lab.IsSoak() { // a blip is no change, and `make test` holds nothing to the clock
 		c.Logf("  the client was out for %s; history has %.1f s in %d changes", seen.Round(100*time.Millisecond), sum, len(changes))
 		require.LessOrEqual(c, longest, seen.Seconds()+2, "%+v", changes)
-		if c.Server != c.Far { // The client of a lone server also waits for its own agent to find that again.
+		if c.hasPeers() { // The client of a lone server also waits for its own agent to find that again.
 			require.GreaterOrEqual(c, sum, seen.Seconds()-2, "%+v", changes)
 		}
 	}

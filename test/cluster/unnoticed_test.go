@@ -1,0 +1,282 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/readdress/readdress/test/internal/lab"
+)
+
+// A tour is an audience, and a daemon that is moved again and again.
+type tour struct {
+	*audience
+	daemon *lab.Daemon
+	config string // all but the link
+
+	lease, address string
+	leases         int
+}
+
+func newTour(s site) *tour {
+	s.Helper()
+	t := &tour{audience: newAudience(s, lab.OnEth0), lease: lab.OnEth0, address: lab.OnEth0}
+	t.config = s.leastToken() + lab.AllowServer(s.Agent.Block())
+	t.daemon = s.start(lab.UseEth0 + t.config)
+	return t
+}
+
+// swap has the services go to the other link, where the agent has yet to follow.
+func (t *tour) swap() {
+	t.Helper()
+	t.daemon.WaitMovable()
+	link, address := lab.UseEth1, lab.OnEth1
+	if t.address == lab.OnEth1 {
+		link, address = lab.UseEth0, t.lease
+	}
+	t.daemon.Reload(link + t.config)
+	t.address = address
+}
+
+func (t *tour) moveAgent() {
+	t.Helper()
+	result := t.daemon.CLI("move-agent")
+	require.Zero(t, result.Exit, result.Output())
+}
+
+// loseLease must find the host on eth0.
+func (t *tour) loseLease() {
+	t.Helper()
+	t.daemon.WaitMovable()
+	t.leases++
+	t.lease = fmt.Sprint("10.1.0.", 20+t.leases)
+	t.address = t.lease
+	t.DHCP.Renumber(t.lease)
+}
+
+func (t *tour) plannedMove() {
+	t.Helper()
+	t.swap()
+	t.moveAgent()
+	t.waitInPlace()
+}
+
+func (t *tour) dhcpMove() {
+	t.Helper()
+	t.loseLease()
+	t.waitInPlace()
+}
+
+// waitInPlace waits until a move is over, and expects that it has kept each service's maintenance.
+func (t *tour) waitInPlace() {
+	t.Helper()
+	t.WaitMember(t.address)
+	t.daemon.WaitHealthy()
+	t.waitNothingAdded()
+	t.requireNoLeak()
+}
+
+// takeEachMove takes a planned move and one by DHCP, in service and with the node in maintenance.
+func (t *tour) takeEachMove() {
+	t.Helper()
+	t.requireSeamless(t.plannedMove)
+	t.waitServed(t.address, t.address)
+
+	t.whileDrained(t.plannedMove)
+	t.waitServed(t.address, t.address)
+
+	// Once a minute the leader sweeps the catalog, which takes the placeholder of a lost address with it.
+	if !t.isSeamless(t.dhcpMove) {
+		t.Logf("a move by DHCP had a gap:%s", t.web.Answers())
+		t.waitServed(t.address, t.address)
+		t.requireSeamless(t.dhcpMove)
+	}
+	t.waitServed(t.address, t.address)
+
+	t.whileDrained(t.dhcpMove)
+	t.waitServed(t.address, t.address)
+	t.waitNoTrace()
+}
+
+func TestNobodyNoticesTheRestartOfAClient(t *testing.T) {
+	t.Parallel()
+	t.Run("with ACLs", func(t *testing.T) { run(t, func(s site) { newTour(s).takeEachMove() }, lab.WithACL()) })
+	t.Run("without", func(t *testing.T) { run(t, func(s site) { newTour(s).takeEachMove() }) })
+}
+
+func TestNobodyNoticesTheRestartOfAFollower(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) { newTour(newTrio(h, false, lab.WithACL()).site).takeEachMove() })
+}
+
+func TestNobodyNoticesThePlannedMoveOfALeader(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		tour := newTour(newTrio(h, true).site)
+
+		tour.requireSeamless(tour.plannedMove)
+	})
+}
+
+func TestALoneServerKeepsMaintenanceThroughItsRestart(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		c := h.NewCluster()
+		c.StartLoneServer(lab.BoundTo(lab.OnEth0))
+		tour := newTour(withWeb(c, lab.OnEth0))
+
+		tour.whileDrained(tour.plannedMove)
+		tour.waitServed(lab.OnEth1, lab.OnEth1)
+
+		require.False(h, tour.web.Answers().Any(tour.hasCopy), "a lone server is the catalog, and needs no placeholder")
+	})
+}
+
+func TestAKillInTheMiddleOfAMoveLeavesNothingInTheCatalog(t *testing.T) {
+	t.Parallel()
+	for name, isPlanned := range map[string]bool{"planned": true, "by DHCP": false} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(s site) {
+				tour := newTour(s)
+				var from string
+				var restarts int
+				for _, moment := range []struct {
+					name    string
+					hasCome func() bool
+				}{
+					{"a copy", func() bool { return tour.web.Answers().Any(s.hasCopy) }},
+					{"the goodbye", func() bool { return s.Member() != from }},
+					{"the restart", func() bool { return s.Agent.Restarts() > restarts }},
+					{"the new agent", func() bool { return s.Member() == tour.address }},
+				} {
+					s.Logf("a kill after %s", moment.name)
+					from, restarts = tour.address, s.Agent.Restarts()
+					tour.web.Reset()
+					if isPlanned {
+						tour.swap()
+						s.Host.Start("move-agent", tour.daemon.Command("move-agent", "--config", tour.daemon.ConfigPath))
+					} else {
+						tour.loseLease()
+					}
+
+					s.WaitFor(moment.name, moment.hasCome)
+					tour.daemon.Kill()
+					tour.daemon.Start()
+
+					tour.waitInPlace()
+					tour.waitServed(tour.address, tour.address)
+					s.waitNoTrace()
+				}
+			}, lab.WithACL())
+		})
+	}
+}
+
+func TestAHostThatDiesDuringAMoveIsServedNoLonger(t *testing.T) {
+	run(t, func(s site) {
+		w := s.Server.Watch("web")
+		never := s.WriteFile("restart-never", "#!/bin/sh\nexec sleep 1000\n") // so that the move can't be over first
+		d := s.start(lab.UseEth0 + strings.Replace(s.Agent.Block(), s.Agent.RestartScript, never, 1))
+		s.DHCP.Renumber(fresh)
+		s.WaitFor("a copy on the new address", func() bool {
+			return w.Answers().Any(func(a lab.Answer) bool { return s.hasCopy(a) && slices.Contains(a.Healthy(), fresh) })
+		})
+
+		s.Eth0.SetCarrier(false)
+		s.Eth1.SetCarrier(false)
+		d.Kill()
+
+		s.EventuallyWithin(90*time.Second, func(t require.TestingT) {
+			last := w.Answers().Last()
+			require.True(t, last.IsEmpty() && !s.hasCopy(last), "%s", w.Answers())
+		})
+	})
+}
+
+func TestTheGoodbyeIsHeardWhileMostMembersAreUnreachable(t *testing.T) {
+	t.Parallel()
+	for name, family := range map[string]struct{ first, next, bits string }{
+		"IPv4": {lab.OnEth0, "10.1.0.2", "/24"},
+		"IPv6": {lab.OnEth0IPv6, "fd00:1::2", "/64"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lab.Run(t, func(h *lab.Host) {
+				c := h.NewCluster()
+				c.IPv6 = name == "IPv6"
+				c.Start()
+				others := append(c.StartBystanders(12), c.Far)
+				address := family.first
+				a := newAudience(newSite(c, lab.BoundTo(address), address), address)
+				d := a.start(lab.UseEth0 + c.Agent.Block())
+
+				// By gossip alone, the server would hear about one goodbye in two.
+				for move := 1; move <= 3; move++ {
+					c.WaitAllAlive(len(others) + 2)
+					for _, other := range others {
+						other.Pause()
+					}
+					a.web.Reset()
+					next := fmt.Sprint(family.next, move)
+					c.Eth0.Add(next + family.bits) // first, so that the link keeps its route
+					c.Eth0.Remove(address + family.bits)
+					address = next
+
+					c.WaitMember(address)
+					d.WaitHealthy()
+					a.waitServed(address, address)
+					require.Equal(h, move, c.Agent.Restarts())
+					require.True(h, a.web.Answers().Any(a.hasCopy), "no placeholder:%s", a.web.Answers())
+					for _, other := range others {
+						other.Resume()
+					}
+				}
+				a.waitNothingAdded()
+				a.requireNoLeak()
+				a.waitNoTrace()
+			})
+		})
+	}
+}
+
+func TestAFederatedDatacenterFollowsALoneServer(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		c := h.NewCluster()
+		c.StartFederated(lab.BoundTo(lab.OnEth0))
+		s := withWeb(c, lab.OnEth0)
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+
+		s.DHCP.Renumber(fresh)
+
+		s.WaitFor("the agent to be on the new address", func() bool { return s.Agent.Address() == fresh })
+		d.WaitHealthy()
+		require.Equal(s, fresh, s.Member(), "status is green, and the WAN pool lacks the server")
+		s.WaitReached("web", fresh)
+		require.Equal(s, 1, s.Agent.Restarts())
+		s.waitNoTrace()
+	})
+}
+
+func TestAMoveWithoutThePlaceholderStillKeepsMaintenance(t *testing.T) {
+	run(t, func(s site) {
+		tour := newTour(s)
+		require.NotContains(s, fmt.Sprint(tour.daemon.Status().Warnings), s.placeholder())
+		tour.config = s.leastToken() + strings.Replace(s.Agent.Block(), "{", "{\nplaceholder = false", 1)
+		tour.daemon.Reload(lab.UseEth0 + tour.config)
+
+		tour.dhcpMove()
+
+		rules := strings.ReplaceAll(policyOfAServer(s.Host), s.placeholder(), "another-node")
+		tour.config = fmt.Sprintf("consul { token = %q }\n", s.Server.Token(rules)) + s.Agent.Block()
+		tour.daemon.Reload(lab.UseEth0 + tour.config)
+		tour.daemon.WaitStatus(func(t require.TestingT, status lab.Status) {
+			require.Contains(t, fmt.Sprint(status.Warnings), strings.TrimSpace(placeholderRule))
+		})
+
+		tour.dhcpMove()
+
+		tour.waitServed(tour.address, tour.address)
+		tour.web.RequireNever("on a placeholder", s.hasCopy)
+		require.Equal(s, 2, s.Agent.Restarts())
+	}, lab.WithACL())
+}
