@@ -43,22 +43,31 @@ func story(h *lab.Host) {
 		return fmt.Sprintf("client_interface = %q\n%s", link, d.agent.Block())
 	}
 	daemon := c.StartDaemon(config("eth0"))
+	d.daemon = daemon
 
 	fmt.Printf("A Consul %s cluster with a DHCP server is running in throwaway namespaces.\n", daemon.WaitHealthy().Agent.Version)
 	fmt.Println("The host's agent is bound to its address, its checks run every 10 s, and readdress has its defaults.")
 	fmt.Println("A client on another host asks Consul's health API and DNS for web, and calls it, 20 times a second.")
 	heading("1. A workload's two services are on eth0. One is in maintenance.")
-	d.showClientView(lab.OnEth0, lab.OnEth0)
+	d.showClientView(lab.OnEth0)
 
-	heading(`2. Swap: client_interface = "eth1", then SIGHUP.`)
-	d.change(lab.OnEth0, lab.OnEth1, func() { daemon.SIGHUP(config("eth1")) })
+	heading(`2. A planned move: client_interface = "eth1", reload, move-agent, can-remove, and eth0's address goes.`)
+	outage, wasEmpty := d.change(lab.OnEth1, func() {
+		daemon.Reload(config("eth1"))
+		d.run("move-agent")
+		d.run("can-remove", lab.OnEth0)
+		c.DHCP.Release()
+	})
+	require.Zero(h, outage, "the time for which calls failed")
+	require.False(h, wasEmpty, "the blocking query had an empty answer")
 
+	c.DHCP.Lease(lab.OnEth0)
 	daemon.Reload(config("eth0"))
-	c.WaitReached("web", lab.OnEth0)
+	d.run("move-agent")
+	daemon.WaitMovable()
 	heading("3. Back on eth0, DHCP takes the address away, and hands out another. It was the Consul agent's too.")
-	d.change(nextLease, nextLease, func() { c.DHCP.Renumber(nextLease) })
+	d.change(nextLease, func() { c.DHCP.Renumber(nextLease) })
 
-	daemon.WaitHealthy()
 	require.True(h, d.workload.Running(), "the workload ended")
 	fmt.Printf("\nThe workload is still pid %d, and billing is still in maintenance.\n", d.workload.PID())
 }
@@ -66,18 +75,33 @@ func story(h *lab.Host) {
 type demo struct {
 	*lab.Cluster
 	agent    *lab.Agent
+	daemon   *lab.Daemon
 	workload *lab.Process
 }
 
-// change has the client keep calling until the cluster has the agent and the services on these addresses.
-func (d demo) change(agentAddress, address string, change func()) {
-	stop := d.Observe("web")
+func (d demo) run(command string, args ...string) {
+	result := d.daemon.CLI(command, args...)
+	require.Zero(d, result.Exit, result.Output())
+}
+
+// change has the client keep calling until the cluster has the agent and the services on an address.
+func (d demo) change(address string, change func()) (outage time.Duration, wasEmpty bool) {
+	web, billing, stop := d.Server.Watch("web"), d.Server.Watch("billing"), d.Observe("web")
 	change()
-	d.WaitMember(agentAddress)
-	d.showClientView(agentAddress, address)
-	if outage := stop(); outage == 0 {
+	d.WaitMember(address)
+	d.daemon.WaitHealthy()
+	d.showClientView(address)
+
+	if outage = stop(); outage == 0 {
 		fmt.Println("\n   Outage: none. No call failed.")
 	} else {
-		fmt.Printf("\n   Outage: %.1f s.\n", outage.Round(100*time.Millisecond).Seconds())
+		fmt.Printf("\n   Outage: %.2f s.\n", outage.Seconds())
 	}
+	billing.RequireNever("served in its maintenance", lab.Answer.IsServed)
+	if wasEmpty = web.Answers().Any(lab.Answer.IsEmpty); wasEmpty {
+		fmt.Println("   A blocking query found web without an instance for a while, and billing never healthy.")
+	} else {
+		fmt.Println("   A blocking query never found web without an instance, nor billing healthy.")
+	}
+	return outage, wasEmpty
 }

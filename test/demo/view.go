@@ -19,12 +19,12 @@ type row struct{ service, node, address, dns, check, answer, health string }
 // checkOutput matches what Consul notes after an HTTP check that passed.
 var checkOutput = regexp.MustCompile(`^HTTP GET (\S+): 200 OK Output: (.*)`)
 
-// showClientView waits until the client finds the node and the services on these addresses, and prints what it finds.
-func (d demo) showClientView(node, address string) {
+// showClientView waits until the client finds the node and the services on an address, and prints what it finds.
+func (d demo) showClientView(address string) {
 	answer := workloadAnswer(d.workload.PID())
 	want := []row{
-		{"web", node, address, address, healthURL(address), answer, "passing"},
-		{"billing", node, address, "-", healthURL(address), answer, "maintenance: " + maintenanceReason},
+		{"web", address, address, address, healthURL(address), answer, "passing"},
+		{"billing", address, address, "-", healthURL(address), answer, "maintenance: " + maintenanceReason},
 	}
 	var seen []row
 	d.Eventually(func(t require.TestingT) {
