@@ -49,6 +49,30 @@ func TestTheFirstVersionOpensWhole(t *testing.T) {
 	require.Equal(t, owed, again)
 }
 
+func TestTheSecondVersionOpensWholeInEachPhaseOfAMove(t *testing.T) {
+	stored, err := os.ReadFile("testdata/agent-version2.json") // as that release left it, killed during a goodbye
+	require.NoError(t, err)
+	from, to := netip.MustParseAddr("10.1.0.10"), netip.MustParseAddr("10.1.0.77")
+
+	for phase, debt := range map[string]restart.Debt{
+		"leaving": restart.OwesGoodbye, "holding": restart.OwesStart, "starting": restart.OwesStart,
+		"rolling_back": restart.OwesStart, "joining": restart.NoDebt, "refused": restart.NoDebt,
+	} {
+		m, err := readMemory(t, strings.Replace(string(stored), "leaving", phase, 1))
+
+		require.NoError(t, err, phase)
+		require.Equal(t, from, m.Known.Agent.Address)
+		require.Equal(t, "10.9.0.2:8300", m.Known.Servers()[0].RPC.String())
+		require.Equal(t, "/etc/consul.d/zz-readdress.json", m.Consul.File)
+		require.Equal(t, map[netip.Addr]string{from: "default"}, m.Bindings)
+		move := m.Consul.Restart
+		require.Equal(t, debt, move.Debt, phase)
+		require.True(t, move.IsUnsettled, phase)
+		require.Equal(t, map[netip.Addr]netip.Addr{from: to}, move.Move.Changes, phase)
+		require.Equal(t, restart.Indexes{Health: 9, Join: 9}, move.AcceptedAs, phase)
+	}
+}
+
 func TestAMemoryThatIsCutShortOrNewerIsAnError(t *testing.T) {
 	for _, content := range []string{`{"version": 2, "kno`, `{"version": 99}`} {
 		_, err := readMemory(t, content)
