@@ -28,8 +28,9 @@ var (
 var (
 	NomadMoveOff  = obstacle("nomad.move is off", "set nomad.move = true and run `readdress reload`; or, at each change, put the new interface and address in Nomad's config and restart it")
 	NomadDrains   = obstacle("it has drain_on_shutdown, so a restart would stop its allocations", "take that out of its config; or, at each change, drain the node and restart Nomad")
-	NomadHasPeers = obstacle("it is a server with peers, and one of those does not come back by a restart",
-		"give it an address that does not change; after a change, stop all servers, put every server's ID and address in each one's server/raft/peers.json, and start them")
+	NomadHasPeers = obstacle("it is a server with peers, which would be without its vote for minutes",
+		"after a change, put the new address in its config, restart it alone, and wait about 3 minutes until "+
+			"`nomad operator raft list-peers` has it as a voter. Only servers that have lost their quorum need a peers.json")
 	NomadWouldRestartTasks = obstacle("a restart renders their templates again, and so would restart these tasks: {tasks}",
 		"run `readdress move-agent --force` when they may restart. Once the old address has gone, run `nomad node eligibility -disable -self` until then, since new allocations get that address")
 	NomadTasksUnknown = obstacle("it is not known whether a restart would restart tasks: {error}", "mend that, or run `readdress move-agent --force`")
