@@ -2,7 +2,7 @@ VERSION ?= $(shell packaging/version.sh)
 
 # An end-to-end test mostly waits, so more of them than cores can run at once.
 PACKAGES  ?= ./...
-TESTFLAGS ?= -p 2 -parallel 6 -timeout 30m
+TESTFLAGS ?= -p 2 -parallel 6 -timeout 40m
 FUZZTIME  ?= 30s
 
 .DEFAULT_GOAL := build
@@ -11,13 +11,13 @@ FUZZTIME  ?= 30s
 build: ## Build bin/readdress
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/readdress ./cmd/readdress
 
-unit: ## Run the tests that need no lab, in seconds
+unit: ## Run the tests that need no lab, with 2,000 simulations, in seconds
 	go test $$(go list ./... | grep -v /test/)
 
 test: ## Run every test, with the race detector, on real Consul and Nomad; CONSUL_BINARY=path picks the Consul
 	@test/packages.sh
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3 etcd coredns
-	go test -race $(TESTFLAGS) $(PACKAGES)
+	SIMULATIONS=200 go test -race $(TESTFLAGS) $(PACKAGES)
 
 docs: ## Write docs/codes.md from the table of problems
 	go test ./registrar/problem -run TestTheManualHasEachCode -update

@@ -1,5 +1,6 @@
 .PHONY: soak bench
 
+SIMULATIONS   ?= 200000
 STEPS         ?= 4000
 AGENT_STEPS   ?= 45
 BLIP_STEPS    ?= 12
@@ -11,11 +12,12 @@ RUNS          ?= 9
 SERVICES      ?= 1,100,1000
 HOOK          ?= true
 
-soak: ## Run the fault campaigns at length, and every test of a cluster that `make test` leaves out; SEED=n repeats one
+soak: ## Run the simulation and the fault campaigns at length, and every test that `make test` leaves out; SEED=n repeats one
 	@test/packages.sh cluster
 	@test/tools.sh consul nomad-1.6.3 nomad-1.11.3 etcd
+	SIMULATIONS=$(SIMULATIONS) go test -count 1 -timeout 0 ./registrar/agents/simulation
 	export SOAK_STEPS=$(STEPS) SOAK_AGENT_STEPS=$(AGENT_STEPS) SOAK_BLIP_STEPS=$(BLIP_STEPS) SOAK_FORWARD_STEPS=$(FORWARD_STEPS) SOAK_ETCD_STEPS=$(ETCD_STEPS) SOAK_SITE_STEPS=$(SITE_STEPS) SOAK_SEED=$(or $(SEED),random); \
-		go test -count 1 -v -p 1 -parallel 4 -timeout 0 -run 'TestCampaign|AServerToo' ./test/soak ./test/forward ./test/etcd ./test/renumber && \
+		go test -count 1 -v -p 1 -parallel 4 -timeout 0 -run 'TestCampaign' ./test/soak ./test/forward ./test/etcd && \
 		go test -count 1 -v -parallel 8 -timeout 0 ./test/cluster
 
 bench: build ## Measure speed against its targets; ROWS=planned,outage,unreachable,servers,lone,federated,site,early,one,many,links,proxy,store,fleet,forward,etcd,idle picks some

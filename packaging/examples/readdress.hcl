@@ -16,6 +16,9 @@ client_interface = "eth0"
 #
 #   ## Also move a server that has peers.
 #   allow_server = true
+#
+#   ## Keep no copies of the node's services in the catalog during the restart. They are then absent for some seconds.
+#   placeholder = false
 # }
 
 ## The connections of a lost address are closed, which keeps Nomad's allocations alive. To leave them open:

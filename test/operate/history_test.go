@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,17 +66,24 @@ func TestTheOutageIsWhatAClientOnAnotherHostSees(t *testing.T) {
 	})
 }
 
-func TestTheOutageOfAPlannedSwapIsTheAgentsRestart(t *testing.T) {
-	lab.SoakOnly(t)
+func TestAPlannedMoveHasAnOutageOnlyWithoutThePlaceholder(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c, d := inCluster(h)
+		moveAgent := func() { require.Zero(h, d.CLI("move-agent").Exit) }
 		d.Reload(onEth1 + c.Agent.Block())
-		require.Zero(h, *d.WaitChange(lab.OnEth1).OutageSeconds)
 
-		change := requireOutage(c, d, lab.OnEth1, func() { require.Zero(h, d.CLI("move-agent").Exit) })
+		covered := requireOutage(c, d, lab.OnEth1, moveAgent)
 
-		require.Positive(h, *change.OutageSeconds)
-		require.Len(h, d.History(), 1)
+		require.Zero(h, *covered.OutageSeconds)
+
+		d.WaitMovable()
+		d.Reload(onEth0 + strings.Replace(c.Agent.Block(), "{", "{\nplaceholder = false", 1))
+		require.Zero(h, *d.WaitChange(lab.OnEth0).OutageSeconds)
+
+		bare := requireOutage(c, d, lab.OnEth0, moveAgent)
+
+		require.Positive(h, *bare.OutageSeconds)
+		require.Len(h, d.History(), 2)
 	})
 }
 

@@ -167,7 +167,6 @@ func TestTheFleetsScriptKeepsTheLastRouteToTheServers(t *testing.T) {
 }
 
 func TestTheFleetsScriptTakesAServerToo(t *testing.T) {
-	lab.SoakOnly(t)
 	lab.Run(t, func(h *lab.Host) {
 		runbook := readStep(h, "A fleet")
 		c := h.NewCluster()
