@@ -68,8 +68,8 @@ func (s *state) memory() Memory {
 	c, n := &s.consul, &s.nomad
 	m := Memory{
 		Version: MemoryVersion, Bindings: map[netip.Addr]string{},
-		Known: c.known, Consul: AgentMemory{c.State.Memory, c.Notes}, Cover: c.cover, MayHoldTurn: c.mayHoldTurn,
-		KnownOfNomad: n.known, Nomad: AgentMemory{n.State.Memory, n.Notes}, Superseded: n.superseded,
+		Known: c.known, Consul: AgentMemory{c.Memory, c.Notes}, Cover: c.cover, MayHoldTurn: c.mayHoldTurn,
+		KnownOfNomad: n.known, Nomad: AgentMemory{n.Memory, n.Notes}, Superseded: n.superseded,
 	}
 	for _, addr := range c.place.all {
 		if s.follows(addr) && !s.Host.Entry(addr).Since.IsZero() {

@@ -217,10 +217,8 @@ func (s *state) hostNetworkProblem(name string) problem.Problem {
 	if given := s.nomad.known.Networks[name]; s.nomad.view.shadows[given] {
 		return problem.NomadNetworkOnShadow.With(name, given, cidr)
 	}
-	for _, addr := range s.Host.Network.Global() {
-		if cidr.Contains(addr) {
-			return problem.Problem{}
-		}
+	if slices.ContainsFunc(s.Host.Network.Global(), cidr.Contains) {
+		return problem.Problem{}
 	}
 	for _, d := range s.hostDepartures {
 		if cidr.Contains(d.From) && d.To.IsValid() {

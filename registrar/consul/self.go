@@ -41,7 +41,7 @@ type Info struct {
 	// StartNeedsServer says that it opens no port before a server has given it a certificate, as with auto_encrypt.
 	StartNeedsServer bool `json:"start_needs_server,omitempty"`
 
-	Datacenter string `json:"-"`
+	Datacenter            string            `json:"-"`
 	Status                MemberStatus      `json:"-"`
 	Meta, TaggedAddresses map[string]string `json:"-"`
 	// Members and WANMembers count those that gossip knows, itself too.
@@ -140,7 +140,7 @@ func (s MemberStatus) String() string {
 type self struct {
 	Config struct {
 		Version, NodeName, Datacenter string
-		Server            bool
+		Server                        bool
 	}
 	Member api.AgentMember
 	Meta   map[string]string

@@ -22,8 +22,11 @@ import (
 	"github.com/readdress/readdress/registrar/poke"
 )
 
-// MemoryFile is in the state folder.
-const MemoryFile, MemoryVersion = "etcd.json", 1
+// The file in the state folder, and the version of its format.
+const (
+	MemoryFile    = "etcd.json"
+	MemoryVersion = 1
+)
 
 // Memory says which keys are ours. It holds no value.
 type Memory struct {

@@ -48,7 +48,9 @@ type difference struct{ text, service string }
 func lacks(id string) difference { return difference{"it lacks " + id, id} }
 
 // IsTroubled reports something that is worth another look soon.
-func (v View) IsTroubled() bool { return !v.Denied && (!v.Asked || len(v.Problems)+len(v.differsSince) > 0) }
+func (v View) IsTroubled() bool {
+	return !v.Denied && (!v.Asked || len(v.Problems)+len(v.differsSince) > 0)
+}
 
 func (v View) differencesOlderThan(age time.Duration) (old []difference) {
 	for d, since := range v.differsSince {

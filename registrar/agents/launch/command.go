@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
-
 )
 
 // outputFile takes the restart command's output. A pipe would end the command, and the agent with it, when readdress does.

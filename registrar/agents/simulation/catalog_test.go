@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/readdress/readdress/registrar/consul"
@@ -176,13 +177,13 @@ func (l *localState) state(part string) string {
 	if part == "" {
 		return "maintenance: " + l.maintenance
 	}
-	state := "at " + l.addressOf(part)
+	state := []string{"at", l.addressOf(part)}
 	for _, c := range l.checksOf(part) {
 		if !definition.IsMaintenance(c.CheckID) {
-			state += c.CheckID + c.Status
+			state = append(state, c.CheckID, c.Status)
 		}
 	}
-	return state
+	return strings.Join(state, " ")
 }
 
 func (w *world) sync(p *process, part string) {
