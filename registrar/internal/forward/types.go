@@ -1,5 +1,5 @@
 // Package forward keeps workloads that are bound to a former address reachable
-// on the present one. It decides which ports to pass on, and has package kernel do it.
+// on the present one. It decides which ports to pass on, and has package nft do it.
 package forward
 
 import (
