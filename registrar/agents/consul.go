@@ -88,7 +88,8 @@ func (consulProgram) cluster(a situation) restart.Cluster {
 	c.AskedAt, c.IsUnknowable, c.HasAnswered = view.At, view.Denied, view.Asked
 	c.IsAlive, c.Indexes = view.Node.IsAliveOn(a.place.address), restart.Indexes{Health: view.Node.HealthIndex, Join: view.Node.JoinIndex}
 	c.SkipsGossip = known.IsLone || known.IsVoter() || !a.isFollowed
-	c.OldAddressWorks = a.Host.Network.Works(a.AcceptedOn)
+	bound := known.Agent.AddressOf(consul.SerfLAN)
+	c.OldAddressWorks = a.Host.Network.Works(a.AcceptedOn) && (bound.IsUnspecified() || bound == a.AcceptedOn)
 	isJudgedAsVoter := known.HasPeers() && a.Settings.Consul.AllowServer
 	c.IsCaughtUp = view.IsServed && view.Agrees && (!isJudgedAsVoter || known.IsVoter() && known.Raft.IsHealthy)
 	return c

@@ -143,6 +143,8 @@ func (a situation) arrival() problem.Problem {
 		return problem.AgentRefused.With(at, whyUnheard(a.Goodbye))
 	case !a.IsAccepted && a.seen.Cluster.IsAlive && a.seen.Cluster.OldAddressWorks && age > firstResults:
 		return problem.AgentUnheard.With(a.AcceptedOn, whyUnheard(a.Goodbye))
+	case !a.IsArriving && a.IsUnsettled && view.Asked && !view.IsServed && !view.Agrees: // as after a move that was called off
+		return problem.AgentSyncing.With()
 	case !a.IsArriving:
 		return problem.Problem{}
 	case !a.IsAccepted || !isFresh:

@@ -53,7 +53,7 @@ var (
 		"start the Consul agent, and readdress removes it; or run `{command}` on another host")
 	HostIsCopy = hostIsCopy.harm("another machine runs the node {node} on {address}, so this one is a copy of it, and readdress moves nothing",
 		"give this machine a node name and a data_dir of its own, and empty readdress's state_dir; or stop the original")
-	AgentSyncing   = agentMove.harm("since the Consul agent was restarted, the servers lack a service, or a check has yet to pass again", cureWait)
+	AgentSyncing   = agentMove.harm("since the change of address, the servers lack a service, or a check has yet to pass again", cureWait)
 	ServerNotVoter = agentMove.harm("the Consul server is back, but is not yet a healthy voter again", "wait up to a minute, and do not move another server before")
 	AgentStuck     = agentMove.harm("the Consul agent can't be moved: {cause}", "{correction}")
 

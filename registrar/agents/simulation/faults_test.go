@@ -246,6 +246,28 @@ var faults = map[string]struct {
 		time.Sleep(5 * time.Minute)
 		w.expect(w.consul.restarts == 0, "it is restarted")
 	}},
+	"the goodbye is lost, the servers move, and the first address returns": {setup{role: client, hasNames: true}, func(w *world) {
+		w.lease(addressB)
+		w.until("Consul leaves", func() bool { return w.consul.process.isLeaving })
+		w.lease(deadEnd)
+		w.swap(false)
+		w.untilRestart(1)
+		w.moveServers(0)
+		w.until("gossip has it", w.isMember)
+		w.lease(addressA)
+	}},
+	"a move is called off once the placeholder has taken the services": {aServer, func(w *world) {
+		w.lease(addressB)
+		w.until("there is a copy", func() bool { return slices.Contains(w.catalog.passing(web), addressB) })
+		w.setPeerDown(0, true)
+		time.Sleep(7 * time.Second)
+		w.lease(addressA)
+		for range 100 {
+			time.Sleep(200 * time.Millisecond)
+			w.status()
+		}
+		w.expectRestarts(w.consul, 0)
+	}},
 	"the host is a copy of a VM": {aClient, func(w *world) {
 		w.do(func() { w.cluster.original = addressA })
 		w.reboot(addressB, time.Second)

@@ -15,6 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// mostFailures is how many each worker prints before it gives up.
+const mostFailures = 10
+
 // TestRandomSteps runs SIMULATIONS of them, from the seed SIMULATION_SEED on.
 func TestRandomSteps(t *testing.T) {
 	count, err := strconv.ParseUint(cmp.Or(os.Getenv("SIMULATIONS"), "2000"), 10, 64)
@@ -27,10 +30,11 @@ func TestRandomSteps(t *testing.T) {
 	for worker := range workers {
 		t.Run(fmt.Sprint(worker), func(t *testing.T) {
 			t.Parallel()
-			for seed := first + worker; seed < first+count; seed += workers {
+			for seed, failed := first+worker, 0; seed < first+count && failed < mostFailures; seed += workers {
 				random := dice{rand.New(rand.NewPCG(seed, 0))}
 				if w := play(t, seed, random.setup(), random.story); len(w.failures) > 0 {
-					t.Fatalf("%s\nrepeat it with SIMULATION_SEED=%d SIMULATIONS=1\n%s", w.failures[0], seed, w)
+					failed++
+					t.Errorf("%s\nrepeat it with SIMULATION_SEED=%d SIMULATIONS=1\n%s", w.failures[0], seed, w)
 				}
 			}
 		})

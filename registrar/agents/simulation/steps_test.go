@@ -47,19 +47,20 @@ func (w *world) shutDown() {
 
 // step makes one change to the world, and tells the daemon what the kernel would.
 func (w *world) step(text string, change func()) {
-	before := w.network
+	var hasHostChanged bool
 	w.do(func() {
 		if text != "" {
 			w.tell("STEP: %s", text)
 		}
 		w.judge.disturbedAt, w.judge.mustBeFound = time.Now(), false
+		before := w.network
 		change()
-	})
-	if before.eth0 != w.eth0 || before.link != w.link {
-		w.do(func() { w.judge.changedAt = time.Now() })
-		if w.daemon != nil {
-			w.daemon.update()
+		if hasHostChanged = before.eth0 != w.eth0 || before.link != w.link; hasHostChanged {
+			w.judge.changedAt = time.Now()
 		}
+	})
+	if hasHostChanged && w.daemon != nil {
+		w.daemon.update()
 	}
 }
 
@@ -91,8 +92,11 @@ func (w *world) spoilStarts(s *supervisor, mishaps ...mishap) {
 // flap changes the lease every few seconds, and expects that restarts slow down.
 func (w *world) flap(period, total time.Duration) {
 	const most = 10
-	before := w.consul.restarts
-	w.do(func() { w.tell("STEP: the lease changes every %s for %s", period, total) })
+	var before int
+	w.do(func() {
+		w.tell("STEP: the lease changes every %s for %s", period, total)
+		before = w.consul.restarts
+	})
 	for i := range int(total / period) {
 		w.step("", func() { w.eth0 = []netip.Addr{addressB, addressC, addressA}[i%3] })
 		time.Sleep(period)
