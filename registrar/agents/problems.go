@@ -128,7 +128,7 @@ func (a situation) progress() problem.Problem {
 		return problem.AgentRestarting.With(to)
 	case a.seen.Process.Phase != restart.Running && a.seen.Process.Phase != restart.Deaf, a.seen.IsStranded:
 		return problem.Problem{} // the registrar reports an agent that does not answer
-	case c.search.haveMoved:
+	case c.search.haveMoved && len(c.search.named) > 0:
 		return problem.ServersMoved.With(rpcAddresses(c.search.named))
 	}
 	return a.arrival()

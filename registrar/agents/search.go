@@ -69,8 +69,8 @@ func (a situation) searchServers(ctx context.Context) {
 	}
 	haveMoved := len(answering) == 0 && len(found) > 0
 	needed := quorumOf(known).needed
-	if known.HasPeers() {
-		haveMoved = len(answering) < needed && len(named) > 0
+	if known.HasPeers() { // a literal address that is silent may merely be outdated
+		haveMoved = len(answering) < needed && (len(found) > 0 || len(named) > 0 && cluster.HasNames(known.Agent.RetryJoin))
 	}
 	if haveMoved && len(found) > 0 {
 		a.noteNamedServers(slices.Concat(answering, found))

@@ -78,6 +78,7 @@ func (a situation) checkServer(ctx context.Context) verdict {
 	case len(answering) >= q.needed:
 		a.record(func(s *state) {
 			s.consul.reached = reached{lan: answering, isLeader: known.Raft.Leader == known.Agent.Node}
+			s.consul.known.Members = q.others // which its next start is to join; they may have moved since the last look
 		})
 		return verdict{}
 	case isPlanned:
@@ -104,7 +105,7 @@ func (a situation) checkWithoutQuorum(ctx context.Context, q quorum, answering [
 	others := a.withoutOwn(elsewhere)
 	moved := min(len(others), len(cluster.Without(cluster.Without(q.others, answering), named)))
 	switch {
-	case len(elsewhere) == 0 || 1+len(answering)+moved < q.needed:
+	case !cluster.HasNames(known.Agent.RetryJoin) || len(elsewhere) == 0 || 1+len(answering)+moved < q.needed:
 		if len(q.others) < q.needed && len(answering) > 0 {
 			return verdict{obstacle: problem.TooFewServers.With(len(known.Raft.Voters)), isTransient: true}
 		}

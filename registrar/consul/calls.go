@@ -31,6 +31,14 @@ type Check struct {
 // IsHealthy reports a check that does not keep clients from its service.
 func (c Check) IsHealthy() bool { return c.Status != api.HealthCritical }
 
+// IsInMaintenance reports a check whose result no client goes by, given all that the agent has. A sidecar's alias
+// repeats its parent's maintenance.
+func (c Check) IsInMaintenance(all map[string]Check) bool {
+	has := func(id string) bool { return all[id].CheckID != "" }
+	parent := strings.TrimSuffix(c.ServiceID, definition.SidecarSuffix)
+	return has(api.NodeMaint) || has(api.ServiceMaintPrefix+c.ServiceID) || c.Type == "alias" && has(api.ServiceMaintPrefix+parent)
+}
+
 // Token returns our own token.
 func (c *Client) Token() string { return c.token }
 

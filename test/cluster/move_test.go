@@ -151,7 +151,9 @@ func TestAnAgentThatCannotSayGoodbyeComesBackAndSaysWhyItWasSlow(t *testing.T) {
 		})
 		status := s.waitMoved(d, fresh)
 		require.Contains(s, status.Warning("agent_move_slow").Message, "bound to "+lab.OnEth0)
-		require.Equal(s, 2, s.Agent.Restarts())
+		// It loses the vote on its name only if it is back before the others suspect it.
+		lostVotes := strings.Count(s.ReadFile(s.Path("consul.log")), lostVote)
+		require.Equal(s, 1+min(lostVotes, 1), s.Agent.Restarts())
 	})
 }
 

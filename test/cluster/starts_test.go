@@ -26,6 +26,9 @@ func (s site) gatedRestart() (block string, waitStopped, open func()) {
 	return agentBlock(s.Agent.AddressFile, script), waitStopped, func() { s.WriteFile("gate", "") }
 }
 
+// lostVote is what an agent logs before it closes its gossip.
+const lostVote = "minority in name conflict resolution"
+
 func (s site) waitConsulLogs(text string) {
 	s.Helper()
 	s.WaitFor("Consul to log "+text, func() bool { return strings.Contains(s.ReadFile(s.Path("consul.log")), text) })
@@ -70,8 +73,14 @@ func TestAnAgentThatHasLostTheVoteOnItsNameFollowsTheNextChange(t *testing.T) {
 	run(t, func(s site) {
 		s.NetAdmin = false // so that no goodbye is heard
 		d := s.start(lab.UseEth0 + s.Agent.Block())
+		// The others must not come to suspect it before it is back.
+		s.Server.Pause()
+		s.Far.Pause()
 		s.DHCP.Renumber(fresh)
-		s.waitConsulLogs("minority in name conflict resolution")
+		s.WaitFor("the agent", func() bool { return s.Agent.Address() == fresh })
+		s.Server.Resume()
+		s.Far.Resume()
+		s.waitConsulLogs(lostVote)
 
 		s.DHCP.Renumber("10.1.0.78")
 
@@ -99,17 +108,24 @@ func TestAnAgentThatCameUpWhileReaddressWasDeadIsLeftAlone(t *testing.T) {
 }
 
 func TestAServiceThatTheCatalogLosesAfterAMoveIsSentAgain(t *testing.T) {
+	const written = "services written to the catalog, since it lags"
 	run(t, func(s site) {
 		d := s.start(lab.UseEth0 + s.Agent.Block())
 		s.DHCP.Renumber(fresh)
 		s.waitMoved(d, fresh)
 		s.waitNoTrace()
 
-		_, err := s.Server.API.Catalog().Deregister(&api.CatalogDeregistration{Node: s.Name, ServiceID: "web"}, nil)
-		require.NoError(s, err)
+		// The agent's own first full sync may come between, and then the service is lost once more.
+		for range 3 {
+			_, err := s.Server.API.Catalog().Deregister(&api.CatalogDeregistration{Node: s.Name, ServiceID: "web"}, nil)
+			require.NoError(s, err)
+			s.WaitReached("web", fresh)
+			if strings.Contains(d.Log(), written) {
+				break
+			}
+		}
 
-		d.WaitLogged("services written to the catalog, since it lags", 1)
-		s.WaitReached("web", fresh)
+		d.WaitLogged(written, 1)
 	})
 }
 

@@ -163,6 +163,9 @@ func TestAKillInTheMiddleOfAMoveLeavesNothingInTheCatalog(t *testing.T) {
 					s.WaitFor(moment.name, moment.hasCome)
 					tour.daemon.Kill()
 					tour.daemon.Start()
+					if isPlanned && moment.name == "a copy" { // so early a kill may call the move off
+						tour.daemon.CLI("move-agent")
+					}
 
 					tour.waitInPlace()
 					tour.waitServed(tour.address, tour.address)

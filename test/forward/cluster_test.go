@@ -39,6 +39,7 @@ func TestAClusterReachesEachKindOfWorkloadAfterDHCPHasTakenItsAddress(t *testing
 
 		c.DHCP.Renumber(s.fresh)
 
+		c.WaitMember(s.fresh)
 		for id, port := range ports {
 			c.WaitReached(id, s.fresh)
 			s.waitAnswers(s.far, at(s.fresh, port), s.client)

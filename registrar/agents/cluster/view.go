@@ -107,12 +107,12 @@ func differences(node consul.Node, agent consul.Info, listing services.Listing, 
 
 // serves reports that a server has the node alive, its services on addresses that work, and no check critical that was healthy.
 func (v View) serves(host binder.Host, agent consul.Info, listing services.Listing, checks map[string]consul.Check) bool {
-	wasHealthy := func(id string) bool { return listing.Healthy[id] }
+	wasHealthy := func(id string) bool { return listing.Healthy[id] && !checks[id].IsInMaintenance(checks) }
 	if listing.IsCutOff || !v.Node.IsAliveOn(agent.Address) || slices.ContainsFunc(v.Node.Critical, wasHealthy) {
 		return false
 	}
 	for id, check := range checks {
-		if wasHealthy(id) && !check.IsHealthy() { // the catalog may have yet to hear of it
+		if !check.IsHealthy() && wasHealthy(id) { // the catalog may have yet to hear of it
 			return false
 		}
 	}

@@ -268,6 +268,21 @@ var faults = map[string]struct {
 		}
 		w.expectRestarts(w.consul, 0)
 	}},
+	"a server's peers have moved since its last look": {setup{role: oneOfThree}, func(w *world) {
+		w.moveServersInTurn()
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.within(3 * time.Second)
+		w.expect(w.consul.process.file.Join[0].Addr() == w.cluster.peers[0].addr, "it was to join %v", w.consul.process.file.Join)
+	}},
+	"a server is cut off, and its retry_join has outdated addresses": {setup{role: oneOfThree}, func(w *world) {
+		w.moveServersInTurn()
+		time.Sleep(time.Minute)
+		w.lease(deadEnd)
+		time.Sleep(5 * time.Minute)
+		w.lease(addressA)
+		w.expectRestarts(w.consul, 0)
+	}},
 	"the host is a copy of a VM": {aClient, func(w *world) {
 		w.do(func() { w.cluster.original = addressA })
 		w.reboot(addressB, time.Second)

@@ -185,6 +185,16 @@ func (w *world) moveServers(dnsAfter time.Duration) {
 	})
 }
 
+// moveServersInTurn gives all peers other addresses as `move-agent` does, so that gossip and Raft keep up.
+func (w *world) moveServersInTurn() {
+	w.step("the other servers move in turn", func() {
+		for i := range w.cluster.peers {
+			w.cluster.peers[i].addr = w.cluster.peers[i].addr.Next().Next()
+		}
+		w.consul.process.server = w.cluster.peers[0].addr
+	})
+}
+
 // setMaintenance needs an agent that answers.
 func (w *world) setMaintenance(id string) {
 	w.do(func() {

@@ -87,6 +87,8 @@ func (d Decision) findings() Findings {
 		UsesProxy: s.owner.usesProxy, Reverts: s.owner.reverts, Contests: s.owner.contests,
 		HarmedChecks: record.harmedChecks(), NotRunChecks: s.checks.notRun, StaleChecks: s.checks.stale,
 	}
+	checks := d.in.Agent.AllChecks
+	f.HarmedChecks = slices.DeleteFunc(f.HarmedChecks, func(id string) bool { return checks[id].IsInMaintenance(checks) })
 	if tie, isTied := record.Ties[definition.AddressPath]; isTied && len(s.addressFields) > 0 {
 		f.At, f.Moved = netip.AddrPortFrom(tie.At, s.addressFields[0].Port), tie.Displaced()
 	}
