@@ -33,7 +33,7 @@ func (consulProgram) checkPreconditions(ctx context.Context, a situation) verdic
 	a.record(func(s *state) { s.consul.reached = reached{} })
 	known, isLive := a.consul.known, a.seen.Process.Phase == restart.Running
 	switch {
-	case !isLive || !a.seen.Move.Exists(): // gossip does not have it, so it has nothing to lose
+	case !isLive || a.seen.DueAt.IsZero(): // gossip does not have it, so it has nothing to lose
 		return verdict{method: restart.WithoutGoodbye}
 	case known.HasPeers():
 		return a.checkServer(ctx)

@@ -54,11 +54,11 @@ func (c *campaign) run(steps int) {
 		step := agentSteps[round[0]]
 		round = round[1:]
 		c.daemon.WaitMovable()
-		restarts, agentAddress, began := c.Agent.Restarts(), c.agentAddress, time.Now()
+		restarts, began := c.Agent.Restarts(), time.Now()
 		c.Logf("seed %d, step %d: %s", c.seed, n+1, step.name)
 		changes, stop := len(c.daemon.History()), c.Observe("web")
 
-		c.wasDrained = false
+		c.wasDrained, c.wasMoved = false, false
 		step.take(c)
 
 		c.judge()
@@ -66,7 +66,7 @@ func (c *campaign) run(steps int) {
 			c.judgeHistory(changes, outage)
 		}
 		c.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), c.Agent.Restarts()-restarts)
-		if c.agentAddress == agentAddress {
+		if !c.wasMoved {
 			require.Equal(c, restarts, c.Agent.Restarts(), "restarts of an agent that stays where it is")
 		}
 	}
@@ -88,6 +88,7 @@ type campaign struct {
 	onEth1              bool // client_interface
 	leases              int
 	wasDrained          bool // the node was in maintenance during this step, which is no outage
+	wasMoved            bool // the agent had to move during this step
 	plainMoves, gaps    int
 }
 
@@ -179,7 +180,7 @@ func (c *campaign) renumber() {
 	c.leases++
 	next := fmt.Sprint("10.1.0.", 20+c.leases%200)
 	if c.agentAddress == c.lease {
-		c.agentAddress = next
+		c.agentAddress, c.wasMoved = next, true
 	}
 	c.lease = next
 	c.DHCP.Renumber(next)
@@ -193,7 +194,7 @@ func (c *campaign) swap() {
 func (c *campaign) moveAgent() {
 	result := c.daemon.CLI("move-agent")
 	require.Zero(c, result.Exit, result.Output())
-	c.agentAddress = c.address()
+	c.agentAddress, c.wasMoved = c.address(), true
 }
 
 func (c *campaign) plannedMove() {

@@ -113,6 +113,7 @@ func TestAServiceThatTheCatalogLosesAfterAMoveIsSentAgain(t *testing.T) {
 		d := s.start(lab.UseEth0 + s.Agent.Block())
 		s.DHCP.Renumber(fresh)
 		s.waitMoved(d, fresh)
+		s.waitNothingAdded()
 		s.waitNoTrace()
 
 		// The agent's own first full sync may come between, and then the service is lost once more.

@@ -138,7 +138,12 @@ func Resume(m Memory, now time.Time) State {
 	if !m.Began.IsZero() && (m.Began.After(now) || now.Sub(m.Began) > longestRetry) {
 		m.Began = now
 	}
-	return State{Memory: m, EventAt: now, process: processTrack{startEndedAt: now}, cluster: clusterTrack{arrivingSince: now}}
+	s := State{Memory: m, EventAt: now, process: processTrack{startEndedAt: now}, cluster: clusterTrack{arrivingSince: now}}
+	if m.Debt == OwesStart {
+		// The last daemon's restart may be going on. Another would cut the agent's goodbye short, or start two agents.
+		s.retryAt = now.Add(firstRetry)
+	}
+	return s
 }
 
 // Pause is the one back-off: to wait for as long as something has lasted doubles each wait.

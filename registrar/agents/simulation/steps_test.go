@@ -255,7 +255,7 @@ func (w *world) becomeStill() {
 func (w *world) needsOperator(s *supervisor) (needs bool) {
 	w.do(func() {
 		isDown := s.process == nil || s.process.socket == 0
-		isOnStrangeAddress := !isDown && !w.has(s.process.address) && !w.daemon.host.Follows(s.process.address)
+		isOnStrangeAddress := !isDown && (!w.has(s.process.address) || !w.has(s.process.source)) && !w.daemon.host.Follows(s.process.address)
 		needs = (s.isOperators && isDown || isOnStrangeAddress) && (s == w.consul || w.hasNomad)
 	})
 	return needs
