@@ -44,6 +44,8 @@ type coverState struct {
 	uncoveredAt time.Time
 	// hasMaintenance says that the agent which is being replaced may have a service in maintenance.
 	hasMaintenance bool
+	// guarded holds the IDs of the maintenances that the cover was made for.
+	guarded []string
 	// barrierErr is why a service in maintenance may lack its barrier.
 	barrierErr error
 }
@@ -160,22 +162,34 @@ func (s *state) copyServices(ctx context.Context, node cover.Node, present consu
 func (s *state) raiseBarriers(ctx context.Context, node cover.Node) {
 	ctx, cancel := context.WithTimeout(ctx, coverLimit)
 	defer cancel()
-	err := node.RaiseBarriers(ctx)
-	s.record(func(s *state) { s.consul.hasMaintenance, s.consul.barrierErr = node.HasMaintenance(), err })
+	maintenance, err := node.Maintenance(), node.RaiseBarriers(ctx)
+	s.record(func(s *state) {
+		c := &s.consul
+		c.hasMaintenance, c.guarded, c.barrierErr = len(maintenance) > 0, maintenance, err
+		if err != nil {
+			c.guarded = nil
+		}
+	})
 }
 
-// raiseLastBarriers is for a maintenance that the operator has begun during the goodbye.
-func (a situation) raiseLastBarriers(ctx context.Context) {
+// coverAgain is for a maintenance that the operator has begun or ended since the cover was made.
+func (a situation) coverAgain(ctx context.Context) {
 	limited, cancel := context.WithTimeout(ctx, quickLook)
 	defer cancel()
-	checks, _ := a.Consul.Checks(limited) // an agent that has ended takes no more maintenance
-	if slices.ContainsFunc(slices.Collect(maps.Keys(checks)), definition.IsMaintenance) {
-		limited, cancel = context.WithTimeout(ctx, answerLimit)
-		defer cancel()
-		if node, err := a.coverNode(limited, a.seen.Move.To); err == nil {
-			a.raiseBarriers(ctx, node)
-		}
+	checks, err := a.Consul.Checks(limited) // an agent that has ended takes no more maintenance
+	if err != nil || slices.Equal(cover.Maintenance(slices.Collect(maps.Values(checks))), a.consul.guarded) {
+		return
 	}
+	limited, cancel = context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	node, err := a.coverNode(limited, a.seen.Move.To)
+	if err != nil {
+		return
+	}
+	if a.wantsPlaceholder() {
+		a.makePlaceholder(limited, node)
+	}
+	a.raiseBarriers(ctx, node)
 }
 
 // tendCover is for an agent that is not about to be replaced.

@@ -61,7 +61,7 @@ func (consulProgram) leave(ctx context.Context, a situation) {
 		a.note(func(a situation) { a.State = a.CalledOff() })
 		return
 	}
-	a.raiseLastBarriers(ctx)
+	a.coverAgain(ctx)
 	a.note(func(a situation) { a.State = a.Left(goodbye, a.place.hasPeers, a.now) })
 }
 
@@ -99,6 +99,7 @@ func (f *farewell) say(ctx context.Context, shadowErr error) (goodbye restart.Go
 		goodbye.Joined = joinErr == nil
 	}
 	goodbye.WasLeader = f.isLost && known.HasPeers() && known.Raft.Leader == known.Agent.Node
+	f.coverAgain(ctx)
 	f.steer(ctx)
 	if f.isCalledOff = !f.isUnderWay && f.hasHostChanged(); f.isCalledOff {
 		return goodbye

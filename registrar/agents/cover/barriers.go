@@ -17,19 +17,29 @@ func hasBarrier(in consul.Instance) bool {
 	return slices.ContainsFunc(in.Checks, func(c consul.Check) bool { return c.CheckID == barrierID(in.ID) })
 }
 
-// maintenanceOf returns the IDs of the checks that keep a service in maintenance.
-func (n Node) maintenanceOf(in consul.Instance) (ids []string) {
-	for _, c := range slices.Concat(n.Agent.NodeChecks, in.Checks) {
+// Maintenance returns the IDs of those of the checks that are one, in order.
+func Maintenance(checks []consul.Check) (ids []string) {
+	for _, c := range checks {
 		if definition.IsMaintenance(c.CheckID) {
 			ids = append(ids, c.CheckID)
 		}
 	}
+	slices.Sort(ids)
 	return ids
 }
 
-// HasMaintenance reports that some service is in maintenance.
-func (n Node) HasMaintenance() bool {
-	return slices.ContainsFunc(n.Agent.List, func(in consul.Instance) bool { return len(n.maintenanceOf(in)) > 0 })
+// maintenanceOf returns the IDs of the checks that keep a service in maintenance.
+func (n Node) maintenanceOf(in consul.Instance) []string {
+	return Maintenance(slices.Concat(n.Agent.NodeChecks, in.Checks))
+}
+
+// Maintenance returns the IDs of the node's, and of its services'.
+func (n Node) Maintenance() []string {
+	checks := slices.Clone(n.Agent.NodeChecks)
+	for _, in := range n.Agent.List {
+		checks = append(checks, in.Checks...)
+	}
+	return Maintenance(checks)
 }
 
 // RaiseBarriers gives one to each service that is in maintenance, and that the catalog does not have so for sure.

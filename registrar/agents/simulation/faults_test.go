@@ -283,6 +283,13 @@ var faults = map[string]struct {
 		w.lease(addressA)
 		w.expectRestarts(w.consul, 0)
 	}},
+	"a maintenance begins between the placeholder and the goodbye": {aClient, func(w *world) {
+		w.swap(false)
+		w.until("there is a copy", func() bool { return len(w.catalog.passing(db)) > 1 })
+		w.setMaintenance(ownMaintenance)
+		w.untilRestart(1)
+		w.expect(!slices.Contains(w.catalog.passing(db), onEth1), "its copy stays while the agent is down")
+	}},
 	"the host is a copy of a VM": {aClient, func(w *world) {
 		w.do(func() { w.cluster.original = addressA })
 		w.reboot(addressB, time.Second)
