@@ -229,7 +229,7 @@ func (a situation) judge(ctx context.Context) verdict {
 	case len(survey.Obstacles) > 0:
 		return verdict{obstacle: survey.Obstacles[0]}
 	}
-	a.note(func(a situation) { a.kept = &placement })
+	a.note(func(a situation) { a.kept, a.isWithheld = &placement, false })
 	return v
 }
 

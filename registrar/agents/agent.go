@@ -43,6 +43,8 @@ type agent struct {
 	isAdopted bool
 	// kept is the placement that the address file was last worked out for. It is nil if that must be done again.
 	kept *addressfile.Placement
+	// isWithheld says that it was not written then, since the host might have been a copy.
+	isWithheld bool
 
 	// requests counts the runs of `move-agent` that wait for it, and isForced says that the last had --force.
 	requests int

@@ -82,9 +82,5 @@ func pingOrigin(ctx context.Context, s *state) {
 	if found.silences >= silencesLater || found.silences >= silencesAtFirst && !found.isAlive {
 		found.isAlive, found.isDead = false, true
 	}
-	s.record(func(s *state) {
-		if s.consul.origin = found; found.isDead { // the address files have waited for this
-			s.consul.kept, s.nomad.kept = nil, nil
-		}
-	})
+	s.record(func(s *state) { s.consul.origin = found })
 }

@@ -49,6 +49,8 @@ func (a situation) nextStep(stranded netip.Addr) string {
 		return "give the interface an address again; if that is another one, " + title + " must be restarted on it"
 	case obstacle.Exists() && obstacle == a.Obstacle && a.IsTransient:
 		return fmt.Sprintf("readdress waits to restart %s, since %s: %s", title, obstacle.Message, obstacle.Cure)
+	case obstacle.Exists() && obstacle == a.Failure:
+		return fmt.Sprintf("readdress has tried to restart %s, but %s: %s", title, obstacle.Message, obstacle.Cure)
 	case obstacle.Exists():
 		return fmt.Sprintf("readdress does not restart %s, since %s: %s", title, obstacle.Message, obstacle.Cure)
 	case phase == restart.Starting:

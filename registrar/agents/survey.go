@@ -41,7 +41,7 @@ func (l *Loop) watchFiles() (stop func()) {
 // isFileCurrent reports that the address file has been worked out for where the next start is to be.
 func (l *Loop) isFileCurrent(a situation) bool {
 	placement, _ := a.placement()
-	return a.kept != nil && !l.jobsOf(a).survey.isRunning() && a.kept.Equal(placement)
+	return a.kept != nil && !l.jobsOf(a).survey.isRunning() && a.kept.Equal(placement) && (!a.isWithheld || a.mayBeCopy())
 }
 
 func (l *Loop) keepFile(ctx context.Context, a situation) {
@@ -78,12 +78,13 @@ func (a situation) keep(ctx context.Context) admin.Survey {
 	placement, isComplete := a.placement()
 	request := admin.Request{Action: admin.Keep, Placement: placement}
 	// A start that is owed is made whatever the settings are by now.
-	if mayWrite := a.Debt != restart.NoDebt || a.mayMove() && !a.mayBeCopy(); !isComplete || !mayWrite {
+	isWithheld := a.Debt == restart.NoDebt && a.mayBeCopy()
+	if mayWrite := a.Debt != restart.NoDebt || a.mayMove(); !isComplete || !mayWrite || isWithheld {
 		request = a.lookRequest()
 	}
 	survey, _ := a.takeSurvey(ctx, request) // a failure is kept, as an obstacle
 	a.note(func(a situation) {
-		if a.kept = &placement; survey.Wrote {
+		if a.kept, a.isWithheld = &placement, isWithheld; survey.Wrote {
 			a.observe()
 			a.State = a.Rewritten(a.seen)
 		}

@@ -165,7 +165,7 @@ func (w *world) unfinished() string {
 
 // settle lets time pass until all is as it must be, and fails if it never is.
 func (w *world) settle() {
-	const limit = 30 * time.Minute // a few starts that hang, and the longest back-off
+	const limit = 90 * time.Minute // six starts that fail, each after the longest back-off
 	var unfinished string
 	for began, pause := time.Now(), 5*time.Second; time.Since(began) < limit; pause += time.Second {
 		time.Sleep(pause)
