@@ -117,6 +117,10 @@ reboot() {
 	within 300 is_down || fault "the host does not go down"
 	lease 10.2.0.30
 	within 900 box "[ \$(cat /proc/sys/kernel/random/boot_id) != $boot ]" || fault "the host does not come back"
+	within 900 is_listed on-host || fault "no job comes back"
+	# Nomad 1.6 starts a task again without setting its CNI network up. The operator does what status says.
+	box 'readdress status'
+	grep -A 1 '^!' answer | grep -o 'alloc stop [0-9a-f-]*' | while read -r _ _ id; do nomad alloc stop -detach "$id"; done
 	settle 10.2.0.30
 	operator 'readdress history'
 }
