@@ -33,8 +33,8 @@ answers() {
 # settle ADDRESS ends a step: the jobs answer there, and status is green.
 settle() {
 	within 600 answers "$1" || fault "not every job answers on $1"
-	within 120 box 'readdress status' >/dev/null
-	box 'readdress status' || fault "status is not green"
+	within 120 box 'readdress status' || fault "status is not green"
+	cat answer
 	note_tasks
 	within 300 answers "$1" || fault "a job has stopped answering on $1"
 }
