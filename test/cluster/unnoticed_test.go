@@ -199,9 +199,9 @@ func TestAHostThatDiesDuringAMoveIsServedNoLonger(t *testing.T) {
 
 func TestTheGoodbyeIsHeardWhileMostMembersAreUnreachable(t *testing.T) {
 	t.Parallel()
-	for name, family := range map[string]struct{ first, next, bits string }{
-		"IPv4": {lab.OnEth0, "10.1.0.2", "/24"},
-		"IPv6": {lab.OnEth0IPv6, "fd00:1::2", "/64"},
+	for name, family := range map[string]struct{ first, next string }{
+		"IPv4": {lab.OnEth0, "10.1.0.2"},
+		"IPv6": {lab.OnEth0IPv6, "fd00:1::2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lab.Run(t, func(h *lab.Host) {
@@ -221,8 +221,12 @@ func TestTheGoodbyeIsHeardWhileMostMembersAreUnreachable(t *testing.T) {
 					}
 					a.web.Reset()
 					next := fmt.Sprint(family.next, move)
-					c.Eth0.Add(next + family.bits) // first, so that the link keeps its route
-					c.Eth0.Remove(address + family.bits)
+					if c.IPv6 {
+						c.Eth0.Add(next + "/64") // first, so that the link keeps its route
+						c.Eth0.Remove(address + "/64")
+					} else {
+						c.DHCP.Renumber(next)
+					}
 					address = next
 
 					c.WaitMember(address)
