@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -244,6 +245,33 @@ func TestTheGoodbyeIsHeardWhileMostMembersAreUnreachable(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The host's answer to such a call is the first packet to wait for the router, so the kernel asks for that in the name of the shadow.
+func TestCallsToTheLostAddressDoNotKeepTheHostFromFindingItsRouter(t *testing.T) {
+	run(t, func(s site) {
+		tour := newTour(s)
+		s.Host.Start("forgetter", s.AsRoot("bash", "-c", "while :; do ip neigh flush dev eth0; sleep 0.02; done"))
+		s.Router.Root("ip", "neigh", "replace", lab.OnEth0, "lladdr", s.Eth0.Device.Attrs().HardwareAddr.String(), "dev", "net1")
+		calls, hangUp := context.WithCancel(context.Background())
+		defer hangUp()
+		go func() {
+			for ; calls.Err() == nil; time.Sleep(time.Millisecond) {
+				call, cancel := context.WithTimeout(calls, time.Millisecond)
+				_, _ = s.Router.Dial(call, "tcp", lab.OnEth0+":9") // nothing listens there
+				cancel()
+			}
+		}()
+		claims := s.Eth0.CountClaims(lab.OnEth0)
+
+		tour.loseLease()
+		claims.Store(0)
+
+		tour.waitInPlace()
+		require.Regexp(s, `(?s)"placeholder made".*"restarting the Consul agent"`, tour.daemon.Log())
+		require.Equal(s, 1, s.Agent.Restarts())
+		require.Zero(s, claims.Load(), "frames that claim the lost address")
+	})
 }
 
 func TestAFederatedDatacenterFollowsALoneServer(t *testing.T) {

@@ -105,9 +105,10 @@ func (g Goodbye) writeTable() error {
 	return conn.Flush()
 }
 
-// silenceARP drops each ARP packet that has Lost as its sender. IPv6 answers only for the addresses of the link that asks.
+// silenceARP lets no ARP packet out that has Lost as its sender. IPv6 answers only for the addresses of the link that asks.
 func (g Goodbye) silenceARP() error {
-	const senderOffset, outputHook = 14, 1 // on Ethernet, and NF_ARP_OUT
+	const operationOffset, senderOffset = 7, 14 // on Ethernet
+	const request, outputHook = 1, 1            // ARPOP_REQUEST, and NF_ARP_OUT
 	conn, err := dialTables()
 	if err != nil {
 		return err
@@ -115,7 +116,14 @@ func (g Goodbye) silenceARP() error {
 	defer func() { _ = conn.CloseLasting() }()
 
 	sent := newChain("sent", nftables.ChainTypeFilter, nftables.ChainHookRef(outputHook), 0)
-	sent.add("the shadow is not claimed", ipv4.load(senderOffset, first), []expr.Any{equals(g.Lost.AsSlice()...)}, drop)
+	fromShadow := append(ipv4.load(senderOffset, first), equals(g.Lost.AsSlice()...))
+	// The kernel asks for a neighbour in the name of the packet that waits for it. Dropping that would cut the whole host off.
+	sent.add("a request is in the name of the new address", fromShadow, []expr.Any{
+		&expr.Payload{DestRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: operationOffset, Len: 1}, equals(request),
+		&expr.Immediate{Register: first, Data: g.From.AsSlice()},
+		&expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: senderOffset, Len: 4},
+	}, accept)
+	sent.add("the shadow is not claimed", fromShadow, drop)
 	sent.Table = conn.AddTable(arpTable)
 	sent.replace(conn)
 	return conn.Flush()
