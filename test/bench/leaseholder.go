@@ -119,16 +119,12 @@ func (l *leaseholder) measure(turn sync.Locker) (result loss) {
 	turn.Lock()
 	endTurn := sync.OnceFunc(turn.Unlock)
 	defer endTurn()
-	if l.cutsOthers {
-		for _, bystander := range l.others {
-			bystander.Pause()
-			defer bystander.Resume()
-		}
-	}
+	l.eachUnreachable((*lab.Consul).Pause)
 
 	began, stopCalling := l.change()
 	l.awaitService(began)
 	result.calls = min(stopCalling(), outageLimit)
+	l.eachUnreachable((*lab.Consul).Resume)
 	endTurn()
 
 	isOut := func(a lab.Answer) bool { return a.IsEmpty() || slices.Contains(a.Healthy(), lost) }
@@ -141,6 +137,14 @@ func (l *leaseholder) measure(turn sync.Locker) (result loss) {
 		}
 	}
 	return result
+}
+
+func (l *leaseholder) eachUnreachable(do func(*lab.Consul)) {
+	if l.cutsOthers {
+		for _, bystander := range l.others {
+			do(bystander)
+		}
+	}
 }
 
 // change has the client call from the moment at which a planned move begins, or the kernel has the new lease.
