@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netlink"
 
@@ -93,6 +94,13 @@ func (l *leaseholder) settle() {
 		status := l.daemon.Status()
 		require.Empty(t, status.Problems)
 		require.Zero(t, status.Warning("agent_move"))
+	})
+	l.eachUnreachable(func(other *lab.Consul) { // It has missed the goodbye, and may yet do harm with the old address.
+		l.EventuallyWithin(10*time.Minute, func(t require.TestingT) {
+			members, err := other.API.Agent().Members(false)
+			require.NoError(t, err)
+			require.True(t, slices.ContainsFunc(members, func(m *api.AgentMember) bool { return m.Addr == l.address.String() }))
+		})
 	})
 	if l.cutsOthers {
 		l.WaitAllAlive(len(l.others) + 3)

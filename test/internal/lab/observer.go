@@ -22,30 +22,39 @@ const requestTimeout = 900 * time.Millisecond
 // Reach does what a client on the far host does: it asks Consul's health API and DNS for a healthy
 // instance of a service, and makes an HTTP request to it. It returns the instance's address.
 func (c *Cluster) Reach(service string) (address string, err error) {
-	entries, _, err := c.Far.API.Health().Service(service, "", true, &api.QueryOptions{Datacenter: datacenter})
-	if err != nil {
-		return "", err
+	address, inDNS, err := c.call(service)
+	if err == nil && !slices.Contains(inDNS, address) {
+		return "", fmt.Errorf("DNS gives another address: %q, not %s", inDNS, address)
 	}
-	if len(entries) == 0 {
-		return "", errors.New("no healthy instance")
-	}
-	address = addressOf(entries[0])
-	found, err := c.Far.Lookup(service)
-	if err != nil {
-		return "", err
-	}
-	if !slices.Contains(found, address) {
-		return "", fmt.Errorf("%w: %q, not %s", errOtherAddress, found, address)
-	}
-	client := http.Client{Transport: &http.Transport{DialContext: c.FarHost.Dial, DisableKeepAlives: true}, Timeout: requestTimeout}
-	response, err := client.Get("http://" + net.JoinHostPort(address, strconv.Itoa(entries[0].Service.Port)) + "/health")
-	if err != nil {
-		return "", err
-	}
-	return address, response.Body.Close()
+	return address, err
 }
 
-var errOtherAddress = errors.New("DNS gives another address")
+// call is [Cluster.Reach] for a service that may be moving. Where the two lookups differ, it calls what each has given.
+func (c *Cluster) call(service string) (address string, inDNS []string, err error) {
+	entries, _, err := c.Far.API.Health().Service(service, "", true, &api.QueryOptions{Datacenter: datacenter})
+	if err != nil {
+		return "", nil, err
+	}
+	if inDNS, err = c.Far.Lookup(service); err != nil {
+		return "", nil, err
+	}
+	if len(entries) == 0 || len(inDNS) == 0 {
+		return "", nil, errors.New("no healthy instance")
+	}
+	called := []string{addressOf(entries[0])}
+	if !slices.Contains(inDNS, called[0]) { // DNS may ask a follower, which is a moment behind.
+		called = append(called, inDNS[0])
+	}
+	client := http.Client{Transport: &http.Transport{DialContext: c.FarHost.Dial, DisableKeepAlives: true}, Timeout: requestTimeout}
+	for _, host := range called {
+		response, err := client.Get("http://" + net.JoinHostPort(host, strconv.Itoa(entries[0].Service.Port)) + "/health")
+		if err != nil {
+			return "", nil, err
+		}
+		_ = response.Body.Close()
+	}
+	return called[0], inDNS, nil
+}
 
 func addressOf(entry *api.ServiceEntry) string {
 	return cmp.Or(entry.Service.Address, entry.Node.Address)
@@ -96,7 +105,7 @@ func (c *Consul) aliveOn(member string, wan bool) string {
 // observeEvery is the resolution of an outage.
 const observeEvery = 50 * time.Millisecond
 
-// Observe tries [Cluster.Reach] 20 times a second, until stop is called. That returns for how long the tries failed or took over a second.
+// Observe calls a service 20 times a second, until stop is called. That returns for how long the tries failed or took over a second.
 func (c *Cluster) Observe(service string) (stop func() (outage time.Duration)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var tries sync.WaitGroup
@@ -109,10 +118,7 @@ func (c *Cluster) Observe(service string) (stop func() (outage time.Duration)) {
 			last = last.Add(stands)
 			tries.Go(func() {
 				began := time.Now()
-				_, err := c.Reach(service)
-				if errors.Is(err, errOtherAddress) { // The service has moved between the two lookups.
-					_, err = c.Reach(service)
-				}
+				_, _, err := c.call(service)
 				if err != nil || time.Since(began) > time.Second { // Consul holds a query while it has no leader
 					mu.Lock()
 					defer mu.Unlock()
