@@ -119,6 +119,9 @@ func (s State) SecondStartAt(o Observation) time.Time {
 	mayJoin := c.MayJoin && !isDeaf
 	var dueAt time.Time
 	switch {
+	case isDeaf && !o.Process.HasPeers && s.AcceptedOn == o.Move.From:
+		// Members that missed the goodbye have outvoted it. The servers have it on this address, and will refuse nothing.
+		return s.process.since
 	case s.cluster.outSince.IsZero(), c.ReachableSince.IsZero():
 		return dueAt
 	case o.Process.HasPeers && !isDeaf && !c.HasAnswered && !c.HaveQuorum: // a cluster without a leader is no better for another start

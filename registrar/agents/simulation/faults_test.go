@@ -109,6 +109,13 @@ var faults = map[string]struct {
 		w.lease(addressC)
 		w.within(time.Minute)
 	}},
+	"members that missed the goodbye come back, and outvote an agent that the servers have taken": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.within(5 * time.Second)
+		time.Sleep(10 * time.Second)
+		w.step("Consul loses the vote on its name", func() { w.consul.process.isDeaf = true })
+		w.within(15 * time.Second)
+	}},
 	"twelve starts fail": {setup{role: client, hasCommand: true}, func(w *world) {
 		w.spoilStarts(w.consul, slices.Repeat([]mishap{fails}, 12)...)
 		w.lease(addressB)
