@@ -19,6 +19,8 @@ const (
 	outageLimit = 2 * time.Minute
 	// steady is how long a host must stay back, since one that seems to be can still be found failed.
 	steady = 3 * time.Second
+	// apart is the least time between two changes, so that readdress does not take the address for one that flaps.
+	apart = 11 * time.Second
 	// mostWatched keeps the watchers from slowing down what they time.
 	mostWatched = 20
 )
@@ -138,6 +140,7 @@ func (l *leaseholder) measure(turn sync.Locker) (result loss) {
 	isOut := func(a lab.Answer) bool { return a.IsEmpty() || slices.Contains(a.Healthy(), lost) }
 	if l.daemon != nil {
 		l.settle()
+		time.Sleep(time.Until(began.Add(apart)))
 		for _, w := range watchers {
 			w.WaitHealthy(l.address.String())
 			result.watched = max(result.watched, w.Answers().Lasted(began, isOut))
