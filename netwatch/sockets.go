@@ -107,6 +107,19 @@ func Connections(port uint16) ([]Connection, error) {
 	return connections, nil
 }
 
+// Dialed returns the addresses that have yet to answer a TCP connection which this network namespace is opening.
+func Dialed() ([]netip.Addr, error) {
+	sockets, err := diagRequest{Protocol: unix.IPPROTO_TCP, States: 1 << netlink.TCP_SYN_SENT}.list(0)
+	if err != nil {
+		return nil, fmt.Errorf("listing connections: %w", err)
+	}
+	peers := make([]netip.Addr, len(sockets))
+	for i, s := range sockets {
+		peers[i] = s.peer().Addr()
+	}
+	return peers, nil
+}
+
 // Close resets the connection as `ss -K` does, unless it has ended. Its owner gets ECONNABORTED. It takes CAP_NET_ADMIN.
 func (c Connection) Close() (closed bool, err error) {
 	err = destroy(c.family, c.id)

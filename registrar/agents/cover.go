@@ -210,10 +210,12 @@ func tendCover(ctx context.Context, s *state) {
 	ctx, cancel := context.WithTimeout(ctx, coverLimit)
 	defer cancel()
 	c := &s.consul
+	mayFailLate := s.dialsLostAddress() // first, so that a request which has ended shows in the checks
 	node, err := s.coverNode(ctx, c.place.address)
 	if err != nil {
 		return // the next look tries again, here and below
 	}
+	node.MayFailLate = mayFailLate
 	if c.IsAccepted && !c.seen.IsStranded && !c.view.Denied {
 		if node.Catalog, err = s.Consul.NodeAtLeader(ctx, node.Placeholder.For); err != nil {
 			return
@@ -236,6 +238,12 @@ func tendCover(ctx context.Context, s *state) {
 	if !c.cover.Since.IsZero() {
 		s.tendPlaceholder(ctx, node)
 	}
+}
+
+// dialsLostAddress is true for a check that the new agent has run before its service has moved.
+func (s *state) dialsLostAddress() bool {
+	dialed, _ := s.System.Dialed() // without the list, copies go as soon as their originals pass
+	return slices.ContainsFunc(dialed, func(addr netip.Addr) bool { return s.Host.IsFormer(addr) && !s.Host.Network.Works(addr) })
 }
 
 func (s *state) tendPlaceholder(ctx context.Context, node cover.Node) {

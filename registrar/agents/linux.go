@@ -82,6 +82,8 @@ func (linux) DeadRoute(network netwatch.Snapshot, to netip.Addr) problem.Problem
 	return problem.DeadRoute.With(netwatch.DescribeRouteTo(to, via.Name), via.Name, family)
 }
 
+func (linux) Dialed() ([]netip.Addr, error) { return netwatch.Dialed() }
+
 func (linux) MayHaveConnections(addr netip.Addr, spare []uint16) bool {
 	open, err := netwatch.Connections(0)
 	return err != nil || slices.ContainsFunc(open, func(conn netwatch.Connection) bool {

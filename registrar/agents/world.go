@@ -79,6 +79,8 @@ type Kernel interface {
 	Listens(ctx context.Context, address string) bool
 	// MayHaveConnections is false if an address has no TCP connection, other than on some ports.
 	MayHaveConnections(addr netip.Addr, spare []uint16) bool
+	// Dialed is as netwatch.Dialed.
+	Dialed() ([]netip.Addr, error)
 	SaysGoodbye() bool
 }
 

@@ -121,6 +121,43 @@ func TestNobodyNoticesThePlannedMoveOfALeader(t *testing.T) {
 	})
 }
 
+// The new agent runs some checks before their services have moved. Those requests fail 3 s later, when ARP gives up.
+func TestALateFailureOnTheLostAddressLeavesNoGap(t *testing.T) {
+	const services = 60
+	lab.Run(t, func(h *lab.Host) {
+		c := h.StartCluster()
+		c.StartAgent(lab.BoundTo(lab.OnEth0))
+		workload := c.ServeProbed(services, 2*time.Second)
+		d := c.StartDaemon(lab.UseEth0 + c.Agent.Block())
+		watchers := make([]*lab.Watcher, services)
+		for i := range watchers {
+			watchers[i] = c.Server.Watch(fmt.Sprint("web-", i))
+		}
+		gaps := func(from, to string) (n int) {
+			d.WaitHealthy()
+			for _, w := range watchers {
+				w.WaitHealthy(from)
+				w.Reset()
+			}
+			c.DHCP.Renumber(to)
+			for range 4 { // longer than ARP takes
+				workload.Reset()
+				workload.WaitAllOn(to)
+			}
+			for _, w := range watchers {
+				if w.Answers().Any(lab.Answer.IsEmpty) {
+					n++
+				}
+			}
+			return n
+		}
+
+		if gaps(lab.OnEth0, "10.1.0.77") > 0 { // The leader's sweep can hit one move, but not the next too.
+			require.Zero(h, gaps("10.1.0.77", "10.1.0.78"), "services with an empty answer")
+		}
+	})
+}
+
 func TestALoneServerKeepsMaintenanceThroughItsRestart(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
 		c := h.NewCluster()

@@ -40,6 +40,8 @@ type Node struct {
 	Catalog consul.Node
 	// IsTakenForSynced stands in for a Catalog that can't be read.
 	IsTakenForSynced bool
+	// MayFailLate says that a check's request to the lost address may be in flight. Its failure would overwrite a newer result.
+	MayFailLate bool
 }
 
 // Restore writes some services to the catalog as the agent has them. The agent takes them for synced after a move that has

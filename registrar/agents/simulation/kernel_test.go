@@ -117,4 +117,5 @@ func (s system) SaysGoodbye() bool {
 
 func (system) DeadRoute(netwatch.Snapshot, netip.Addr) problem.Problem { return problem.Problem{} }
 func (system) Listens(context.Context, string) bool                    { return true }
+func (system) Dialed() ([]netip.Addr, error)                           { return nil, nil }
 func (system) MayHaveConnections(netip.Addr, []uint16) bool            { return true }
