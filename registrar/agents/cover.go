@@ -26,6 +26,8 @@ const (
 	answerLimit = 1500 * time.Millisecond
 	// placeholderLasts leaves the next look its time, so that no copy outlasts 90 s.
 	placeholderLasts = 85 * time.Second
+	// sweepInterval is how often the leader deletes the nodes that gossip does not know.
+	sweepInterval = time.Minute
 )
 
 // CoverMemory says what may be left of ours. It is stored before anything is made.
@@ -39,9 +41,11 @@ type CoverMemory struct {
 
 // A coverState is how the cover has last gone.
 type coverState struct {
-	// coveredOn is the address on which clients get every service from the placeholder, or did until uncoveredAt. It may be zero.
-	coveredOn   netip.Addr
-	uncoveredAt time.Time
+	// coveredOn is the address on which clients got every service from the placeholder at coveredAt. It may be zero.
+	coveredOn netip.Addr
+	coveredAt time.Time
+	// hasHandedOver says that the originals had taken over by then.
+	hasHandedOver bool
 	// hasMaintenance says that the agent which is being replaced may have a service in maintenance.
 	hasMaintenance bool
 	// guarded holds the IDs of the maintenances that the cover was made for.
@@ -146,13 +150,11 @@ func (s *state) copyServices(ctx context.Context, node cover.Node, present consu
 	isWhole := err == nil && !slices.ContainsFunc(node.Agent.List, func(in consul.Instance) bool { return in.IsCutOff })
 	s.record(func(s *state) {
 		c := &s.consul
-		if c.coveredOn, c.uncoveredAt = node.Placeholder.Address, (time.Time{}); !isWhole {
+		if c.coveredOn, c.coveredAt = node.Placeholder.Address, s.now; !isWhole {
 			c.coveredOn = netip.Addr{}
 		}
-		if !stands && c.Doing != restart.Cover {
-			c.uncoveredAt = s.now
-		}
-		if !stands && err == nil && c.Doing != restart.Cover && c.IsAccepted {
+		c.hasHandedOver = !stands && c.Doing != restart.Cover
+		if c.hasHandedOver && err == nil && c.IsAccepted {
 			c.cover.Since = time.Time{}
 		}
 	})
@@ -264,9 +266,16 @@ func (s *state) tendPlaceholder(ctx context.Context, node cover.Node) {
 }
 
 // isCoveredNow reports that clients get every service from the placeholder, or that no look has come since they did.
+// One that can't be looked at may have been swept away.
 func (s *state) isCoveredNow() bool {
-	c := &s.consul
-	return s.Host.Network.Works(c.coveredOn) && (c.uncoveredAt.IsZero() || c.view.At.Before(c.uncoveredAt))
+	switch c := &s.consul; {
+	case !s.Host.Network.Works(c.coveredOn), s.now.Sub(c.coveredAt) > sweepInterval:
+		return false
+	case c.hasHandedOver:
+		return c.view.At.Before(c.coveredAt)
+	default:
+		return c.Debt != restart.NoDebt || s.now.Sub(latest(c.coveredAt, c.instanceAt)) < coverLimit
+	}
 }
 
 // brief leaves out the URL, which says nothing to an operator.

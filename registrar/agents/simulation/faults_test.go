@@ -64,6 +64,12 @@ func (w *world) expectHarm(text string) {
 	w.expect(strings.Contains(harm, text), "status has %s, and not %q", harm, text)
 }
 
+// expectUnserved asks what the history goes by.
+func (w *world) expectUnserved() {
+	isServed, err := w.daemon.loop.Report().IsServed()
+	w.expect(!isServed && err == nil, "the report has the node as served")
+}
+
 var faults = map[string]struct {
 	setup
 	story func(*world)
@@ -88,6 +94,19 @@ var faults = map[string]struct {
 		time.Sleep(100 * time.Millisecond)
 		w.lease(addressC)
 		w.within(3 * time.Second)
+	}},
+	"the servers fall silent behind a placeholder, which history must not count on": {aClient, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.dropPackets(2 * time.Minute)
+		time.Sleep(15 * time.Second)
+		w.expectUnserved()
+	}},
+	"starts fail for longer than a placeholder can last": {aClient, func(w *world) {
+		w.spoilStarts(w.consul, hangs)
+		w.lease(addressB)
+		time.Sleep(61 * time.Second)
+		w.expectUnserved()
 	}},
 	"with auto_encrypt, 50 s on a lease that reaches no server": {withAutoEncrypt, func(w *world) {
 		w.lease(deadEnd)
