@@ -172,6 +172,11 @@ func (p nomadProgram) checkPreconditions(ctx context.Context, a situation) verdi
 		return verdict{method: restart.WithoutGoodbye}
 	}
 
+	// The signal may have worked, though no server could tell us so.
+	if n := &a.nomad; a.HasReloaded() && !n.view.isAsked && !n.view.isDenied && n.serversFoundAt.IsZero() && a.requests == 0 {
+		return verdict{obstacle: problem.NomadAwaits.With("a Nomad server"), isTransient: true}
+	}
+
 	// A job may have come since the last look. Servers that have moved have placed none.
 	err := a.lookAtAllocations(ctx)
 	mayLackSome := err != nil && !errors.Is(err, nomad.ErrPartial) && a.nomad.serversFoundAt.IsZero()

@@ -51,7 +51,7 @@ func (l *Loop) findServers(ctx context.Context, a situation) {
 	case a.IsHeld(a.seen), isInPlace && isOut && mayHaveMoved && !c.known.IsLone:
 		l.repeat(ctx, &l.jobs.servers, p, a.work(situation.searchServers))
 		return
-	case isInPlace && a.IsUnsettled && (c.view.LacksClients || c.view.LacksWAN):
+	case isInPlace && a.IsUnsettled && (c.view.LacksClients || c.view.LacksWAN || hasNobodyToJoin(c.known)):
 		l.repeat(ctx, &l.jobs.rejoin, p, rejoin)
 	}
 	l.jobs.servers.cancel()
@@ -109,9 +109,22 @@ func (a situation) takesSilentForAlive(ctx context.Context, answering []consul.M
 	return err != nil || len(cluster.Reach{Network: a.System}.Answering(ctx, silent, len(silent))) < len(silent)
 }
 
-// rejoin is for the clients of a lone server, and for other datacenters.
+// hasNobodyToJoin reports a lone server whose template has found a newer address than its address file had.
+// It tells systemd that it is ready only after a join.
+func hasNobodyToJoin(known cluster.Known) bool {
+	return known.IsLone && !slices.Contains(known.Agent.RetryJoin, ownGossip(known.Agent).String())
+}
+
+func ownGossip(agent consul.Info) netip.AddrPort {
+	return netip.AddrPortFrom(agent.Address, agent.GossipPort)
+}
+
+// rejoin is for a lone server and its clients, and for other datacenters.
 func rejoin(ctx context.Context, s *state) {
 	c, reach := &s.consul, cluster.Reach{Network: s.System}
+	if hasNobodyToJoin(c.known) {
+		join(ctx, s.Consul.Join, []consul.Member{{Gossip: ownGossip(c.known.Agent)}})
+	}
 	if c.view.LacksClients {
 		join(ctx, s.Consul.Join, reach.Answering(ctx, c.known.Members, 1))
 	}

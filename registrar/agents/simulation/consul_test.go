@@ -49,8 +49,8 @@ func (c consulProgram) elect(p *process) {
 	if p.file.ElectsAtOnce {
 		wait = time.Second
 	}
-	if c.consul.file != nil && !slices.Contains(p.file.Join, port(p.address, gossipPort)) && c.judge.isOurStart {
-		c.fail("the only server has nobody to join, and so never tells systemd that it is ready")
+	if p.hasJoinedItself = slices.Contains(p.file.Join, port(p.address, gossipPort)); c.consul.file != nil && c.judge.isOurStart {
+		c.judgeReadiness(p)
 	}
 	p.electedAt = time.Now().Add(wait)
 	c.consul.meanwhile(p, wait, func() { c.setMember(consul.Alive, p.address) })
@@ -116,6 +116,11 @@ func (c consulAPI) Self(ctx context.Context) (consul.Info, error) {
 		}
 		if c.hasNames {
 			info.RetryJoin = []string{"consul.example"}
+		}
+		if c.role == loneServer {
+			for _, member := range p.file.Join {
+				info.RetryJoin = append(info.RetryJoin, member.String())
+			}
 		}
 		return info, nil
 	})

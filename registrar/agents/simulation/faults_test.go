@@ -225,6 +225,24 @@ var faults = map[string]struct {
 		w.lease(addressB)
 		w.within(8 * time.Second)
 	}},
+	"the only server's template finds an address that its file does not name": {setup{role: loneServer, usesTemplate: true}, func(w *world) {
+		w.lease(addressB)
+		w.untilRestart(1)
+		var listensAt time.Time
+		w.until("it starts", func() bool { return w.consul.process != nil })
+		w.do(func() { listensAt = w.consul.process.startedAt.Add(usualReadTime) })
+		time.Sleep(time.Until(listensAt) - time.Millisecond)
+		w.lease(addressC)
+		time.Sleep(2 * time.Minute)
+		w.expectRestarts(w.consul, 1)
+	}},
+	"Nomad's servers fall silent before they have told of its reload": {setup{role: client, hasNomad: true, nomadReloads: true}, func(w *world) {
+		w.lease(addressB)
+		w.until("Nomad gets a SIGHUP", func() bool { return strings.Contains(w.String(), "SIGHUP") })
+		time.Sleep(1500 * time.Millisecond)
+		w.dropPackets(49 * time.Second)
+		w.expectRestarts(w.nomad.supervisor, 0)
+	}},
 	"an address file has no effect": {aClient, func(w *world) {
 		w.do(func() { w.consul.ignoresFile = true })
 		err := <-w.swap(false)

@@ -136,6 +136,10 @@ var errNoJoin = errors.New("no member answers")
 // join is an exchange of state with a peer. It may work, and yet leave the agent refused.
 func (w *world) join(p *process, with netip.Addr) error {
 	c := &w.cluster
+	if w.role == loneServer && with == p.address && w.has(with) {
+		p.hasJoinedItself = true
+		return nil
+	}
 	if p.isDeaf || p.hasLeft || !w.maySend(p.address) || !c.answersAt(with) {
 		return errNoJoin
 	}

@@ -77,6 +77,19 @@ func (w *world) judgeNeedless(p *process) {
 	}
 }
 
+// judgeReadiness is for the only server. No file can name an address that it finds by a template in the middle of its start.
+func (w *world) judgeReadiness(p *process) {
+	const startTimeout = 90 * time.Second
+	if !p.hasJoinedItself && p.startedAt.After(w.judge.changedAt.Add(raceTime)) {
+		w.fail("the only server has nobody to join")
+	}
+	w.consul.meanwhile(p, startTimeout, func() {
+		if !p.hasJoinedItself && p.address == w.binding() && time.Since(w.judge.disturbedAt) > time.Minute {
+			w.fail("the only server has joined nobody, and so has never told systemd that it is ready")
+		}
+	})
+}
+
 func (w *world) judgeLeave(p *process) {
 	w.judgeNeedless(p)
 	consulProgram{w}.stopping(p, 0)

@@ -23,6 +23,9 @@ const (
 	hangs  mishap = "hangs"
 )
 
+// usualReadTime is when a start reads its files for the second time.
+const usualReadTime = 300 * time.Millisecond
+
 // A process is one start of an agent.
 type process struct {
 	pid       int
@@ -35,7 +38,7 @@ type process struct {
 	socket uint32
 
 	// The rest is Consul's.
-	isDeaf, isLeaving, hasLeft bool
+	isDeaf, isLeaving, hasLeft, hasJoinedItself bool
 	// server is where it knows the servers, and is zero until it has joined.
 	server    netip.Addr
 	electedAt time.Time
@@ -95,7 +98,7 @@ func (s *supervisor) start() {
 		p.mishap, s.mishaps = s.mishaps[0], s.mishaps[1:]
 	}
 	s.process, s.unit = p, launch.Up
-	readTime := 300 * time.Millisecond
+	readTime := usualReadTime
 	if p.mishap == isSlow {
 		readTime = 100 * time.Second
 	}
