@@ -121,6 +121,22 @@ func TestNobodyNoticesThePlannedMoveOfALeader(t *testing.T) {
 	})
 }
 
+// Until it has a server, an agent with ACLs takes every token for one that may read nothing.
+func TestAnAgentThatHidesAllUntilItHasJoinedLeavesNoGap(t *testing.T) {
+	run(t, func(s site) {
+		tour := newTour(s)
+		s.firewall("tcp dport 8301 drop") // A join needs that, and a goodbye does not.
+
+		tour.requireSeamless(func() {
+			tour.swap()
+			s.Host.Start("move-agent", tour.daemon.Command("move-agent", "--config", tour.daemon.ConfigPath))
+			tour.daemon.WaitProblem("acl")
+			s.firewall("accept")
+			tour.waitInPlace()
+		})
+	}, lab.WithACL())
+}
+
 // The new agent runs some checks before their services have moved. Those requests fail 3 s later, when ARP gives up.
 func TestALateFailureOnTheLostAddressLeavesNoGap(t *testing.T) {
 	const services = 60

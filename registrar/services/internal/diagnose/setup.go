@@ -23,7 +23,7 @@ func ACLs(in *plan.Input) (d Diagnosis) {
 	case agent.InfoErr != nil && !in.Settings.HasToken:
 		d = found(problem.TokenMissing.With())
 	case agent.InfoErr != nil:
-		lacks("agent", fmt.Sprintf("the agent does not say how it is set up (%v)", agent.InfoErr))
+		lacks("agent", fmt.Sprintf("the agent does not say how it is set up (%v); or else the agent has yet to reach a server", agent.InfoErr))
 	}
 	if len(hidden.Services) > 0 {
 		lacks("service", "these services can't be seen or moved: "+problem.Some(slices.Collect(maps.Keys(hidden.Services))))

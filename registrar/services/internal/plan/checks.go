@@ -63,7 +63,7 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 		_, isListed := t.listing(id)
 		_, isStored := in.Agent.Persisted.Checks[id]
 		_, isInFile := in.Agent.Files.Checks[id]
-		if !isListed && (isStored || isInFile) { // the agent is reloading
+		if !isListed && (isStored || isInFile || in.mayHideChecks()) { // with a file, the agent is reloading
 			records[id] = record
 		}
 	}
@@ -99,6 +99,9 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 	m.Record.Checks, m.Outlived = nilIfEmpty(records), nilIfEmpty(outlived)
 	return found, m
 }
+
+// mayHideChecks is for an agent with ACLs that has yet to join. Until it can look a token up, it lists nothing.
+func (in *Input) mayHideChecks() bool { return in.Agent.InfoErr != nil }
 
 func nilIfEmpty[V any](m map[string]V) map[string]V {
 	if len(m) == 0 {

@@ -138,6 +138,9 @@ func (r Round) Decide(answers Answers) Result {
 		Addresses: r.addressUse(), NomadLost: r.nomadLost, Forwarding: r.forwarding,
 		Overview: Overview{in.Now, in.Agent.Info.Address, r.ports, r.forwarding.Taken},
 	}
+	if in.mayHideChecks() {
+		result.Outlived = in.Outlived
+	}
 	present := map[Key]bool{}
 	proposals := make([]proposal, len(r.services))
 	for i, s := range r.services {
