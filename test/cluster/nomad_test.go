@@ -118,7 +118,10 @@ func TestANomadThatWouldDrainIsLeftRunningAndOneThatIsCutOffIsAProblem(t *testin
 			Version: version, Interface: "eth0", HCL: "leave_on_terminate = true\nclient {\ndrain_on_shutdown { deadline = \"1s\" }\n}",
 		})
 		n.daemon.Reload(lab.UseEth0 + n.config + n.nomad.Block())
-		require.Contains(n, n.daemon.WaitWarning("nomad_move").Message, "drain_on_shutdown")
+		needsRestart := version == nomadlab.V1_6 // the other takes a signal, which drains nothing
+		if needsRestart {
+			require.Contains(n, n.daemon.WaitWarning("nomad_move").Message, "drain_on_shutdown")
+		}
 
 		n.firewall("tcp dport 4647 drop")
 		n.daemon.WaitProblem("nomad_down")
@@ -127,7 +130,11 @@ func TestANomadThatWouldDrainIsLeftRunningAndOneThatIsCutOffIsAProblem(t *testin
 		n.DHCP.Renumber(fresh)
 
 		n.WaitMember(fresh)
-		require.Contains(n, n.daemon.WaitProblem("nomad_address").Cure, "drain_on_shutdown")
+		if needsRestart {
+			require.Contains(n, n.daemon.WaitProblem("nomad_address").Cure, "drain_on_shutdown")
+		} else {
+			n.requireServes(fresh)
+		}
 		n.daemon.Sync(3)
 		require.Zero(n, n.nomad.Restarts())
 	})

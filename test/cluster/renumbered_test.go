@@ -42,7 +42,7 @@ func TestAllServersMoveAtOnceAndTheirClientsFindThem(t *testing.T) {
 			began := time.Now()
 			moves.EventuallyWithin(3*lab.Patience, func(t require.TestingT) {
 				asked := time.Since(began)
-				_, err := n.Servers[0].Agent.API.KV().Put(&api.KVPair{Key: "leader"}, nil)
+				_, err := moves.Agent.API.KV().Put(&api.KVPair{Key: "leader"}, nil)
 				if err != nil {
 					withoutLeader = asked
 				}
@@ -52,7 +52,7 @@ func TestAllServersMoveAtOnceAndTheirClientsFindThem(t *testing.T) {
 
 		outage := moves.Daemon.WaitChange(moves.Address).OutageSeconds
 		require.NotNil(n, outage)
-		require.GreaterOrEqual(n, *outage, withoutLeader.Seconds(), "history's outage, against the time with no leader")
+		require.GreaterOrEqual(n, *outage, withoutLeader.Seconds(), "history's outage, against the time for which its agent had no leader")
 	})
 }
 
