@@ -112,9 +112,17 @@ func (a *audience) requireNoLeak() {
 		require.Equal(a, reason, a.Agent.Checks()[api.ServiceMaintPrefix+name].Notes)
 	}
 	for _, w := range a.drained {
-		w.RequireNever("served in its maintenance", lab.Answer.IsServed)
+		w.RequireNever("served in its maintenance", a.isLeak)
 	}
 }
+
+// isLeak excuses what the manual does: the only server answers from its past while it reads its log.
+func (a *audience) isLeak(answer lab.Answer) bool {
+	return answer.IsServed() && (a.hasPeers() || !answer.IsReplayed)
+}
+
+// hasPeers reports that the catalog is there while the host's agent is not.
+func (s site) hasPeers() bool { return s.Server != s.Far }
 
 // whileDrained has the node in maintenance for a change, which must return only once the agent is in its place.
 func (a *audience) whileDrained(change func()) {
@@ -129,7 +137,7 @@ func (a *audience) whileDrained(change func()) {
 
 	a.waitMaintenance("web", api.NodeMaint)
 	for _, w := range a.served() {
-		w.RequireNever("served in its node's maintenance", lab.Answer.IsServed)
+		w.RequireNever("served in its node's maintenance", a.isLeak)
 	}
 	require.Equal(a, "a new kernel", a.Agent.Checks()[api.NodeMaint].Notes)
 	require.NoError(a, a.Agent.API.Agent().DisableNodeMaintenance())

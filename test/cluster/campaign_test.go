@@ -159,9 +159,6 @@ func newCampaign(s site, seed uint64) *campaign {
 	return c
 }
 
-// hasPeers reports that the catalog is there while the host's agent is not.
-func (c *campaign) hasPeers() bool { return c.Server != c.Far }
-
 func (c *campaign) config() string {
 	if c.onEth1 {
 		return lab.UseEth1 + c.token + lab.AllowServer(c.Agent.Block())
