@@ -99,6 +99,10 @@ systemctl start readdress.socket
 curl -fsS --unix-socket /run/readdress/consul.sock -X PUT localhost/v1/agent/service/register -d '{"Name": "api", "Address": "10.0.0.20"}'
 eventually readdress status
 
-step "Removal warns while the proxy is in use"
-says 'proxy is in use' dpkg --remove readdress
+step "Removal stops while Consul's own config names the lost address"
+says 'bind_addr .* is 10.0.0.10' dpkg --remove readdress
+systemctl is-active readdress.service
+
+step "It can go ahead all the same, and warns that the proxy is in use"
+says 'proxy is in use' env READDRESS_REMOVE_ANYWAY=1 dpkg --remove readdress
 not systemctl is-active readdress.service readdress.socket readdress-agent.socket
