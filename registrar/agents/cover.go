@@ -37,12 +37,13 @@ type CoverMemory struct {
 	// IsSwept is as in consul.Placeholder.
 	IsSwept     bool `json:"is_swept,omitempty"`
 	HasBarriers bool `json:"has_barriers,omitempty"`
+	// On is the address on which clients last got every service from the placeholder. It may be zero.
+	On netip.Addr `json:"on,omitzero"`
 }
 
 // A coverState is how the cover has last gone.
 type coverState struct {
-	// coveredOn is the address on which clients got every service from the placeholder at coveredAt. It may be zero.
-	coveredOn netip.Addr
+	// coveredAt is when this daemon has last looked at the placeholder.
 	coveredAt time.Time
 	// hasHandedOver says that the originals had taken over by then.
 	hasHandedOver bool
@@ -62,7 +63,7 @@ func (s *state) wantsPlaceholder() bool {
 
 func (s *state) intendCover() {
 	c := &s.consul
-	c.cover.HasBarriers, c.mayBeInGoodbye = true, true
+	c.cover.HasBarriers, c.cover.On, c.mayBeInGoodbye = true, netip.Addr{}, true
 	if s.wantsPlaceholder() {
 		// After a loss nobody is watching, so the leader is to delete it should this host die.
 		c.cover.Since, c.cover.IsSwept = s.now, c.requests == 0
@@ -150,8 +151,8 @@ func (s *state) copyServices(ctx context.Context, node cover.Node, present consu
 	isWhole := err == nil && !slices.ContainsFunc(node.Agent.List, func(in consul.Instance) bool { return in.IsCutOff })
 	s.record(func(s *state) {
 		c := &s.consul
-		if c.coveredOn, c.coveredAt = node.Placeholder.Address, s.now; !isWhole {
-			c.coveredOn = netip.Addr{}
+		if c.cover.On, c.coveredAt = node.Placeholder.Address, s.now; !isWhole {
+			c.cover.On = netip.Addr{}
 		}
 		c.hasHandedOver = !stands && c.Doing != restart.Cover
 		if c.hasHandedOver && err == nil && c.IsAccepted {
@@ -261,7 +262,7 @@ func (s *state) tendPlaceholder(ctx context.Context, node cover.Node) {
 	}
 	isNotOurs := errors.Is(err, cover.ErrNameTaken) || consul.IsDenied(err) && !present.Address.IsValid()
 	if err == nil && isOver || isNotOurs {
-		s.record(func(s *state) { s.consul.cover.Since, s.consul.coveredOn = time.Time{}, netip.Addr{} })
+		s.record(func(s *state) { s.consul.cover.Since, s.consul.cover.On = time.Time{}, netip.Addr{} })
 	}
 }
 
@@ -269,7 +270,7 @@ func (s *state) tendPlaceholder(ctx context.Context, node cover.Node) {
 // One that can't be looked at may have been swept away.
 func (s *state) isCoveredNow() bool {
 	switch c := &s.consul; {
-	case !s.Host.Network.Works(c.coveredOn), s.now.Sub(c.coveredAt) > sweepInterval:
+	case !s.Host.Network.Works(c.cover.On), s.now.Sub(latest(c.coveredAt, c.cover.Since)) > sweepInterval:
 		return false
 	case c.hasHandedOver:
 		return c.view.At.Before(c.coveredAt)

@@ -149,7 +149,7 @@ func (a situation) outcome() (isOver bool, _ error) {
 		return true, fmt.Errorf("%w for sure: it answers on %s, but readdress's token may not ask a server; give it node:read",
 			ErrNotBack, a.place.address)
 	}
-	isUncovered := a.name != launch.Consul || a.consul.cover == CoverMemory{IsSwept: a.consul.cover.IsSwept}
+	isUncovered := a.name != launch.Consul || a.consul.cover.Since.IsZero() && !a.consul.cover.HasBarriers
 	hasWaited := !a.place.hasPeers && a.ArrivingFor(a.now) > firstResults
 	return !a.IsArriving && isUncovered || hasWaited, nil
 }

@@ -102,6 +102,15 @@ var faults = map[string]struct {
 		time.Sleep(15 * time.Second)
 		w.expectUnserved()
 	}},
+	"readdress is killed behind a placeholder, which history must still count on": {aClient, func(w *world) {
+		w.spoilStarts(w.consul, isSlow)
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.restartDaemon(time.Second, 0)
+		time.Sleep(5 * time.Second)
+		isServed, _ := w.daemon.loop.Report().IsServed()
+		w.expect(isServed, "the report has the node as not served")
+	}},
 	"starts fail for longer than a placeholder can last": {aClient, func(w *world) {
 		w.spoilStarts(w.consul, hangs)
 		w.lease(addressB)
