@@ -189,8 +189,10 @@ func (c *campaign) swap() {
 }
 
 func (c *campaign) moveAgent() {
-	result := c.daemon.CLI("move-agent")
-	require.Zero(c, result.Exit, result.Output())
+	// Consul 1.7 can put a maintenance off until its next full sync, which a server's move waits for.
+	move := c.Host.Start("move-agent", c.daemon.Command("move-agent", "--config", c.daemon.ConfigPath))
+	c.EventuallyWithin(3*lab.Patience, func(t require.TestingT) { require.False(t, move.Running()) })
+	require.Zero(c, move.Wait(), move.Log())
 	c.agentAddress, c.wasMoved = c.address(), true
 }
 

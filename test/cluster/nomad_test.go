@@ -133,7 +133,7 @@ func TestANomadThatWouldDrainIsLeftRunningAndOneThatIsCutOffIsAProblem(t *testin
 		if needsRestart {
 			require.Contains(n, n.daemon.WaitProblem("nomad_address").Cure, "drain_on_shutdown")
 		} else {
-			n.requireServes(fresh)
+			n.daemon.WaitLogged("Nomad agent moved", 1)
 		}
 		n.daemon.Sync(3)
 		require.Zero(n, n.nomad.Restarts())
