@@ -153,7 +153,7 @@ func (a situation) arrival() problem.Problem {
 		return problem.AgentJoining.With(at)
 	case view.LacksWAN:
 		return problem.ServerLacksWAN.With()
-	case view.IsServed && view.Agrees && a.place.hasPeers && !a.consul.cover.HasBarriers:
+	case view.IsServed && view.Agrees && a.place.hasPeers && (!a.consul.known.IsVoter() || !a.consul.cover.HasBarriers):
 		return problem.ServerNotVoter.With()
 	case view.Agrees && age > firstResults:
 		return problem.Problem{} // the registrar names a check that stays critical
