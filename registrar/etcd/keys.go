@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -24,6 +25,8 @@ const (
 	maxTies = 8
 	// maxAdoptable bounds the value that is kept of a key which may prove to be ours.
 	maxAdoptable = 64 << 10
+	// deletedFor is how long a moved key stays ours after its deletion.
+	deletedFor = 10 * time.Minute
 )
 
 // A claim says that a key is ours. The name alone can't: the address's next holder may write the same one.
@@ -181,6 +184,14 @@ func (ks *keys) remove(name string, now time.Time) (matters bool) {
 		ks.ours[name] = key{claim: k.claim, deletedAt: now, writtenTo: k.writtenTo, pace: k.pace}
 	}
 	return wasKnown
+}
+
+// forgetDeleted does so early once they could keep live keys from being remembered.
+func (ks *keys) forgetDeleted(now time.Time) {
+	isCrowded := len(ks.ours) > maxKeys/2
+	maps.DeleteFunc(ks.ours, func(_ string, k key) bool {
+		return !k.deletedAt.IsZero() && (isCrowded || now.Sub(k.deletedAt) > deletedFor)
+	})
 }
 
 func (ks *keys) take(name string) (_ key, _ other, wasKnown bool) {

@@ -106,3 +106,16 @@ func TestAValueOfExactlyTheLimitIsMoved(t *testing.T) {
 	require.NotEmpty(t, newWorld().put(value, 0, 1).ours["k"].value)
 	require.Empty(t, newWorld().put(value+" ", 0, 1).ours["k"].value)
 }
+
+func TestDeletedKeysMakeRoomForLiveOnes(t *testing.T) {
+	now := time.Now()
+	ks := keys{ours: map[string]key{"live": {}, "deleted": {deletedAt: now}}}
+	ks.forgetDeleted(now)
+	require.Len(t, ks.ours, 2)
+
+	for n := range maxKeys {
+		ks.ours[fmt.Sprint(n)] = key{deletedAt: now}
+	}
+	ks.forgetDeleted(now)
+	require.Equal(t, map[string]key{"live": {}}, ks.ours)
+}

@@ -22,8 +22,6 @@ const (
 	freeWrites, fightPause = 3, 5 * time.Second
 	// A key that is not where it belongs is looked at again after recheck, and all others after idleRecheck.
 	recheck, idleRecheck = time.Second, 30 * time.Second
-	// deletedFor is how long a moved key stays ours after its deletion.
-	deletedFor = 10 * time.Minute
 )
 
 // repeat does work at each poke, and after the pause that it returns, unless that is 0.
@@ -47,7 +45,7 @@ func (m *Mover) sync(ctx context.Context) (pause time.Duration) {
 	m.mu.Lock()
 	m.syncs++
 	isOn, client, host, turn := m.settings != nil, m.client, m.host, m.syncs
-	maps.DeleteFunc(m.keys.ours, func(_ string, k key) bool { return !k.deletedAt.IsZero() && time.Since(k.deletedAt) > deletedFor })
+	m.keys.forgetDeleted(time.Now())
 	m.mu.Unlock()
 	if !isOn {
 		return 0
