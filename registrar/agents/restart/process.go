@@ -70,7 +70,8 @@ func (s State) followProcess(o Observation) State {
 		s.EventAt = o.Now
 	}
 	isNew := p.Instance != 0 && p.Instance != t.instance && t.phase != Unknown
-	if isNew && s.IsUnsettled {
+	hasSpoken := p.Phase == Running && t.phase == Starting // with ACLs, it may not for as long as it has no server
+	if (isNew || hasSpoken) && s.IsUnsettled {
 		s = s.arriving(o.Now)
 	}
 	t = &s.process
