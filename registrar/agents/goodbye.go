@@ -47,7 +47,7 @@ type farewell struct {
 func (consulProgram) leave(ctx context.Context, a situation) {
 	f := farewell{situation: a, kernel: a.shadow(), reached: a.consul.reached, isLost: !a.seen.Move.OutSince.IsZero()}
 	var shadowErr error
-	if !a.consul.hasShadow {
+	if !a.consul.hasShadow && !f.takeOver(ctx) {
 		shadowErr = a.beginGoodbye(ctx, f.kernel)
 	}
 	status := a.ownStatus(ctx)
@@ -63,6 +63,16 @@ func (consulProgram) leave(ctx context.Context, a situation) {
 	}
 	a.coverAgain(ctx)
 	a.note(func(a situation) { a.State = a.Left(goodbye, a.place.hasPeers, a.now) })
+}
+
+// takeOver reports that the kernel has an earlier daemon's goodbye, and that the agent may have left.
+// To begin anew would lift the cut of its calls.
+func (f *farewell) takeOver(ctx context.Context) bool {
+	if !f.System.SaysGoodbye() {
+		return false
+	}
+	f.Consul.UseShadow(f.kernel.Lost)
+	return f.ownStatus(ctx) != consul.Alive
 }
 
 // isStillSafe is the last look: the copies may have taken seconds, or an earlier daemon may have begun the move.

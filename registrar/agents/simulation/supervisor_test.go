@@ -256,6 +256,9 @@ func (s system) Do(ctx context.Context, _ admin.Admin, r admin.Request) (answer 
 		case r.Action == admin.BeginGoodbye && (s.lacksNetAdmin || !s.has(r.Goodbye.From) || s.has(r.Goodbye.Lost)):
 			err = errors.New("no goodbye can leave from there")
 		case r.Action == admin.BeginGoodbye:
+			if p := s.consul.process; p != nil && p.isLeaving && s.isCut(p.source) && len(r.Goodbye.Cut) == 0 && s.local.maintenance != "" {
+				s.fail("an agent that is leaving may call the servers again")
+			}
 			s.goodbye, s.steeredAt = &r.Goodbye, time.Now()
 		case r.Action == admin.EndGoodbye:
 			s.goodbye = nil
