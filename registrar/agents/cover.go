@@ -228,6 +228,7 @@ func tendCover(ctx context.Context, s *state) {
 	node.IsTakenForSynced = c.view.Denied && s.now.Sub(c.instanceAt) > firstResults
 
 	if c.cover.HasBarriers {
+		_ = node.Restore(ctx, node.Exposed())
 		if someStay, _ := node.LowerBarriers(ctx); !someStay {
 			s.record(func(s *state) { s.consul.cover.HasBarriers, s.consul.barrierErr = false, nil })
 		}

@@ -189,10 +189,7 @@ func (c *campaign) swap() {
 }
 
 func (c *campaign) moveAgent() {
-	// Consul 1.7 can put a maintenance off until its next full sync, which a server's move waits for.
-	move := c.Host.Start("move-agent", c.daemon.Command("move-agent", "--config", c.daemon.ConfigPath))
-	c.EventuallyWithin(3*lab.Patience, func(t require.TestingT) { require.False(t, move.Running()) })
-	require.Zero(c, move.Wait(), move.Log())
+	c.runMove(c.daemon)
 	c.agentAddress, c.wasMoved = c.address(), true
 }
 

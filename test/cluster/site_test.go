@@ -63,6 +63,14 @@ func (s site) waitMoved(d *lab.Daemon, address string) lab.Status {
 	return d.WaitHealthy()
 }
 
+// runMove expects that move-agent succeeds. For a server it can wait a minute, until Consul's next full sync brings a maintenance.
+func (s site) runMove(d *lab.Daemon) {
+	s.Helper()
+	move := s.Host.Start("move-agent", d.Command("move-agent", "--config", d.ConfigPath))
+	s.EventuallyWithin(3*lab.Patience, func(t require.TestingT) { require.False(t, move.Running()) })
+	require.Zero(s, move.Wait(), move.Log())
+}
+
 // requireNoRestart gives the daemon some further looks, and expects that it has never restarted the agent.
 func (s site) requireNoRestart(d *lab.Daemon) {
 	s.Helper()

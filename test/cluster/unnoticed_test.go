@@ -43,12 +43,6 @@ func (t *tour) swap() {
 	t.address = address
 }
 
-func (t *tour) moveAgent() {
-	t.Helper()
-	result := t.daemon.CLI("move-agent")
-	require.Zero(t, result.Exit, result.Output())
-}
-
 // loseLease must find the host on eth0.
 func (t *tour) loseLease() {
 	t.Helper()
@@ -62,7 +56,7 @@ func (t *tour) loseLease() {
 func (t *tour) plannedMove() {
 	t.Helper()
 	t.swap()
-	t.moveAgent()
+	t.runMove(t.daemon)
 	t.waitInPlace()
 }
 

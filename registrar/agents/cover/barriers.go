@@ -69,6 +69,19 @@ func (n Node) LowerBarriers(ctx context.Context) (someStay bool, err error) {
 	return someStay || err != nil, err
 }
 
+// Exposed returns the IDs of the services in maintenance that the catalog has without their barrier. A server that is catching
+// up can compare itself with the catalog as it was before its goodbye, and then takes the barrier for synced.
+func (n Node) Exposed() map[string]bool {
+	ids := map[string]bool{}
+	for _, in := range n.Agent.List {
+		_, isListed := n.Catalog.Services[in.ID]
+		if isListed && hasBarrier(in) && n.needsBarrier(in) && n.Catalog.Checks[barrierID(in.ID)].IsHealthy() {
+			ids[in.ID] = true
+		}
+	}
+	return ids
+}
+
 func (n Node) needsBarrier(in consul.Instance) bool {
 	isMissing := func(id string) bool { return n.Catalog.Checks[id].IsHealthy() }
 	return !n.IsTakenForSynced && slices.ContainsFunc(n.maintenanceOf(in), isMissing)
