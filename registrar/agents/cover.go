@@ -227,19 +227,17 @@ func tendCover(ctx context.Context, s *state) {
 	// With a token that may not read the node, all that is left is to give the agent its time.
 	node.IsTakenForSynced = c.view.Denied && s.now.Sub(c.instanceAt) > firstResults
 
+	// This comes first, or it would put back a barrier that has been lowered.
+	if !c.seen.IsStranded && c.IsUnsettled && len(c.view.Unsynced) > 0 && node.Restore(ctx, c.view.Unsynced) == nil {
+		s.Log.Info("services written to the catalog, since it lags", zap.Int("services", len(c.view.Unsynced)))
+	}
 	if c.cover.HasBarriers {
 		_ = node.Restore(ctx, node.Exposed())
 		if someStay, _ := node.LowerBarriers(ctx); !someStay {
 			s.record(func(s *state) { s.consul.cover.HasBarriers, s.consul.barrierErr = false, nil })
 		}
 	}
-	if c.seen.IsStranded {
-		return
-	}
-	if c.IsUnsettled && len(c.view.Unsynced) > 0 && node.Restore(ctx, c.view.Unsynced) == nil {
-		s.Log.Info("services written to the catalog, since it lags", zap.Int("services", len(c.view.Unsynced)))
-	}
-	if !c.cover.Since.IsZero() {
+	if !c.seen.IsStranded && !c.cover.Since.IsZero() {
 		s.tendPlaceholder(ctx, node)
 	}
 }

@@ -29,9 +29,10 @@ func (a *audience) requireSeamless(change func()) {
 }
 
 // waitNothingAdded waits until neither the catalog nor the agent has a node or a check of readdress's.
+// A server's barrier can be needed until Consul's next full sync.
 func (s site) waitNothingAdded() {
 	s.Helper()
-	s.Eventually(func(t require.TestingT) {
+	s.EventuallyWithin(3*lab.Patience, func(t require.TestingT) {
 		node, _, err := s.Server.API.Catalog().Node(s.placeholder(), nil)
 		require.NoError(t, err)
 		require.Nil(t, node, "the placeholder")
