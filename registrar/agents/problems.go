@@ -128,6 +128,8 @@ func (a situation) progress() problem.Problem {
 		return problem.AgentRestartHangs.With(to, longestPause)
 	case a.isUnderWay():
 		return problem.AgentRestarting.With(to)
+	case a.seen.Process.Phase == restart.Unknown && a.IsArriving: // as in the moment when it loses the vote on its name
+		return problem.AgentJoining.With(a.place.address)
 	case a.seen.Process.Phase != restart.Running && a.seen.Process.Phase != restart.Deaf, a.seen.IsStranded:
 		return problem.Problem{} // the registrar reports an agent that does not answer
 	case c.search.haveMoved && len(c.search.named) > 0:
