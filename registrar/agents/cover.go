@@ -117,6 +117,11 @@ func (consulProgram) cover(ctx context.Context, a situation) {
 		a.makePlaceholder(limited, node)
 	}
 	a.raiseBarriers(ctx, node)
+	if a.place.hasPeers && !isCutOff {
+		limited, cancel = context.WithTimeout(ctx, answerLimit)
+		defer cancel()
+		_ = node.Unsettle(limited) // Exposed finds what comes of a failure
+	}
 }
 
 // noteHealthyChecks has them run early after the next start.

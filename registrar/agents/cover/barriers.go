@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
@@ -50,6 +52,15 @@ func (n Node) RaiseBarriers(ctx context.Context) error {
 	return each(lacking, func(in consul.Instance) error {
 		barrier := consul.Check{CheckID: barrierID(in.ID), ServiceID: in.ID, Name: "In maintenance while readdress restarts the agent"}
 		return n.API.AddBarrier(ctx, barrier, in.Token)
+	})
+}
+
+// Unsettle makes the catalog's barriers differ from the agent's, so that a server which compares itself with this state still sends them.
+func (n Node) Unsettle(ctx context.Context) error {
+	drained := slices.DeleteFunc(slices.Clone(n.Agent.List), func(in consul.Instance) bool { return len(n.maintenanceOf(in)) == 0 })
+	return each(drained, func(in consul.Instance) error {
+		barrier := consul.Check{CheckID: barrierID(in.ID), ServiceID: in.ID, Name: "In maintenance", Status: api.HealthCritical}
+		return n.API.PutInCatalog(ctx, n.Placeholder.For, n.Placeholder.Address, in.Service, []consul.Check{barrier})
 	})
 }
 
