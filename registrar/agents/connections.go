@@ -3,6 +3,7 @@ package agents
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"net/netip"
 	"time"
@@ -87,6 +88,15 @@ func (s *state) closeConnections(ctx context.Context, d binder.Departure) (ok bo
 		s.Log.Debug("dead connections not closed", zap.Stringer("address", d.From), zap.Error(err))
 	}
 	return err == nil
+}
+
+// closeConnectionsOfLost is closeConnections for each of the addresses that does not work.
+func (s *state) closeConnectionsOfLost(ctx context.Context, addrs iter.Seq[netip.Addr]) {
+	for addr := range addrs {
+		if d := s.departure(addr); !d.Works() {
+			s.closeConnections(ctx, d)
+		}
+	}
 }
 
 // closingProblem says why dead connections would stay open, on a host where that would do harm.

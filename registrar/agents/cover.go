@@ -88,11 +88,7 @@ func (s *state) coverNode(ctx context.Context, at netip.Addr) (cover.Node, error
 func (consulProgram) cover(ctx context.Context, a situation) {
 	defer a.done()
 	defer a.noteHealthyChecks(ctx)
-	for _, addr := range a.place.all {
-		if d := a.departure(addr); !d.Works() {
-			a.closeConnections(ctx, d) // the agent's calls would wait on them
-		}
-	}
+	a.closeConnectionsOfLost(ctx, slices.Values(a.place.all)) // the agent's calls would wait on them
 	shadow := a.shadow()
 	shadow.IsBindable = a.Method == restart.WithGoodbye && !a.consul.known.IsLone && !a.Host.Network.Has(shadow.Lost)
 	shadowErr := a.beginGoodbye(ctx, shadow)
@@ -218,7 +214,8 @@ func tendCover(ctx context.Context, s *state) {
 	ctx, cancel := context.WithTimeout(ctx, coverLimit)
 	defer cancel()
 	c := &s.consul
-	mayFailLate := s.dialsLostAddress() // first, so that a request which has ended shows in the checks
+	// This is asked first, so that a request which has ended shows in the checks.
+	mayFailLate := !c.cover.Since.IsZero() && s.dialsLostAddress()
 	node, err := s.coverNode(ctx, c.place.address)
 	if err != nil {
 		return // the next look tries again, here and below

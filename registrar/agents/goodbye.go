@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/netip"
 	"slices"
@@ -318,11 +319,7 @@ func (l *Loop) endGoodbye(ctx context.Context, a situation) {
 	a.Consul.UseShadow(netip.Addr{})
 	l.repeat(ctx, &l.jobs.goodbye, pace{a.instanceAt, rootPause, a.idle()}, a.work(func(a situation, ctx context.Context) {
 		// Once the cut is lifted, IPv6 would still deliver what the old agent had sent into it.
-		for from := range a.Move.Changes {
-			if d := a.departure(from); !d.Works() {
-				a.closeConnections(ctx, d)
-			}
-		}
+		a.closeConnectionsOfLost(ctx, maps.Keys(a.Move.Changes))
 		agent := a.consul.known.Agent
 		pools := nft.Goodbye{Pools: []nft.Pool{{Port: agent.GossipPort}, {Port: agent.WANPort}}}
 		if _, err := a.do(ctx, admin.Request{Action: admin.EndGoodbye, Goodbye: pools}); err != nil && ctx.Err() == nil {
