@@ -113,11 +113,6 @@ func (consulProgram) cover(ctx context.Context, a situation) {
 		a.makePlaceholder(limited, node)
 	}
 	a.raiseBarriers(ctx, node)
-	if a.place.hasPeers && !isCutOff {
-		limited, cancel = context.WithTimeout(ctx, answerLimit)
-		defer cancel()
-		_ = node.Unsettle(limited) // Exposed finds what comes of a failure
-	}
 }
 
 // noteHealthyChecks has them run early after the next start.
@@ -234,7 +229,6 @@ func tendCover(ctx context.Context, s *state) {
 		s.Log.Info("services written to the catalog, since it lags", zap.Int("services", len(c.view.Unsynced)))
 	}
 	if c.cover.HasBarriers {
-		_ = node.Restore(ctx, node.Exposed())
 		if someStay, _ := node.LowerBarriers(ctx); !someStay {
 			s.record(func(s *state) { s.consul.cover.HasBarriers, s.consul.barrierErr = false, nil })
 		}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/readdress/readdress/registrar/problem"
 
@@ -96,10 +97,19 @@ func (c *Client) DropFromCatalog(ctx context.Context, node string, service Remov
 }
 
 // AddBarrier registers a critical check with its service's token, so that the agent syncs the two in one request.
+//
+// A server that starts compares itself with its own catalog while it replays that, and would leave out a check that it finds there.
+// So the check then gets an output that no catalog has had. The agent stores that at once, and sends it only after minutes.
 func (c *Client) AddBarrier(ctx context.Context, barrier Check, token string) error {
 	body := api.AgentCheckRegistration{ID: barrier.CheckID, Name: barrier.Name, ServiceID: barrier.ServiceID}
 	body.TTL, body.Status = "87600h", api.HealthCritical
-	return c.asOwner(token, func(c *Client) error { return c.write(ctx, "/v1/agent/check/register", body) })
+	return c.asOwner(token, func(c *Client) error {
+		if err := c.write(ctx, "/v1/agent/check/register", body); err != nil {
+			return err
+		}
+		result := struct{ Status, Output string }{api.HealthCritical, "since " + time.Now().UTC().Format(time.RFC3339Nano)}
+		return c.write(ctx, "/v1/agent/check/update/"+barrier.CheckID, result)
+	})
 }
 
 // RemoveService deregisters a service from the agent, with its owner's token.

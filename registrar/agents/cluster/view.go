@@ -34,7 +34,7 @@ type View struct {
 	Agrees bool
 	// IsServed says that clients get all that they got before the last change.
 	IsServed bool
-	// Unsynced holds the IDs of the services that the catalog keeps lacking, or having critical, while nothing else arrives.
+	// Unsynced holds the IDs of the services that the catalog keeps lacking, or having in another health, while nothing else arrives.
 	Unsynced map[string]bool
 	Problems []problem.Problem
 
@@ -100,6 +100,12 @@ func differences(node consul.Node, agent consul.Info, listing services.Listing, 
 	for _, id := range node.Critical {
 		if check, exists := checks[id]; exists && check.IsHealthy() {
 			list = append(list, difference{"it still has the check " + id + " critical", check.ServiceID})
+		}
+	}
+	for id, check := range checks {
+		// A server that has compared itself with its past takes the check for synced.
+		if _, isListed := node.Services[check.ServiceID]; isListed && !check.IsHealthy() && node.Checks[id].IsHealthy() {
+			list = append(list, difference{"it does not have the check " + id + " critical", check.ServiceID})
 		}
 	}
 	return list

@@ -35,6 +35,26 @@ func TestOnlyADifferenceThatLastsIsAProblem(t *testing.T) {
 	require.True(t, last.Agrees)
 }
 
+func TestAServiceIsUnsyncedWhileTheCatalogLacksItsFailure(t *testing.T) {
+	failure := map[string]consul.Check{"ttl": {CheckID: "ttl", ServiceID: "db", Status: "critical"}}
+	db := map[string]string{"db": ""}
+	for name, c := range map[string]struct {
+		inCatalog  map[string]consul.Check
+		isUnsynced bool
+	}{
+		"the catalog lacks the check": {nil, true},
+		"it has the check as passing": {map[string]consul.Check{"ttl": {CheckID: "ttl", ServiceID: "db", Status: "passing"}}, true},
+		"it has the failure":          {failure, false},
+	} {
+		var last View
+		for _, at := range []time.Time{time.Unix(0, 0), time.Unix(0, 0).Add(syncTime)} {
+			view := View{At: at, Node: consul.Node{Address: own, HealthIndex: 1, Services: db, Checks: c.inCatalog}}
+			last = view.compared(last, agent, services.Listing{Addresses: db}, failure)
+		}
+		require.Equal(t, c.isUnsynced, last.Unsynced["db"], name)
+	}
+}
+
 func TestANodeIsServedOnceWhatWasHealthyIsSoAgain(t *testing.T) {
 	view := View{Node: consul.Node{Address: own, HealthIndex: 1, Critical: []string{"check"}}}
 	for wasHealthy, isServed := range map[bool]bool{true: false, false: true} {

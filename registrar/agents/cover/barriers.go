@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/readdress/readdress/registrar/consul"
 	"github.com/readdress/readdress/registrar/internal/definition"
 )
@@ -44,23 +42,12 @@ func (n Node) Maintenance() []string {
 	return Maintenance(checks)
 }
 
-// RaiseBarriers gives one to each service that is in maintenance, and that the catalog does not have so for sure.
+// RaiseBarriers gives a fresh one to each service that is in maintenance, and that the catalog does not have so for sure.
 func (n Node) RaiseBarriers(ctx context.Context) error {
-	lacking := slices.DeleteFunc(slices.Clone(n.Agent.List), func(in consul.Instance) bool {
-		return hasBarrier(in) || !n.needsBarrier(in)
-	})
-	return each(lacking, func(in consul.Instance) error {
+	drained := slices.DeleteFunc(slices.Clone(n.Agent.List), func(in consul.Instance) bool { return !n.needsBarrier(in) })
+	return each(drained, func(in consul.Instance) error {
 		barrier := consul.Check{CheckID: barrierID(in.ID), ServiceID: in.ID, Name: "In maintenance while readdress restarts the agent"}
 		return n.API.AddBarrier(ctx, barrier, in.Token)
-	})
-}
-
-// Unsettle makes the catalog's barriers differ from the agent's, so that a server which compares itself with this state still sends them.
-func (n Node) Unsettle(ctx context.Context) error {
-	drained := slices.DeleteFunc(slices.Clone(n.Agent.List), func(in consul.Instance) bool { return len(n.maintenanceOf(in)) == 0 })
-	return each(drained, func(in consul.Instance) error {
-		barrier := consul.Check{CheckID: barrierID(in.ID), ServiceID: in.ID, Name: "In maintenance", Status: api.HealthCritical}
-		return n.API.PutInCatalog(ctx, n.Placeholder.For, n.Placeholder.Address, in.Service, []consul.Check{barrier})
 	})
 }
 
@@ -78,19 +65,6 @@ func (n Node) LowerBarriers(ctx context.Context) (someStay bool, err error) {
 	}
 	err = each(needless, func(barrier consul.Removal) error { return n.API.RemoveBarrier(ctx, barrier) })
 	return someStay || err != nil, err
-}
-
-// Exposed returns the IDs of the services in maintenance that the catalog has without their barrier. A server that is catching
-// up can compare itself with the catalog as it was before its goodbye, and then takes the barrier for synced.
-func (n Node) Exposed() map[string]bool {
-	ids := map[string]bool{}
-	for _, in := range n.Agent.List {
-		_, isListed := n.Catalog.Services[in.ID]
-		if isListed && hasBarrier(in) && n.needsBarrier(in) && n.Catalog.Checks[barrierID(in.ID)].IsHealthy() {
-			ids[in.ID] = true
-		}
-	}
-	return ids
 }
 
 func (n Node) needsBarrier(in consul.Instance) bool {
