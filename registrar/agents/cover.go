@@ -127,7 +127,10 @@ func (s *state) makePlaceholder(ctx context.Context, node cover.Node) {
 	defer cancel()
 	present, err := cover.ReadPlaceholder(limited, s.Consul, node.Placeholder.For)
 	if err == nil {
-		err = s.copyServices(ctx, node, present)
+		// The agent's first calls to a server can fail on a connection that has just been closed, as can its lookup of a token.
+		if err = s.copyServices(ctx, node, present); consul.Status(err) != 0 {
+			err = s.copyServices(ctx, node, present)
+		}
 	}
 	if err != nil {
 		s.Log.Warn("the node's services may be absent during the restart", zap.String("cause", brief(err)))

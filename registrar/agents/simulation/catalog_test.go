@@ -64,6 +64,8 @@ func (l *localState) addressOf(service string) string {
 type catalog struct {
 	nodes map[string]*consul.Node
 	index uint64
+	// nextRefusal is the answer to the next write of a service, if it is set.
+	nextRefusal error
 }
 
 func (c *catalog) node(name string, addr netip.Addr) *consul.Node {

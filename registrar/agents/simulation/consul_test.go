@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -213,11 +214,16 @@ func (c consulAPI) RegisterPlaceholder(ctx context.Context, p consul.Placeholder
 }
 
 func (c consulAPI) PutInCatalog(ctx context.Context, node string, _ netip.Addr, s definition.Service, checks []consul.Check) error {
-	return c.remote(ctx, "put"+s.ID, func() {
+	var refusal error
+	err := c.remote(ctx, "put"+s.ID, func() {
+		if refusal, c.catalog.nextRefusal = c.catalog.nextRefusal, nil; refusal != nil {
+			return
+		}
 		if c.catalog.nodes[node] != nil { // or else it would take node:write
 			c.catalog.put(c.catalog.nodes[node], s.ID, s.Address(), checks)
 		}
 	})
+	return cmp.Or(err, refusal)
 }
 
 func (c consulAPI) DropFromCatalog(ctx context.Context, node string, service consul.Removal) error {

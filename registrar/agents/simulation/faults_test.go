@@ -343,6 +343,12 @@ var faults = map[string]struct {
 		w.untilRestart(1)
 		w.expect(!slices.Contains(w.catalog.passing(db), onEth1), "its copy stays while the agent is down")
 	}},
+	"the servers refuse one copy, once": {aClient, func(w *world) {
+		w.do(func() { w.catalog.nextRefusal = errNoServer })
+		w.lease(addressB)
+		w.untilRestart(1)
+		w.expect(w.isServed(), "a service has no copy while the agent is down")
+	}},
 	"the host is a copy of a VM": {aClient, func(w *world) {
 		w.do(func() { w.cluster.original = addressA })
 		w.reboot(addressB, time.Second)
