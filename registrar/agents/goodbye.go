@@ -26,8 +26,8 @@ const (
 	leaveLimit, serverLeaveLimit = 6 * time.Second, 25 * time.Second
 	// refutePause is well under the 4 s for which a member is suspected before it is failed.
 	refutePause = time.Second
-	// gossipInterval is memberlist's on a LAN. In each, those who know tell three others.
-	gossipInterval = 200 * time.Millisecond
+	// lanInterval and wanInterval are those of memberlist's gossip.
+	lanInterval, wanInterval = 200 * time.Millisecond, 500 * time.Millisecond
 	// confirmLimit is how long a leader gets to drop the node, once the agent has left.
 	confirmLimit = 2 * time.Second
 )
@@ -196,16 +196,17 @@ func (f *farewell) leave(ctx context.Context) error {
 	// The call is not cut short when we return, and ends with the agent.
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the agent has not left after "+limit.String()))
 	defer cancel()
-	ended := make(chan error, 1)
-	if agent := f.Consul; !f.isUnderWay { // a second call would shut the agent down before it is heard
+	calls, agent := f.leaveCalls(ctx), f.Consul
+	ended := make(chan error, calls)
+	for range calls {
 		go func() { ended <- agent.Leave(ctx) }()
 	}
 	for joinedAt := time.Now(); ; {
 		switch status := f.ownStatus(ctx); {
-		case status == consul.Left, f.isUnderWay && f.System.Listener(f.place.port) != f.instance:
+		case status == consul.Left && !f.isInWAN(ctx), f.isUnderWay && f.System.Listener(f.place.port) != f.instance:
 			return nil
 		case status == consul.Alive && f.isLost && time.Since(joinedAt) > refutePause:
-			// A server spends seconds on the WAN pool first. No probe reaches it meanwhile, and it would be failed before it has left.
+			// A server may spend seconds on Raft and the WAN pool first. No probe reaches it meanwhile, and it would be failed before it has left.
 			f.wan = nil
 			_ = f.joinAgain(ctx) // at worst, its goodbye comes too late
 			joinedAt = time.Now()
@@ -224,6 +225,33 @@ func (f *farewell) leave(ctx context.Context) error {
 	}
 }
 
+// leaveCalls returns how often to call for the leave. A server leaves its WAN pool first, and then waits 3 s: a follower
+// that hears no leader for that long may stand for election, and its return then deposes the leader. A second call finds
+// that pool being left, and goes on to the LAN pool. A leader must hand over first.
+func (f *farewell) leaveCalls(ctx context.Context) int {
+	switch {
+	case f.isUnderWay: // one more would shut a client down before it is heard
+		return 0
+	case !f.isLeader && f.isInWAN(ctx):
+		return 2
+	}
+	return 1
+}
+
+// isInWAN reports a server that has yet to leave its WAN pool, as far as the token may see.
+func (f *farewell) isInWAN(ctx context.Context) bool {
+	agent := f.consul.known.Agent
+	if agent.WANPort == 0 {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, quickLook)
+	defer cancel()
+	members, _ := f.Consul.WANMembers(ctx)
+	return slices.ContainsFunc(members, func(m consul.Member) bool {
+		return m.Name == agent.Node+"."+agent.Datacenter && m.Status != consul.Left
+	})
+}
+
 func (f *farewell) stillLeads(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, quickLook)
 	defer cancel()
@@ -235,8 +263,7 @@ func (f *farewell) stillLeads(ctx context.Context) bool {
 // gives gossip its time, and the new agent asks: a server's own catalog is no longer kept up, and calls may be cut.
 func (f *farewell) confirm(ctx context.Context) (unheard string) {
 	agent := f.consul.known.Agent
-	rounds := 1 + math.Log(float64(max(agent.Members, 1)))/math.Log(4)
-	spreadAt := time.Now().Add(time.Duration(rounds * float64(gossipInterval)))
+	spreadAt := time.Now().Add(max(spreadTime(agent.Members, lanInterval), spreadTime(agent.WANMembers, wanInterval)))
 	limited, cancel := context.WithTimeout(ctx, confirmLimit)
 	defer cancel()
 	for !agent.IsServer && len(f.kernel.Cut) == 0 {
@@ -253,6 +280,15 @@ func (f *farewell) confirm(ctx context.Context) (unheard string) {
 	}
 	sleep(ctx, time.Until(spreadAt))
 	return ""
+}
+
+// spreadTime returns how long a pool takes to hear a thing. In each interval, those who know tell three others.
+func spreadTime(members int, interval time.Duration) time.Duration {
+	if members <= 1 {
+		return 0
+	}
+	rounds := 1 + math.Log(float64(members))/math.Log(4)
+	return time.Duration(rounds * float64(interval))
 }
 
 // ownStatus returns how the agent's gossip has the agent itself, or 0 if it does not say.

@@ -99,8 +99,7 @@ func policyOfAServer(h *lab.Host) string {
 
 func TestAFollowerMovesWithTheLeastTokenAndFailsNoWrite(t *testing.T) {
 	lab.Run(t, func(h *lab.Host) {
-		// A server's leave takes about as long as a follower usually waits for its leader. One that gives up first costs an election.
-		s := newTrio(h, false, lab.WithACL(), lab.WithConfig("performance { raft_multiplier = 10 }"))
+		s := newTrio(h, false, lab.WithACL())
 		config := lab.UseEth0 + fmt.Sprintf("consul { token = %q }\n", s.Server.Token(policyOfAServer(h)))
 		d := s.start(config + s.Agent.Block())
 		require.Contains(s, d.Status().Warning("agent_not_moved").Cure, "allow_server")
