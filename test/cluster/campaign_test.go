@@ -63,7 +63,7 @@ func (c *campaign) run(steps int) {
 
 		c.judge()
 		if outage := stop(); !c.wasDrained {
-			c.judgeHistory(changes, outage)
+			c.judgeHistory(changes, outage, c.lagBehindWeb(began))
 		}
 		c.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), c.Agent.Restarts()-restarts)
 		if !c.wasMoved {
@@ -254,8 +254,15 @@ func (c *campaign) judge() {
 	c.requireNoLeak()
 }
 
+// lagBehindWeb returns for how much longer than web any other service has had no healthy instance.
+func (c *campaign) lagBehindWeb(since time.Time) time.Duration {
+	emptyFor := func(w *lab.Watcher) time.Duration { return w.Answers().Lasted(since, lab.Answer.IsEmpty) }
+	return max(emptyFor(c.web), emptyFor(c.heir), emptyFor(c.mesh)) - emptyFor(c.web)
+}
+
 // judgeHistory holds the outage that history gives a step to the client's. Changes that overlap count the same seconds, so the longest stands for them.
-func (c *campaign) judgeHistory(before int, seen time.Duration) {
+// History is of all services, and the client calls web alone, so lag is for how much longer another was out.
+func (c *campaign) judgeHistory(before int, seen, lag time.Duration) {
 	c.Helper()
 	var changes []lab.AddressChange
 	c.WaitFor("the changes to end", func() bool {
@@ -270,8 +277,8 @@ func (c *campaign) judgeHistory(before int, seen time.Duration) {
 		longest, sum = max(longest, *change.OutageSeconds), sum+*change.OutageSeconds
 	}
 	if len(changes) > 0 && lab.IsSoak() { // a blip is no change, and `make test` holds nothing to the clock
-		c.Logf("  the client was out for %s; history has %.1f s in %d changes", seen.Round(100*time.Millisecond), sum, len(changes))
-		require.LessOrEqual(c, longest, seen.Seconds()+2, "%+v", changes)
+		c.Logf("  web was out for %.1f s, another for %.1f s more; history has %.1f s in %d changes", seen.Seconds(), lag.Seconds(), sum, len(changes))
+		require.LessOrEqual(c, longest, (seen+lag).Seconds()+2, "%+v", changes)
 		if c.hasPeers() { // The client of a lone server also waits for its own agent to find that again.
 			require.GreaterOrEqual(c, sum, seen.Seconds()-2, "%+v", changes)
 		}

@@ -16,7 +16,11 @@ func (a *audience) isSeamless(change func()) bool {
 	}
 	change()
 	a.waitNothingAdded()
-	return !slices.ContainsFunc(a.served(), func(w *lab.Watcher) bool { return w.Answers().Any(lab.Answer.IsEmpty) })
+	gap := slices.IndexFunc(a.served(), func(w *lab.Watcher) bool { return w.Answers().Any(lab.Answer.IsEmpty) })
+	if gap >= 0 {
+		a.Logf("a move had a gap:%s", a.served()[gap].Answers())
+	}
+	return gap < 0
 }
 
 // requireSeamless expects [audience.isSeamless].

@@ -86,7 +86,6 @@ func (t *tour) takeEachMove() {
 
 	// Once a minute the leader sweeps the catalog, which takes the placeholder of a lost address with it.
 	if !t.isSeamless(t.dhcpMove) {
-		t.Logf("a move by DHCP had a gap:%s", t.web.Answers())
 		t.waitServed(t.address, t.address)
 		t.requireSeamless(t.dhcpMove)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -147,12 +148,22 @@ func (c *Consul) Start() {
 	for _, hcl := range c.config {
 		args = append(args, "-hcl", hcl)
 	}
+	c.transport.CloseIdleConnections()
+	c.launch(args)
+	// On a busy machine, a client of Consul 1.7 with ACLs can read its list of servers before it has made one, and panics.
+	c.host.WaitFor("consul to be ready or to end", func() bool { return !c.Running() || c.inCatalog() })
+	if !c.Running() && strings.Contains(c.Log(), "router.(*Manager)") {
+		c.launch(args)
+	}
+	c.WaitReady(c.inCatalog)
+}
+
+func (c *Consul) launch(args []string) {
+	c.host.Helper()
 	cmd := c.host.Command(c.host.Tool("consul"), args...)
 	// For HideDataDir. It reaches no further than the files of the lab's user.
 	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_DAC_OVERRIDE}
-	c.transport.CloseIdleConnections()
 	c.Process = c.host.Start("consul", cmd)
-	c.WaitReady(c.inCatalog)
 }
 
 // inCatalog reports whether the agent has completed a sync with the servers,

@@ -34,7 +34,7 @@ type Answer struct {
 // An Instance is one entry of an [Answer].
 type Instance struct {
 	Node, Address string
-	// Critical holds the IDs of the checks that keep clients from it. With none, it is healthy.
+	// Critical holds the ID and output of each check that keeps clients from it. With none, it is healthy.
 	Critical []string
 }
 
@@ -83,7 +83,7 @@ func (w *Watcher) record(entries []*api.ServiceEntry, isReplayed bool) {
 		instance := Instance{Node: entry.Node.Node, Address: addressOf(entry)}
 		for _, check := range entry.Checks {
 			if check.Status == api.HealthCritical {
-				instance.Critical = append(instance.Critical, check.CheckID)
+				instance.Critical = append(instance.Critical, fmt.Sprintf("%s %.100q", check.CheckID, check.Output))
 			}
 		}
 		answer.Instances = append(answer.Instances, instance)
