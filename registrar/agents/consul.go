@@ -91,7 +91,7 @@ func (consulProgram) cluster(a situation) restart.Cluster {
 	bound := known.Agent.AddressOf(consul.SerfLAN)
 	c.OldAddressWorks = a.Host.Network.Works(a.AcceptedOn) && (bound.IsUnspecified() || bound == a.AcceptedOn)
 	isJudgedAsVoter := known.HasPeers() && a.Settings.Consul.AllowServer
-	c.IsCaughtUp = view.IsServed && view.Agrees && !a.consul.cover.HasBarriers &&
+	c.IsCaughtUp = view.IsServed && view.Agrees && !a.consul.cover.HasBarriers && !a.consul.mayBeClosed() &&
 		(!isJudgedAsVoter || known.IsVoter() && known.Raft.IsHealthy)
 	return c
 }

@@ -175,6 +175,9 @@ func (f *farewell) steer(ctx context.Context) {
 		}
 		f.kernel.Cut = slices.Compact(slices.Sorted(slices.Values(f.kernel.Cut)))
 	}
+	if known.IsLone { // see awaitReplay
+		f.kernel.Closed = known.Agent.RPCPort
+	}
 	if bound := known.Agent.AddressOf(consul.SerfLAN); f.seen.Move.Changes[bound].IsValid() {
 		f.kernel.CutFrom = bound // which spares the next agent
 	}

@@ -151,7 +151,7 @@ func (a situation) arrival() problem.Problem {
 		return problem.AgentSyncing.With()
 	case !a.IsArriving:
 		return problem.Problem{}
-	case !a.IsAccepted || !isFresh:
+	case !a.IsAccepted || !isFresh || a.consul.mayBeClosed():
 		return problem.AgentJoining.With(at)
 	case view.LacksWAN:
 		return problem.ServerLacksWAN.With()

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -16,6 +17,9 @@ import (
 )
 
 // This file begins and ends what the kernel does for a goodbye.
+
+// replayLimit is how long the only server gets to start, elect itself and read its log, before its clients are let in anyway.
+const replayLimit = 20 * time.Second
 
 // shadow returns what lets an agent that is bound to a lost address be heard from there, and lets us call it there.
 func (a situation) shadow() nft.Goodbye {
@@ -44,7 +48,7 @@ func (a situation) shadow() nft.Goodbye {
 }
 
 func (a situation) beginGoodbye(ctx context.Context, g nft.Goodbye) error {
-	if !g.Lost.IsValid() && len(g.Pools)+len(g.Cut) == 0 {
+	if !g.Lost.IsValid() && len(g.Pools)+len(g.Cut) == 0 && g.Closed == 0 {
 		return nil
 	}
 	_, err := a.do(ctx, admin.Request{Action: admin.BeginGoodbye, Goodbye: g})
@@ -72,8 +76,29 @@ func (l *Loop) endGoodbye(ctx context.Context, a situation) {
 		a.closeConnectionsOfLost(ctx, maps.Keys(a.Move.Changes))
 		agent := a.consul.known.Agent
 		pools := nft.Goodbye{Pools: []nft.Pool{{Port: agent.GossipPort}, {Port: agent.WANPort}}}
+		if a.place.isLone {
+			a.awaitReplay(ctx, nft.Goodbye{From: a.Move.To, Pools: pools.Pools, Closed: agent.RPCPort})
+		}
 		if _, err := a.do(ctx, admin.Request{Action: admin.EndGoodbye, Goodbye: pools}); err != nil && ctx.Err() == nil {
 			a.Log.Warn("the shadow for the agent's goodbye was not removed", zap.Error(err))
 		}
 	}))
 }
+
+// awaitReplay keeps the only server closed to its clients while it goes through its Raft log. It would answer them from its
+// past, with former addresses and without maintenance. Gossip must go on: a new leader deletes the nodes that it does not know.
+func (a situation) awaitReplay(ctx context.Context, closed nft.Goodbye) {
+	ctx, cancel := context.WithTimeout(ctx, replayLimit)
+	defer cancel()
+	if _, err := a.do(ctx, admin.Request{Action: admin.BeginGoodbye, Goodbye: closed}); err != nil {
+		return
+	}
+	for !a.Consul.IsConsistent(ctx, a.consul.known.Agent.Node) {
+		if !sleep(ctx, poll) {
+			return
+		}
+	}
+}
+
+// mayBeClosed reports that the kernel may still keep the only server's clients from it.
+func (c *consulState) mayBeClosed() bool { return c.known.IsLone && c.mayBeInGoodbye }

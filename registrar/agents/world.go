@@ -24,6 +24,7 @@ type ConsulAPI interface {
 	JoinWAN(context.Context, netip.AddrPort) error
 	Leave(context.Context) error
 	RemoveService(context.Context, consul.Removal) error
+	IsConsistent(ctx context.Context, node string) bool
 	OwnRaft(context.Context) (consul.Raft, error)
 	Sessions(ctx context.Context, node string) ([]string, error)
 	TakeTurn(context.Context, consul.Turn) (consul.Turn, error)

@@ -102,6 +102,12 @@ func (c *Client) NodeAtLeader(ctx context.Context, name string) (Node, error) {
 	return c.node(ctx, name, api.QueryOptions{})
 }
 
+// IsConsistent reports that there is a leader, and that it has applied its whole log. It asks by reading a node.
+func (c *Client) IsConsistent(ctx context.Context, node string) bool {
+	_, err := c.node(ctx, node, api.QueryOptions{RequireConsistent: true})
+	return err == nil
+}
+
 // node takes the route of Consul's own UI, which is the only one that has both health and services.
 func (c *Client) node(ctx context.Context, name string, options api.QueryOptions) (Node, error) {
 	var info struct {

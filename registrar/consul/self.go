@@ -24,8 +24,9 @@ type Info struct {
 	// Listeners holds the sockets of its APIs, of gossip, and of a server's RPC.
 	Listeners  []netip.AddrPort `json:"listeners"`
 	GossipPort uint16           `json:"gossip_port"`
-	// WANPort is that of a server's gossip with other datacenters.
+	// WANPort is that of a server's gossip with other datacenters, and RPCPort the one that agents call it on.
 	WANPort uint16 `json:"wan_port,omitempty"`
+	RPCPort uint16 `json:"rpc_port,omitempty"`
 	// RetryJoin holds the addresses, names and cloud queries by which it finds the cluster. Consul hides a query's secrets.
 	RetryJoin []string `json:"retry_join,omitempty"`
 
@@ -230,7 +231,7 @@ func (s self) info() Info {
 	sockets := slices.Concat(config.DNSAddrs, config.HTTPAddrs, config.HTTPSAddrs, config.GRPCAddrs, config.GRPCTLSAddrs, []string{config.SerfBindAddrLAN})
 	if info.IsServer {
 		sockets = append(sockets, config.SerfBindAddrWAN, config.RPCBindAddr)
-		info.WANPort = parseEndpoint(config.SerfBindAddrWAN).Port()
+		info.WANPort, info.RPCPort = parseEndpoint(config.SerfBindAddrWAN).Port(), parseEndpoint(config.RPCBindAddr).Port()
 	}
 	for _, socket := range sockets {
 		if at := parseEndpoint(socket); at.IsValid() && !slices.Contains(info.Listeners, at) {

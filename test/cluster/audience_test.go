@@ -112,13 +112,8 @@ func (a *audience) requireNoLeak() {
 		require.Equal(a, reason, a.Agent.Checks()[api.ServiceMaintPrefix+name].Notes)
 	}
 	for _, w := range a.drained {
-		w.RequireNever("served in its maintenance", a.isLeak)
+		w.RequireNever("served in its maintenance", lab.Answer.IsServed)
 	}
-}
-
-// isLeak excuses what the manual does: the only server answers from its past while it reads its log.
-func (a *audience) isLeak(answer lab.Answer) bool {
-	return answer.IsServed() && (a.hasPeers() || !answer.IsReplayed)
 }
 
 // hasPeers reports that the catalog is there while the host's agent is not.
@@ -137,7 +132,7 @@ func (a *audience) whileDrained(change func()) {
 
 	a.waitMaintenance("web", api.NodeMaint)
 	for _, w := range a.served() {
-		w.RequireNever("served in its node's maintenance", a.isLeak)
+		w.RequireNever("served in its node's maintenance", lab.Answer.IsServed)
 	}
 	require.Equal(a, "a new kernel", a.Agent.Checks()[api.NodeMaint].Notes)
 	require.NoError(a, a.Agent.API.Agent().DisableNodeMaintenance())

@@ -28,6 +28,21 @@ func TestAServerThatFindsItsBarriersInItsPastStillSendsThem(t *testing.T) {
 	})
 }
 
+func TestTheOnlyServerGivesNoClientAnAnswerFromItsPast(t *testing.T) {
+	lab.Run(t, func(h *lab.Host) {
+		c := h.NewCluster()
+		c.StartLoneServer(lab.BoundTo(lab.OnEth0))
+		tour := newTour(withWeb(c, lab.OnEth0))
+		tour.makeReplaySlow()
+
+		tour.whileDrained(tour.plannedMove)
+
+		tour.waitServed(lab.OnEth1, lab.OnEth1)
+		require.False(h, tour.web.Answers().Any(tour.hasCopy), "a lone server is the catalog, and needs no placeholder")
+		tour.waitNoTrace()
+	})
+}
+
 // makeReplaySlow has the host's server start from the present state, and then spend a second or so on other writes.
 func (s site) makeReplaySlow() {
 	s.Helper()

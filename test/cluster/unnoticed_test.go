@@ -167,19 +167,6 @@ func TestALateFailureOnTheLostAddressLeavesNoGap(t *testing.T) {
 	})
 }
 
-func TestALoneServerKeepsMaintenanceThroughItsRestart(t *testing.T) {
-	lab.Run(t, func(h *lab.Host) {
-		c := h.NewCluster()
-		c.StartLoneServer(lab.BoundTo(lab.OnEth0))
-		tour := newTour(withWeb(c, lab.OnEth0))
-
-		tour.whileDrained(tour.plannedMove)
-		tour.waitServed(lab.OnEth1, lab.OnEth1)
-
-		require.False(h, tour.web.Answers().Any(tour.hasCopy), "a lone server is the catalog, and needs no placeholder")
-	})
-}
-
 func TestAKillInTheMiddleOfAMoveLeavesNothingInTheCatalog(t *testing.T) {
 	t.Parallel()
 	for name, isPlanned := range map[string]bool{"planned": true, "by DHCP": false} {

@@ -40,7 +40,7 @@ func beginGoodbye(g nft.Goodbye) error {
 	if g.Lost.IsValid() {
 		network, err = checkLost(g.Lost)
 	}
-	isUnfit := func(p nft.Pool) bool { return !p.To.Addr().IsGlobalUnicast() }
+	isUnfit := func(p nft.Pool) bool { return p.To.IsValid() && !p.To.Addr().IsGlobalUnicast() }
 	switch {
 	case err != nil:
 		return err

@@ -119,6 +119,7 @@ func (c consulAPI) Self(ctx context.Context) (consul.Info, error) {
 			info.RetryJoin = []string{"consul.example"}
 		}
 		if c.role == loneServer {
+			info.RPCPort = 8300
 			for _, member := range p.file.Join {
 				info.RetryJoin = append(info.RetryJoin, member.String())
 			}
@@ -202,6 +203,11 @@ func (c consulAPI) Node(ctx context.Context, name string) (node consul.Node, _ e
 
 func (c consulAPI) NodeAtLeader(ctx context.Context, name string) (consul.Node, error) {
 	return c.Node(ctx, name)
+}
+
+func (c consulAPI) IsConsistent(ctx context.Context, _ string) bool {
+	is, _ := local(ctx, c, "consistent", func(p *process) (bool, error) { return c.mayCall(p), nil })
+	return is
 }
 
 func (c consulAPI) RegisterPlaceholder(ctx context.Context, p consul.Placeholder) error {

@@ -118,7 +118,8 @@ func (w *world) judgeCatalog() {
 // isServed reports that a client finds each service that is not in maintenance, at an address of the host.
 func (w *world) isServed() bool {
 	isFound := func(service string) bool { return slices.ContainsFunc(w.catalog.passing(service), w.has) }
-	return (w.local.maintenance == nodeMaintenance || isFound(web)) && (w.local.maintenance != "" || isFound(db))
+	return (w.local.maintenance == nodeMaintenance || isFound(web)) && (w.local.maintenance != "" || isFound(db)) &&
+		!w.isClosedTo(w.consul.process)
 }
 
 // status is `readdress status`. It returns the harm that it reports.

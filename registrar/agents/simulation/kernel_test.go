@@ -28,9 +28,9 @@ type network struct {
 	// routedAt is when the lease gets its route, and droppedUntil until when all packets are lost.
 	routedAt, droppedUntil time.Time
 
-	// goodbye is what the kernel does for one, since steeredAt.
-	goodbye   *nft.Goodbye
-	steeredAt time.Time
+	// goodbye is what the kernel does for one, since steeredAt. Its port has been closed since closedAt.
+	goodbye             *nft.Goodbye
+	steeredAt, closedAt time.Time
 }
 
 func (n *network) has(addr netip.Addr) bool {
@@ -62,6 +62,11 @@ func (n *network) isSteered() bool {
 
 func (n *network) isCut(from netip.Addr) bool {
 	return n.isSteered() && len(n.goodbye.Cut) > 0 && (!n.goodbye.CutFrom.IsValid() || n.goodbye.CutFrom == from)
+}
+
+// isClosedTo reports that other hosts can't call a process, since it has started behind a closed port.
+func (n *network) isClosedTo(p *process) bool {
+	return p != nil && n.isSteered() && n.goodbye.Closed != 0 && !p.startedAt.Before(n.closedAt)
 }
 
 func (n *network) snapshot() netwatch.Snapshot {

@@ -259,6 +259,9 @@ func (s system) Do(ctx context.Context, _ admin.Admin, r admin.Request) (answer 
 			if p := s.consul.process; p != nil && p.isLeaving && s.isCut(p.source) && len(r.Goodbye.Cut) == 0 && s.local.maintenance != "" {
 				s.fail("an agent that is leaving may call the servers again")
 			}
+			if s.goodbye == nil || s.goodbye.Closed == 0 {
+				s.closedAt = time.Now()
+			}
 			s.goodbye, s.steeredAt = &r.Goodbye, time.Now()
 		case r.Action == admin.EndGoodbye:
 			s.goodbye = nil

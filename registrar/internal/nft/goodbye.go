@@ -22,7 +22,7 @@ var (
 	goodbyeSettings = Settings{Mark: 0x800, Table: 7324}
 )
 
-// steersFor is when the kernel itself ends Pools and Cut, which would harm an agent that stays if readdress died.
+// steersFor is when the kernel itself ends Pools, Cut and Closed, which would harm an agent that stays if readdress died.
 const steersFor = 30 * time.Second
 
 // A Goodbye is what the kernel does for an agent that is about to leave its cluster.
@@ -41,9 +41,12 @@ type Goodbye struct {
 	// Cut holds the TCP ports of other hosts to which nothing more is sent: from CutFrom, or if that is zero, at all.
 	Cut     []uint16   `json:"cut,omitempty"`
 	CutFrom netip.Addr `json:"cut_from,omitzero"`
+	// Closed is a TCP port of this host that takes no new connection from another.
+	Closed uint16 `json:"closed,omitempty"`
 }
 
 // A Pool sends all that leaves one UDP port of gossip to one member. Gossip would pick a few at random, which may be dead.
+// One without a member ends that.
 type Pool struct {
 	Port uint16         `json:"port"`
 	To   netip.AddrPort `json:"to"`
@@ -167,9 +170,13 @@ func (g Goodbye) steeringChains(isInTime []expr.Any) []*chain {
 	var (
 		gossip = newChain("gossip", nftables.ChainTypeNAT, nftables.ChainHookOutput, -120)
 		calls  = newChain("calls", nftables.ChainTypeFilter, nftables.ChainHookOutput, -90)
+		called = newChain("called", nftables.ChainTypeFilter, nftables.ChainHookInput, -90)
 	)
 	isOutbound := isLocal(expr.Fib{FlagDADDR: true}, expr.CmpOpNeq)
 	for _, pool := range g.Pools {
+		if !pool.To.IsValid() {
+			continue
+		}
 		f, portRegister := familyOf(pool.To.Addr()), familyOf(pool.To.Addr()).after(first)
 		translate := []expr.Any{
 			&expr.Immediate{Register: first, Data: pool.To.Addr().AsSlice()},
@@ -189,7 +196,19 @@ func (g Goodbye) steeringChains(isInTime []expr.Any) []*chain {
 		calls.add("an agent that has left calls no server",
 			isFromAgent, isProtocol(unix.IPPROTO_TCP), isPort(destinationPort, port), isInTime, isOutbound, reset)
 	}
-	return slices.DeleteFunc([]*chain{gossip, calls}, func(c *chain) bool { return len(c.statements) == 0 })
+	if g.Closed != 0 {
+		isInbound := isLocal(expr.Fib{FlagSADDR: true}, expr.CmpOpNeq)
+		called.add("a server that reads its log takes no call",
+			isProtocol(unix.IPPROTO_TCP), isPort(destinationPort, g.Closed), isFirstSegment(), isInTime, isInbound, reset)
+	}
+	return slices.DeleteFunc([]*chain{gossip, calls, called}, func(c *chain) bool { return len(c.statements) == 0 })
+}
+
+// isFirstSegment matches the one that opens a TCP connection.
+func isFirstSegment() []expr.Any {
+	const flagsOffset, syn, ack = 13, 0x02, 0x10
+	load := &expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1, DestRegister: first}
+	return []expr.Any{load, bitwise([]byte{syn | ack}, []byte{0}), equals(syn)}
 }
 
 func (f family) isAt(offset uint32, addr netip.Addr) []expr.Any {

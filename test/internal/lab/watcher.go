@@ -27,8 +27,6 @@ type Watcher struct {
 type Answer struct {
 	At        time.Time
 	Instances []Instance
-	// IsReplayed says that it is older than one before it. A server goes through its log again at each start.
-	IsReplayed bool
 }
 
 // An Instance is one entry of an [Answer].
@@ -61,7 +59,6 @@ func (c *Consul) watch(service string, query healthQuery) *Watcher {
 	c.host.Cleanup(cancel)
 	w := &Watcher{host: c.host, service: service, cancel: cancel}
 	go func() {
-		var newest uint64
 		for options := (&api.QueryOptions{Datacenter: datacenter}).WithContext(ctx); ctx.Err() == nil; {
 			entries, meta, err := query(service, "", false, options)
 			if err != nil { // A load balancer keeps its last answer meanwhile.
@@ -69,16 +66,16 @@ func (c *Consul) watch(service string, query healthQuery) *Watcher {
 				time.Sleep(observeEvery)
 				continue
 			}
-			options.WaitIndex, newest = meta.LastIndex, max(newest, meta.LastIndex)
-			w.record(entries, meta.LastIndex < newest)
+			options.WaitIndex = meta.LastIndex
+			w.record(entries)
 		}
 	}()
 	c.host.WaitFor("an answer for "+service, func() bool { return len(w.Answers()) > 0 })
 	return w
 }
 
-func (w *Watcher) record(entries []*api.ServiceEntry, isReplayed bool) {
-	answer := Answer{At: time.Now(), IsReplayed: isReplayed}
+func (w *Watcher) record(entries []*api.ServiceEntry) {
+	answer := Answer{At: time.Now()}
 	for _, entry := range entries {
 		instance := Instance{Node: entry.Node.Node, Address: addressOf(entry)}
 		for _, check := range entry.Checks {
