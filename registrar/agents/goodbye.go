@@ -48,6 +48,9 @@ func (consulProgram) leave(ctx context.Context, a situation) {
 	if !a.consul.hasShadow && !f.takeOver(ctx) {
 		shadowErr = a.beginGoodbye(ctx, f.kernel)
 	}
+	if a.consul.known.Agent.Members == 0 { // a daemon that has just started has only what is stored
+		a.askQuickly(ctx)
+	}
 	status := a.ownStatus(ctx)
 	f.isUnderWay = status > consul.Alive
 	f.isCalledOff = status == consul.Alive && a.Method == restart.WithGoodbye && !f.isStillSafe(ctx)
@@ -263,7 +266,7 @@ func (f *farewell) stillLeads(ctx context.Context) bool {
 // gives gossip its time, and the new agent asks: a server's own catalog is no longer kept up, and calls may be cut.
 func (f *farewell) confirm(ctx context.Context) (unheard string) {
 	agent := f.consul.known.Agent
-	spreadAt := time.Now().Add(max(spreadTime(agent.Members, lanInterval), spreadTime(agent.WANMembers, wanInterval)))
+	spreadAt := time.Now().Add(max(spreadTime(max(agent.Members, 2), lanInterval), spreadTime(agent.WANMembers, wanInterval)))
 	limited, cancel := context.WithTimeout(ctx, confirmLimit)
 	defer cancel()
 	for !agent.IsServer && len(f.kernel.Cut) == 0 {
