@@ -15,6 +15,8 @@ type Instance struct {
 	IsCutOff bool
 	// IsMoved says that the agent has it where it belongs, and IsOnLostAddress that it has it where nothing arrives.
 	IsMoved, IsOnLostAddress bool
+	// MayFailLate says that the agent may yet make a check of it critical that has passed since its start.
+	MayFailLate bool
 }
 
 // Instances is all that the agent has.

@@ -40,7 +40,7 @@ func (n Node) Copy(ctx context.Context, present consul.Node) (stands bool, err e
 	isWanted := map[string]bool{}
 	for _, in := range n.Agent.List {
 		address, isThere := present.Services[in.ID]
-		isWanted[in.ID] = n.shouldPass(in) && (!n.passes(in) || isThere && n.MayFailLate)
+		isWanted[in.ID] = n.shouldPass(in) && (!n.passes(in) || isThere && (n.MayFailLate || in.MayFailLate))
 		switch {
 		case isWanted[in.ID] && (address != in.Address() || present.Checks[copyCheck(in).CheckID].Status != in.Health):
 			lacking = append(lacking, in)

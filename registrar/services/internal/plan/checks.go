@@ -86,7 +86,7 @@ func (in *Input) assessChecks(t tracked, changedAt time.Time) (checkFindings, Me
 			if record.Early.Own != 0 {
 				records[id] = CheckRecord{Status: record.Status, Early: record.Early} // so that it gets its own interval back
 			}
-		case isAwaited && in.Now.Before(due) && !in.hasPassedSince(changedAt, t, live):
+		case isAwaited && in.Now.Before(due) && (in.mayBeReset(t) || !in.hasPassedSince(changedAt, t, live)):
 			records[id] = CheckRecord{Status: live.Status, Early: record.Early}
 			found.areAwaited, found.look = true, found.look.by(due).by(in.backingOff(changedAt))
 		default:

@@ -71,7 +71,7 @@ func (in *Input) propose(s service, answers Answers) proposal {
 		guard, s.look = inPlace, s.look.finishBy(in.Now)
 	}
 	a := in.act(s, guard)
-	a, look := in.withKeeping(s, a)
+	a, look := in.withKeeping(s, in.withSidecarSettled(s, a))
 	s.look = s.look.by(look.at)
 	return proposal{s, a}
 }

@@ -40,6 +40,7 @@ func (in *Input) Instances(result Result, node netip.Addr, probe follow.Probe) c
 			all.List = append(all.List, consul.Instance{
 				Service: moved, Checks: checks[part.ID], Health: health, IsMoved: moved.Address() == part.Address(),
 				IsCutOff:        isCutOff || in.isLeftBehind(moved, node, probe),
+				MayFailLate:     i > 0 && d.action.mayWrite && in.mayBeReset(s.tracked),
 				IsOnLostAddress: in.Host.IsLost(addressOf(part, in.Agent.Info.Address)),
 			})
 		}

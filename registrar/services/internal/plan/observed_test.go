@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -47,6 +48,30 @@ func TestTheSidecarCheckThatACurrentAgentDoesNotStoreCanBeMoved(t *testing.T) {
 	s := o.observe()[ServiceKey("web")]
 	require.Empty(t, s.undefinedChecks)
 	require.Equal(t, "192.0.2.10:21000", s.have.Sidecar.Checks[0].Body["TCP"])
+}
+
+func TestASidecarIsRegisteredOnceAfterOurRestartBeforeItsCopyMayGo(t *testing.T) {
+	w := newWorld(t)
+	w.Agent = currentAgent(t, true).Agent
+	w.Agent.Checks = map[string][]consul.Check{"web-sidecar-proxy": {{
+		CheckID: "service:web-sidecar-proxy:1", ServiceID: "web-sidecar-proxy", Name: "Connect Sidecar Listening", Type: "tcp", Status: passing,
+	}}}
+	require.Empty(t, w.round().Due(), "after a start that was not ours")
+
+	w.RestartedAt = w.Now
+	w.wait(time.Second)
+	result := w.round()
+	require.Len(t, result.Due(), 1)
+	write := result.Due()[0]
+	require.True(t, write.Write.WithSidecar)
+	require.True(t, w.Instances(result, ip(oldIP), w).List[1].MayFailLate)
+
+	m, keep := write.AfterWrite(w.Memory[write.Key], Attempt{At: w.Now})
+	w.remember(write.Key, m, keep)
+	w.wait(time.Minute)
+	result = w.round()
+	require.Empty(t, result.Due())
+	require.False(t, w.Instances(result, ip(oldIP), w).List[1].MayFailLate)
 }
 
 func TestACheckOutputGivesItsTarget(t *testing.T) {

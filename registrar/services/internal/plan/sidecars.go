@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/go-version"
 
@@ -12,6 +13,9 @@ import (
 
 // storesSidecarTies is the first Consul whose data_dir tells a sidecar from a proxy that is named like one.
 var storesSidecarTies = version.Must(version.NewVersion("1.8.5"))
+
+// resetWithin is ample for a new agent to reach a server.
+const resetWithin = 90 * time.Second
 
 // isSidecar reports a service that was registered through its parent.
 func (in *Input) isSidecar(live definition.Service) bool {
@@ -84,6 +88,26 @@ func (o observed) isRemadeSidecarCheck(agent *consul.Snapshot, live consul.Check
 	}
 	remade := definition.DefaultListeningCheck(*o.have.Sidecar)
 	return live.CheckID == remade.ID && live.Name == remade.Body["Name"]
+}
+
+// mayBeReset reports a sidecar whose default checks a current agent has made at our restart. It makes them once more, as
+// critical, when a server first tells it the service's defaults. Only a new registration of the sidecar calls that off.
+func (in *Input) mayBeReset(t tracked) bool {
+	if t.source != fromDataDir || t.have.Sidecar == nil || in.Agent.Persisted.Err != nil {
+		return false
+	}
+	id := t.defaultSidecarChecks()[0]
+	_, isListed := t.listing(id)
+	_, isStored := t.stamps[CheckKey(id)]
+	return isListed && !isStored && t.memory.WrittenAt.Before(in.RestartedAt) && in.Now.Before(in.RestartedAt.Add(resetWithin))
+}
+
+// withSidecarSettled adds that registration to an action.
+func (in *Input) withSidecarSettled(s service, a action) action {
+	if !a.mayWrite || a.want.Sidecar == nil || !in.mayBeReset(s.tracked) {
+		return a
+	}
+	return a.sending(definition.Check{ID: s.defaultSidecarChecks()[0], ServiceID: a.want.Sidecar.ID})
 }
 
 // withUnloadedSidecarChecks is for an agent that is reloading, and lists a stored sidecar before its checks.
