@@ -230,12 +230,13 @@ func (f *farewell) leave(ctx context.Context) error {
 
 // leaveCalls returns how often to call for the leave. A server leaves its WAN pool first, and then waits 3 s: a follower
 // that hears no leader for that long may stand for election, and its return then deposes the leader. A second call finds
-// that pool being left, and goes on to the LAN pool. A leader must hand over first.
+// that pool being left, and goes on to the LAN pool. A leader must hand over first, and other datacenters need
+// those seconds to hear the goodbye for sure.
 func (f *farewell) leaveCalls(ctx context.Context) int {
 	switch {
 	case f.isUnderWay: // one more would shut a client down before it is heard
 		return 0
-	case !f.isLeader && f.isInWAN(ctx):
+	case !f.isLeader && len(f.consul.known.WAN) == 0 && f.isInWAN(ctx):
 		return 2
 	}
 	return 1

@@ -56,13 +56,18 @@ type catalogCheck struct {
 	Node string `json:",omitempty"`
 }
 
-// RegisterPlaceholder makes the node, or brings it up to date. It needs node:write on its name.
-func (c *Client) RegisterPlaceholder(ctx context.Context, p Placeholder) error {
+func (p Placeholder) entry() catalogEntry {
 	entry := catalogEntry{
 		Node: PlaceholderName(p.For), Address: p.Address.String(), TaggedAddresses: p.TaggedAddresses,
 		NodeMeta: map[string]string{PlaceholderMark: p.For},
 	}
 	maps.Copy(entry.NodeMeta, p.Meta)
+	return entry
+}
+
+// RegisterPlaceholder makes the node, or brings it up to date. It needs node:write on its name.
+func (c *Client) RegisterPlaceholder(ctx context.Context, p Placeholder) error {
+	entry := p.entry()
 	if p.IsSwept {
 		entry.Checks = []catalogCheck{{Check: Check{CheckID: gossipCheck, Name: "Placeholder", Status: api.HealthPassing}}}
 	}
@@ -79,7 +84,16 @@ func (c *Client) DeniesPlaceholder(ctx context.Context, node string) bool {
 
 // PutInCatalog writes a service with its checks to a node that the catalog has, with the service's own token.
 func (c *Client) PutInCatalog(ctx context.Context, node string, at netip.Addr, s definition.Service, checks []Check) error {
-	entry := catalogEntry{Node: node, Address: at.String(), SkipNodeUpdate: true, Service: s.ForCatalog()}
+	return c.put(ctx, catalogEntry{Node: node, Address: at.String()}, s, checks)
+}
+
+// PutCopy is PutInCatalog for a placeholder. If the leader has just swept that away, the write makes it again, and so must carry its mark.
+func (c *Client) PutCopy(ctx context.Context, p Placeholder, s definition.Service, check Check) error {
+	return c.put(ctx, p.entry(), s, []Check{check})
+}
+
+func (c *Client) put(ctx context.Context, entry catalogEntry, s definition.Service, checks []Check) error {
+	entry.SkipNodeUpdate, entry.Service = true, s.ForCatalog()
 	for _, check := range checks {
 		entry.Checks = append(entry.Checks, catalogCheck{Check: check})
 	}

@@ -24,6 +24,7 @@ type API interface {
 	NodeAtLeader(ctx context.Context, name string) (consul.Node, error)
 	RegisterPlaceholder(context.Context, consul.Placeholder) error
 	PutInCatalog(ctx context.Context, node string, at netip.Addr, s definition.Service, checks []consul.Check) error
+	PutCopy(context.Context, consul.Placeholder, definition.Service, consul.Check) error
 	DropFromCatalog(ctx context.Context, node string, service consul.Removal) error
 	AddBarrier(ctx context.Context, barrier consul.Check, token string) error
 	RemoveBarrier(context.Context, consul.Removal) error

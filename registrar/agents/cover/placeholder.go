@@ -68,13 +68,12 @@ func (n Node) Copy(ctx context.Context, present consul.Node) (stands bool, err e
 }
 
 func (n Node) copyOne(ctx context.Context, in consul.Instance) error {
-	node := n.Placeholder.For
-	err := n.API.PutInCatalog(ctx, consul.PlaceholderName(node), n.Placeholder.Address, in.Service, []consul.Check{copyCheck(in)})
+	err := n.API.PutCopy(ctx, n.Placeholder, in.Service, copyCheck(in))
 	if err != nil || !in.IsOnLostAddress {
 		return err
 	}
 	// Clients would be sent to the lost address too, until the goodbye.
-	return n.API.DropFromCatalog(ctx, node, consul.Removal{ID: in.ID, Token: in.Token})
+	return n.API.DropFromCatalog(ctx, n.Placeholder.For, consul.Removal{ID: in.ID, Token: in.Token})
 }
 
 // copyCheck sums up a service's checks, and the node's.

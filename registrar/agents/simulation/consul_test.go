@@ -232,6 +232,10 @@ func (c consulAPI) PutInCatalog(ctx context.Context, node string, _ netip.Addr, 
 	return cmp.Or(err, refusal)
 }
 
+func (c consulAPI) PutCopy(ctx context.Context, p consul.Placeholder, s definition.Service, check consul.Check) error {
+	return c.PutInCatalog(ctx, consul.PlaceholderName(p.For), p.Address, s, []consul.Check{check})
+}
+
 func (c consulAPI) DropFromCatalog(ctx context.Context, node string, service consul.Removal) error {
 	return c.remote(ctx, "drop"+service.ID, func() {
 		if c.catalog.drop(node, service.ID); service.ID == "" {
