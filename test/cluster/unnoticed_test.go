@@ -3,11 +3,14 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
 
 	"github.com/readdress/readdress/test/internal/lab"
@@ -228,6 +231,30 @@ func TestAHostThatDiesDuringAMoveIsServedNoLonger(t *testing.T) {
 			last := w.Answers().Last()
 			require.True(t, last.IsEmpty() && !s.hasCopy(last), "%s", w.Answers())
 		})
+	})
+}
+
+// A new leader sweeps the catalog at once, and so may come between the node and its first copy.
+func TestAPlaceholderThatACopyMakesAgainIsStillRemoved(t *testing.T) {
+	run(t, func(s site) {
+		var isSwept atomic.Bool
+		front := s.Agent.StartFront()
+		front.Intercept(func(w http.ResponseWriter, r *http.Request, agent http.Handler) {
+			if r.URL.Path == "/v1/catalog/register" && !isSwept.Load() {
+				if node, _, _ := s.Server.API.Catalog().Node(s.placeholder(), nil); node != nil {
+					_, err := s.Server.API.Catalog().Deregister(&api.CatalogDeregistration{Node: s.placeholder()}, nil)
+					isSwept.Store(err == nil)
+				}
+			}
+			agent.ServeHTTP(w, r)
+		})
+		d := s.start(lab.UseEth0 + fmt.Sprintf("consul { address = %q }\n", front.Address) + s.Agent.Block())
+
+		s.DHCP.Renumber(fresh)
+
+		s.waitMoved(d, fresh)
+		require.True(s, isSwept.Load())
+		s.waitNothingAdded()
 	})
 }
 
