@@ -56,14 +56,14 @@ func (c *campaign) run(steps int) {
 		c.daemon.WaitMovable()
 		restarts, began := c.Agent.Restarts(), time.Now()
 		c.Logf("seed %d, step %d: %s", c.seed, n+1, step.name)
-		changes, stop := len(c.daemon.History()), c.Observe("web")
+		changes, stop := len(c.daemon.History()), c.observe()
 
 		c.wasDrained, c.wasMoved = false, false
 		step.take(c)
 
 		c.judge()
-		if outage := stop(); !c.wasDrained {
-			c.judgeHistory(changes, outage, c.lagBehindWeb(began))
+		if seen := stop(); !c.wasDrained {
+			c.judgeHistory(changes, seen)
 		}
 		c.Logf("  served after %s and %d restarts", time.Since(began).Round(100*time.Millisecond), c.Agent.Restarts()-restarts)
 		if !c.wasMoved {
@@ -254,15 +254,37 @@ func (c *campaign) judge() {
 	c.requireNoLeak()
 }
 
-// lagBehindWeb returns for how much longer than web any other service has had no healthy instance.
-func (c *campaign) lagBehindWeb(since time.Time) time.Duration {
-	emptyFor := func(w *lab.Watcher) time.Duration { return w.Answers().Lasted(since, lab.Answer.IsEmpty) }
-	return max(emptyFor(c.web), emptyFor(c.heir), emptyFor(c.mesh)) - emptyFor(c.web)
+// An outage is what the client has seen of a step.
+type outage struct {
+	// web is for how long its calls failed, and worst for how long any service was out.
+	web, worst time.Duration
+	// swept is for how long the leader's sweep left no instance at all. A host whose agent is down can't see that.
+	swept time.Duration
+}
+
+// observe calls web until stop is called, and watches the other services.
+func (c *campaign) observe() (stop func() outage) {
+	began, stopWeb := time.Now(), c.Observe("web")
+	stopShop := func() time.Duration { return 0 }
+	if !c.hasPeers() { // The watchers hang on the only server's lost address.
+		stopShop = c.Observe("shop")
+	}
+	emptyFor := func(w *lab.Watcher) time.Duration { return w.Answers().Lasted(began, lab.Answer.IsEmpty) }
+	return func() outage {
+		seen := outage{web: stopWeb()}
+		seen.worst = max(stopShop(), seen.web+max(emptyFor(c.web), emptyFor(c.heir), emptyFor(c.mesh))-emptyFor(c.web))
+		answers := c.web.Answers()
+		for i := 1; i < len(answers)-1; i++ {
+			if answers[i].At.After(began) && c.hasCopy(answers[i-1]) && len(answers[i].Instances) == 0 {
+				seen.swept += answers[i+1].At.Sub(answers[i].At)
+			}
+		}
+		return seen
+	}
 }
 
 // judgeHistory holds the outage that history gives a step to the client's. Changes that overlap count the same seconds, so the longest stands for them.
-// History is of all services, and the client calls web alone, so lag is for how much longer another was out.
-func (c *campaign) judgeHistory(before int, seen, lag time.Duration) {
+func (c *campaign) judgeHistory(before int, seen outage) {
 	c.Helper()
 	var changes []lab.AddressChange
 	c.WaitFor("the changes to end", func() bool {
@@ -277,10 +299,10 @@ func (c *campaign) judgeHistory(before int, seen, lag time.Duration) {
 		longest, sum = max(longest, *change.OutageSeconds), sum+*change.OutageSeconds
 	}
 	if len(changes) > 0 && lab.IsSoak() { // a blip is no change, and `make test` holds nothing to the clock
-		c.Logf("  web was out for %.1f s, another for %.1f s more; history has %.1f s in %d changes", seen.Seconds(), lag.Seconds(), sum, len(changes))
-		require.LessOrEqual(c, longest, (seen+lag).Seconds()+2, "%+v", changes)
+		c.Logf("  web was out for %.1f s, the worst for %.1f s; history has %.1f s in %d changes", seen.web.Seconds(), seen.worst.Seconds(), sum, len(changes))
+		require.LessOrEqual(c, longest, seen.worst.Seconds()+2, "%+v", changes)
 		if c.hasPeers() { // The client of a lone server also waits for its own agent to find that again.
-			require.GreaterOrEqual(c, sum, seen.Seconds()-2, "%+v", changes)
+			require.GreaterOrEqual(c, sum, (seen.web-seen.swept).Seconds()-2, "%+v", changes)
 		}
 	}
 }
