@@ -193,8 +193,8 @@ func (s *state) lookPace() pace {
 	p := pace{latest(s.changedAt.Add(headStart), s.reloadedAt, c.EventAt, c.instanceAt, c.troubleAt), s.idle(), s.idle()}
 	switch {
 	case c.view.Denied:
-	case c.IsArriving:
-		p.least, p.most = closeLook, 2*time.Second
+	case c.IsArriving: // history's outage ends with a look
+		p.least, p.most = closeLook, time.Second
 	case !c.search.reachableSince.IsZero(): // a join may work at any moment
 		p.least, p.most = time.Second, 2*time.Second
 	case c.view.Asked && !c.view.IsServed:
