@@ -222,7 +222,7 @@ func (a situation) costs() (list []problem.Problem) {
 func (s *state) gap() problem.Problem {
 	switch known := &s.consul.known; {
 	case known.IsLone:
-		return problem.MoveHasGap.With("about 8 s", "it is the only server", "add servers until there are three")
+		return problem.MoveHasGap.With("3 to 12 s", "it is the only server", "add servers until there are three")
 	case !s.Settings.Consul.Placeholder:
 		return problem.MoveHasGap.With("2 to 15 s", "agent.placeholder is false", "take that out of readdress's config")
 	case known.DeniesPlaceholder:
