@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -124,6 +125,26 @@ func TestANodeIsAskedForOnceMoreAfterABrokenConnection(t *testing.T) {
 
 		assert.Equal(t, succeeds, err == nil, err)
 	}
+}
+
+func TestATurnThatEndsBetweenTheTwoCallsIsTaken(t *testing.T) {
+	var writes atomic.Int32
+	ours := Turn{Node: "web-1"}
+	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+		switch value, _ := json.Marshal(ours); {
+		case r.Method == http.MethodPut:
+			fmt.Fprint(w, writes.Add(1) > 1)
+		case writes.Load() == 1:
+			http.NotFound(w, r)
+		default:
+			_ = json.NewEncoder(w).Encode(api.KVPairs{{Key: TurnKey, Value: value}})
+		}
+	})
+
+	holder, err := client.TakeTurn(t.Context(), ours)
+
+	require.NoError(t, err)
+	assert.Equal(t, ours, holder)
 }
 
 func TestDenialsAreFoundInEachSpellingOfAPolicy(t *testing.T) {

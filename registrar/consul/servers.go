@@ -68,12 +68,14 @@ type Turn struct {
 // TakeTurn makes TurnKey unless it exists, and returns who holds it.
 func (c *Client) TakeTurn(ctx context.Context, ours Turn) (holder Turn, err error) {
 	value, _ := json.Marshal(ours) // a name and a time
-	err = c.call(ctx, readTimeout, func(ctx context.Context) error {
-		_, _, err := c.api.KV().CAS(&api.KVPair{Key: TurnKey, Value: value}, new(api.WriteOptions).WithContext(ctx))
-		return err
-	})
-	if err == nil {
-		holder, _, err = c.turn(ctx)
+	for pair := (*api.KVPair)(nil); pair == nil && err == nil; { // its holder may delete it between the two calls
+		err = c.call(ctx, readTimeout, func(ctx context.Context) error {
+			_, _, err := c.api.KV().CAS(&api.KVPair{Key: TurnKey, Value: value}, new(api.WriteOptions).WithContext(ctx))
+			return err
+		})
+		if err == nil {
+			holder, pair, err = c.turn(ctx)
+		}
 	}
 	return holder, err
 }
