@@ -120,7 +120,7 @@ func (c *campaign) pick() string {
 
 func (c *campaign) add(address string) {
 	if !slices.Contains(c.present, address) {
-		c.Eth0.Add(address + c.bits)
+		c.Eth0.Add(c.apart(address))
 		c.present = append(c.present, address)
 	}
 }
@@ -133,7 +133,7 @@ func (c *campaign) moveTo(address string) {
 }
 
 func (c *campaign) remove(address string) {
-	c.Eth0.Remove(address + c.bits)
+	c.Eth0.Remove(c.apart(address))
 	c.present = slices.DeleteFunc(c.present, func(a string) bool { return a == address })
 }
 

@@ -17,19 +17,25 @@ import (
 )
 
 // dialFrom connects the client from a given port, which it may use for several connections at once.
-func (s *site) dialFrom(protocol string, port int, address string) (conn net.Conn) {
+func (s *site) dialFrom(protocol string, port int, address string) net.Conn {
 	s.Helper()
-	dialer := net.Dialer{Timeout: judgePatience, KeepAlive: -1, LocalAddr: &net.TCPAddr{Port: port}, Control: func(_, _ string, socket syscall.RawConn) error {
+	conn, err := s.tryFrom(protocol, port, address, judgePatience)
+	require.NoError(s, err)
+	return conn
+}
+
+func (s *site) tryFrom(protocol string, port int, address string, patience time.Duration) (conn net.Conn, err error) {
+	dialer := net.Dialer{Timeout: patience, KeepAlive: -1, LocalAddr: &net.TCPAddr{Port: port}, Control: func(_, _ string, socket syscall.RawConn) error {
 		return socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
 	}}
 	if protocol == "udp" {
 		dialer.LocalAddr = &net.UDPAddr{Port: port}
 	}
-	require.NoError(s, s.far.Do(func() (err error) {
+	err = s.far.Do(func() (err error) {
 		conn, err = dialer.DialContext(context.Background(), protocol, address)
 		return err
-	}))
-	return conn
+	})
+	return conn, err
 }
 
 func (s *site) requireAnswer(conns ...net.Conn) {
@@ -80,6 +86,38 @@ func TestAUDPClientFollowsAServiceThereAndBackFromOnePort(t *testing.T) {
 			s.requireAnswer(conns[address])
 		}
 	}, "IPv4 with a firewall", "IPv6 with a firewall")
+}
+
+// Conntrack keeps a call that got no answer for two minutes, and takes the next from that port for the same one.
+func TestAnUnansweredCallDoesNotSpoilTheNextFromItsPort(t *testing.T) {
+	runEachWay(t, func(s *site) {
+		s.StartDocker(s.gateway) // so that the host tracks connections
+		s.bound()
+		s.Eth0.Add(s.fresh + s.bits)
+		s.Eth0.Add(s.third + s.bits)
+		d := s.StartDaemon(use(s.old) + forwarding)
+		callInVain := func(port int) {
+			s.Root("nft", "table inet deaf { chain output { type filter hook output priority -250; tcp sport 8080 drop; }; }")
+			_, err := s.tryFrom("tcp", port, at(s.fresh, 8080), 300*time.Millisecond)
+			require.ErrorContains(s, err, "timeout")
+			s.Root("nft", "delete table inet deaf")
+		}
+		swapAndCall := func(port int) {
+			for _, address := range []string{s.third, s.fresh} {
+				d.Reload(use(address) + forwarding)
+				s.waitServed("web", address)
+				conn := s.dialFrom("tcp", port, at(address, 8080))
+				s.requireAnswer(conn)
+				require.NoError(s, conn.Close())
+			}
+		}
+
+		callInVain(20000) // before there is a forward
+		swapAndCall(20000)
+
+		callInVain(20001) // through one
+		swapAndCall(20001)
+	})
 }
 
 func TestAnIdleConnectionIsKeptAndAClosedOneIsNot(t *testing.T) {

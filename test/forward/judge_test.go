@@ -2,6 +2,7 @@ package forward
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -35,6 +36,7 @@ func (s *site) startJudge(ids ...string) *judge {
 func (j *judge) round(s *site) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	began := time.Now()
 	services, err := s.Consul.API.Agent().Services()
 	for _, id := range j.ids {
 		for _, protocol := range protocols {
@@ -44,7 +46,7 @@ func (j *judge) round(s *site) {
 		}
 	}
 	if j.requests++; err != nil && len(j.failures) < 5 {
-		j.failures = append(j.failures, err.Error())
+		j.failures = append(j.failures, fmt.Sprintf("%s, in the round of %s", err, began.UTC().Format("15:04:05.000")))
 	}
 }
 

@@ -58,8 +58,8 @@ func TestAPlannedSwapLosesNoRequest(t *testing.T) {
 	runEachWay(t, func(s *site) {
 		s.bound()
 		s.published(s.StartDocker(s.gateway))
-		s.Eth0.Add(s.fresh + s.bits)
-		s.Eth0.Add(s.third + s.bits)
+		s.Eth0.Add(s.apart(s.fresh))
+		s.Eth0.Add(s.apart(s.third))
 		untouched := s.kernel()
 		d := s.StartDaemon(use(s.old) + forwarding)
 		j := s.startJudge("web", "app")

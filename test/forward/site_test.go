@@ -4,6 +4,7 @@ package forward
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -32,6 +33,13 @@ var (
 const (
 	forwarding = "forward {}\n"
 )
+
+// apart gives each of the host's addresses a prefix length of its own, so that none is another's secondary. When a
+// primary is removed, the kernel takes its secondaries away for an instant, and may lose a packet without readdress too.
+func (p plan) apart(address string) string {
+	shorter := slices.Index([]string{p.old, p.fresh, p.third, p.fourth}, address)
+	return fmt.Sprintf("%s/%d", address, netip.MustParsePrefix(address+p.bits).Bits()-shorter)
+}
 
 // use picks one of eth0's addresses, so that a reload can be a planned swap.
 func use(address string) string {

@@ -64,7 +64,7 @@ func (f *Forwarder) look(ctx context.Context, afresh bool) (again bool) {
 		resumed := f.resumedUDP()
 		f.drain(h, before)
 		f.noteSockets()
-		err = errors.Join(f.put(f.rules(h), afresh), nft.ForgetUDP(resumed))
+		err = errors.Join(f.put(f.rules(h), afresh), nft.Forget(resumed))
 	}
 	if err == nil {
 		f.verify(ctx)
@@ -120,16 +120,15 @@ func (f *Forwarder) giveUp(err error) {
 
 // resumedUDP returns the UDP forwards that were draining and are in use again. The kernel notes which address
 // a client calls only at a flow's first packet, so one that comes back on an old flow would be answered from the other.
-func (f *Forwarder) resumedUDP() map[netip.AddrPort]bool {
-	ports := map[netip.AddrPort]bool{}
+func (f *Forwarder) resumedUDP() (resumed []nft.Rule) {
 	for _, o := range f.outcomes {
 		for _, forward := range o.Forwards {
 			if _, wasDraining := f.draining[forward.Port()]; wasDraining && forward.Protocol == netwatch.UDP {
-				ports[forward.From] = true
+				resumed = append(resumed, nft.Rule{Protocol: forward.Protocol, From: forward.From})
 			}
 		}
 	}
-	return ports
+	return resumed
 }
 
 // drain keeps a forward for a while after it has been dropped, if its service and its workload are still there.

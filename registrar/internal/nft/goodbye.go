@@ -76,7 +76,7 @@ func (g Goodbye) Begin() error {
 	if g.IsBindable && g.Lost.IsValid() && (g.Lost.Is6() || g.silenceARP() == nil) {
 		_ = shadows.letBind(g.Lost)
 	}
-	return forgetFlows(func(flow conntrack.Tuple) bool {
+	return forgetFlows(func(flow conntrack.Tuple, _ bool) bool {
 		isOfShadow := flow.IP.SourceAddress == g.Lost || flow.IP.DestinationAddress == g.Lost
 		isOfPool := slices.ContainsFunc(g.Pools, func(p Pool) bool { return p.Port == flow.Proto.SourcePort })
 		return flow.Proto.Protocol == unix.IPPROTO_UDP &&
@@ -249,7 +249,7 @@ func EndGoodbye(gossipPorts ...uint16) error {
 		}
 	}
 	// The next agent has the same port, and would go on with the translated flows.
-	forgetErr := forgetFlows(func(flow conntrack.Tuple) bool {
+	forgetErr := forgetFlows(func(flow conntrack.Tuple, _ bool) bool {
 		return flow.Proto.Protocol == unix.IPPROTO_UDP && slices.Contains(gossipPorts, flow.Proto.SourcePort)
 	})
 	if shadows, err = goodbye.read(); err != nil {

@@ -62,7 +62,7 @@ func Apply(settings Settings, rules []Rule) (changed bool, err error) {
 	}
 	err = shadows.prune(settings, familiesOf(rules), shadowed(rules))
 	if tableChanged {
-		err = errors.Join(err, ForgetUDP(table.changedUDP(rules)))
+		err = errors.Join(err, Forget(table.changed(rules)))
 	}
 	return tableChanged || shadows.changed, err
 }

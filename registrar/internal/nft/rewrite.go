@@ -109,6 +109,7 @@ func (f family) admit(c *chain, homes []netip.Addr) {
 	c.add(f.named("the rest is for no forward"), f.is(), isNotForwarded, accept)
 
 	c.add(f.named("a new flow replaces an old one"), f.is(), isFirstPacket, f.forget())
+	c.add(f.named("so does a connection that conntrack takes for an earlier one"), f.is(), isTCP, hasFlag(flagSYN), f.forget())
 	c.add(f.named("forward any other flow"), f.is(), f.close(inbound), f.remember(inbound, idleOtherwise), goHome, accept)
 }
 

@@ -2,7 +2,6 @@ package nft
 
 import (
 	"errors"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -10,8 +9,6 @@ import (
 	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
-
-	"github.com/readdress/readdress/netwatch"
 )
 
 const (
@@ -175,18 +172,16 @@ func whole(e element) nftables.SetElement {
 	return nftables.SetElement{Key: []byte(e.key), Val: []byte(e.value)}
 }
 
-// changedUDP returns the From of each UDP forward that rules add to t, take from it or send elsewhere.
-func (t table) changedUDP(rules []Rule) map[netip.AddrPort]bool {
-	ports, wanted := map[netip.AddrPort]bool{}, elements(rules)
+// changed returns each forward that rules add to t, take from it or send elsewhere.
+func (t table) changed(rules []Rule) (changed []Rule) {
+	wanted := elements(rules)
 	for _, f := range families {
 		for _, set := range []string{forwardsSet, homesSet} {
 			before, after := t.elements[set+f.suffix], wanted[set+f.suffix]
 			for _, e := range slices.Concat(missing(before, after, whole), missing(after, before, whole)) {
-				if rule := f.rule(element{string(e.Key), string(e.Val)}); rule.Protocol == netwatch.UDP {
-					ports[rule.From] = true
-				}
+				changed = append(changed, f.rule(element{string(e.Key), string(e.Val)}))
 			}
 		}
 	}
-	return ports
+	return changed
 }

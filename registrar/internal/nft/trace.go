@@ -111,20 +111,25 @@ func bridgePort(bridge int, container netip.Addr) (int, error) {
 	return 0, fmt.Errorf("%s is on no port of its bridge", container)
 }
 
-// ForgetUDP drops what conntrack knows of UDP to these ports.
-// A client that keeps sending would otherwise keep the old translation, or the lack of one, for ever.
-func ForgetUDP(ports map[netip.AddrPort]bool) error {
-	if len(ports) == 0 {
+// Forget drops what conntrack knows of the flows to the From of these rules, but for TCP connections that were answered.
+// A client that sends again from the same port would otherwise keep the old translation, or the lack of one.
+func Forget(rules []Rule) error {
+	if len(rules) == 0 {
 		return nil
 	}
-	return forgetFlows(func(flow conntrack.Tuple) bool {
+	ports := map[string]bool{}
+	for _, r := range rules {
+		ports[portKey(r.Protocol, r.From)] = true
+	}
+	return forgetFlows(func(flow conntrack.Tuple, isAnswered bool) bool {
 		to := netip.AddrPortFrom(flow.IP.DestinationAddress, flow.Proto.DestinationPort)
-		return flow.Proto.Protocol == unix.IPPROTO_UDP && ports[to]
+		return flow.Proto.Protocol == unix.IPPROTO_UDP && ports[portKey(netwatch.UDP, to)] ||
+			flow.Proto.Protocol == unix.IPPROTO_TCP && ports[portKey(netwatch.TCP, to)] && !isAnswered
 	})
 }
 
 // forgetFlows drops the flows whose first packet matches. The kernel decides on a translation only at a flow's first packet.
-func forgetFlows(matches func(conntrack.Tuple) bool) error {
+func forgetFlows(matches func(flow conntrack.Tuple, isAnswered bool) bool) error {
 	conn, err := conntrack.Dial(nil)
 	if err != nil {
 		return fmt.Errorf("opening conntrack: %w", err)
@@ -135,7 +140,7 @@ func forgetFlows(matches func(conntrack.Tuple) bool) error {
 		return fmt.Errorf("listing tracked flows: %w", err)
 	}
 	for _, flow := range flows {
-		if !matches(flow.TupleOrig) {
+		if !matches(flow.TupleOrig, flow.Status.SeenReply()) {
 			continue
 		}
 		if err := conn.Delete(flow); err != nil && !errors.Is(err, unix.ENOENT) {
