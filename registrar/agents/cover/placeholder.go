@@ -37,10 +37,13 @@ func (n Node) Copy(ctx context.Context, present consul.Node) (stands bool, err e
 	name := consul.PlaceholderName(n.Placeholder.For)
 	var lacking []consul.Instance
 	var surplus []consul.Removal
-	isWanted := map[string]bool{}
+	isWanted, isFailing := map[string]bool{}, map[string]bool{}
+	for _, id := range n.Catalog.Critical { // the agent may not list such a check, while its service is registered again
+		isFailing[n.Catalog.Checks[id].ServiceID] = true
+	}
 	for _, in := range n.Agent.List {
 		address, isThere := present.Services[in.ID]
-		isWanted[in.ID] = n.shouldPass(in) && (!n.passes(in) || isThere && (n.MayFailLate || in.MayFailLate))
+		isWanted[in.ID] = n.shouldPass(in) && (isFailing[in.ID] || !n.passes(in) || isThere && (n.MayFailLate || in.MayFailLate))
 		switch {
 		case isWanted[in.ID] && (address != in.Address() || present.Checks[copyCheck(in).CheckID].Status != in.Health):
 			lacking = append(lacking, in)
