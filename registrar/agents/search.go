@@ -16,8 +16,12 @@ import (
 // This file brings a Consul agent that runs in the right place together with its cluster. By itself it tries
 // only every 30 s, and never looks its retry_join up again once it has joined.
 
-// joinLimit allows for one lost packet.
-const joinLimit = 1500 * time.Millisecond
+const (
+	// joinLimit allows for one lost packet.
+	joinLimit = 1500 * time.Millisecond
+	// goodbyeFades is how long after an agent's return its goodbye may still go round. The change must not have settled by then.
+	goodbyeFades = 20 * time.Second
+)
 
 // A search is what has been found of the servers, while the agent lacks them.
 type search struct {
@@ -53,6 +57,8 @@ func (l *Loop) findServers(ctx context.Context, a situation) {
 		return
 	case isInPlace && a.IsUnsettled && (c.view.LacksClients || c.view.LacksWAN || hasNobodyToJoin(c.known)):
 		l.repeat(ctx, &l.jobs.rejoin, p, rejoin)
+	case isInPlace && a.IsUnsettled && a.IsAccepted && !c.known.IsLone && !c.known.DeniesLeave:
+		l.repeat(ctx, &l.jobs.rejoin, pace{a.AcceptedSince().Add(goodbyeFades), time.Minute, time.Minute}, refuteGoodbye)
 	}
 	l.jobs.servers.cancel()
 	c.search = search{named: c.search.named}
@@ -131,6 +137,12 @@ func rejoin(ctx context.Context, s *state) {
 	if c.view.LacksWAN {
 		join(ctx, s.Consul.JoinWAN, reach.Answering(ctx, c.known.WAN, 1))
 	}
+}
+
+// refuteGoodbye is for a member that has heard the goodbye again after the agent's return. That one
+// would list the agent as leaving for good: only a join gives the agent's word a later time.
+func refuteGoodbye(ctx context.Context, s *state) {
+	join(ctx, s.Consul.Join, cluster.Reach{Network: s.System}.Answering(ctx, s.consul.known.Servers(), 1))
 }
 
 // join has the agent exchange its state with each member. The next look shows what has come of it.

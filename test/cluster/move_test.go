@@ -283,6 +283,37 @@ func TestAGoodbyeThatIsUnderWayAtAKillIsNotCutShort(t *testing.T) {
 	})
 }
 
+// That happens by chance when many agents restart at once. Here force-leave plays the goodbye that comes late.
+func TestAServerThatHearsTheGoodbyeAfterTheReturnDoesNotListTheAgentAsLeaving(t *testing.T) {
+	run(t, func(s site) {
+		d := s.start(lab.UseEth0 + s.Agent.Block())
+		s.DHCP.Renumber(fresh)
+		s.waitMoved(d, fresh)
+
+		s.Root("nft", "table inet deaf { chain input { type filter hook input priority 0; udp dport 8301 drop; }; }")
+		require.NoError(s, s.Server.API.Agent().ForceLeave(s.Name))
+		require.Empty(s, s.Member())
+		s.Eventually(func(t require.TestingT) {
+			for _, other := range []*lab.Consul{s.Server, s.Far} {
+				var self struct {
+					Stats struct {
+						Gossip struct {
+							Queued string `json:"intent_queue"`
+						} `json:"serf_lan"`
+					}
+				}
+				_, err := other.API.Raw().Query("/v1/agent/self", &self, nil)
+				require.NoError(t, err)
+				require.Equal(t, "0", self.Stats.Gossip.Queued, "messages that are yet to be gossiped")
+			}
+		})
+		s.Root("nft", "delete table inet deaf")
+
+		s.WaitMember(fresh)
+		require.Equal(s, 1, s.Agent.Restarts())
+	})
+}
+
 func TestSlowChecksAreRunEarlyAndKeepTheirInterval(t *testing.T) {
 	run(t, func(s site) {
 		hourly := web("hourly", lab.OnEth0)
