@@ -68,7 +68,8 @@ type Turn struct {
 // TakeTurn makes TurnKey unless it exists, and returns who holds it.
 func (c *Client) TakeTurn(ctx context.Context, ours Turn) (holder Turn, err error) {
 	value, _ := json.Marshal(ours) // a name and a time
-	for pair := (*api.KVPair)(nil); pair == nil && err == nil; { // its holder may delete it between the two calls
+	var pair *api.KVPair
+	for pair == nil && err == nil { // its holder may delete it between the two calls
 		err = c.call(ctx, readTimeout, func(ctx context.Context) error {
 			_, _, err := c.api.KV().CAS(&api.KVPair{Key: TurnKey, Value: value}, new(api.WriteOptions).WithContext(ctx))
 			return err
