@@ -34,6 +34,19 @@ func TestAServiceThatLosesItsOnlyAddressIsAProblemAcrossARestart(t *testing.T) {
 	})
 }
 
+func TestAServiceThatIsMovedBeforeItsPortHasAnsweredIsAProblemToo(t *testing.T) {
+	run(t, func(s *site) {
+		s.ServeHTTP(onEth0 + ":8080")
+		s.Consul.Register(service("web", onEth0))
+		d := s.StartDaemon(lab.UseEth0)
+		s.Root("nft", "table inet slow { chain input { type filter hook input priority 0; ip daddr "+fresh+" tcp dport 8080 drop; }; }")
+
+		s.Renumber(onEth0, fresh)
+
+		require.Contains(s, d.WaitProblem("not_served").Message, "web (was on "+onEth0+":8080)")
+	})
+}
+
 func TestACheckThatFailsOnAStaticAddressIsAProblem(t *testing.T) {
 	run(t, func(s *site) {
 		s.ServeHTTP(":8080")

@@ -42,8 +42,8 @@ type Probe interface {
 // A Question asks the guard where one service may go.
 type Question struct {
 	Fields TrackedFields
-	// WasSilent asks to look at the goal again, even if no other place is left.
-	WasSilent bool
+	// AsksGoal asks to look at the goal, even if no other place is left.
+	AsksGoal bool
 	// Answered is that of the last result.
 	Answered Answered
 	// Forwarding tells a forwarded port from one that the workload serves.
@@ -66,6 +66,8 @@ type GuardResult struct {
 	Doubted bool
 	// Silent is a port on which nothing answers, at the place where the service is going.
 	Silent netip.AddrPort
+	// MayBeSilent is also set for a port that there was no time to ask.
+	MayBeSilent bool
 	// Answered is where the service answers while it is held, and where it did once that is lost.
 	Answered Answered
 	// Bound is a port on which it listens at its goal alone, so that the next move would cut it off.
@@ -119,7 +121,7 @@ func Guard(q Question, probe Probe) GuardResult {
 			result.Answered = cmp.Or(result.Answered, q.Answered) // nothing can be learned between two leases
 			continue
 		}
-		if field.At == field.Goal && !canReturn && !q.WasSilent && !q.Answered.On.IsValid() {
+		if field.At == field.Goal && !canReturn && !q.AsksGoal && !q.Answered.On.IsValid() {
 			continue
 		}
 		for _, port := range field.Ports() {
@@ -129,6 +131,7 @@ func Guard(q Question, probe Probe) GuardResult {
 				result.Silent = at
 			}
 			if answer != Yes {
+				result.MayBeSilent = true
 				result.Answered = cmp.Or(result.Answered, q.lostPort(field, port, answer, probe))
 				result.Watch = result.Watch || canReturn || result.Answered.Lost
 			}

@@ -71,7 +71,7 @@ func (r Record) claimWhenGone() Claim {
 func (c Claim) lastQuestion() follow.Question {
 	at := c.LastAt.Addr()
 	field := definition.Field{Addr: at, Port: c.LastAt.Port(), Protocols: []netwatch.Protocol{netwatch.TCP, netwatch.UDP}}
-	return follow.Question{Fields: follow.TrackedFields{{Field: field, Tie: follow.Tie{At: at, Origin: at.String()}, Goal: at}}, WasSilent: true}
+	return follow.Question{Fields: follow.TrackedFields{{Field: field, Tie: follow.Tie{At: at, Origin: at.String()}, Goal: at}}, AsksGoal: true}
 }
 
 // afterLastLook ends the claim of a service that is gone, once its task has stopped. A task's own service is

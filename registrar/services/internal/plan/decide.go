@@ -114,7 +114,7 @@ func (in *Input) decide(p proposal, answers Answers, mayRunEarly bool) Decision 
 
 	m.Statuses = s.statuses(shown, a.changes)
 	m.DeletedBy, m.AwaitsAddress = in.deletedBy(s, d.urgency), in.awaitsAddressInHealth(s)
-	m.Unreadable, m.Silent, m.Record.Answered = a.unreadable, a.guard.Silent.IsValid(), a.guard.Answered
+	m.Unreadable, m.MayBeSilent, m.Record.Answered = a.unreadable, a.guard.MayBeSilent, a.guard.Answered
 	m.View = m.View.hiding(s.owner.usesProxy && (a.unreadable || m.Retry.Denied), in.Now)
 	m.Record.Rebind = in.rebindAfter(s.tracked, a.guard)
 	m.Watch = watchOf(s.question(), a.guard)

@@ -28,8 +28,8 @@ type Memory struct {
 	Registered bool
 	// Excluded is set while the service is to be left alone.
 	Excluded bool
-	// Silent is set while nothing answers where the service was moved.
-	Silent bool
+	// MayBeSilent is set until something is seen to answer where the service was moved.
+	MayBeSilent bool
 	// SlowSince says since when an allocation's port has been slow to answer on its new address.
 	SlowSince time.Time
 	// StartsBy is until when a workload that does not answer is expected to start.
@@ -145,7 +145,7 @@ func watchOf(q follow.Question, guard follow.GuardResult) *Watch {
 	if !guard.Watch {
 		return nil
 	}
-	q.WasSilent, q.Answered = false, guard.Answered
+	q.AsksGoal, q.Answered = false, guard.Answered
 	return &Watch{q, guard.Hold}
 }
 

@@ -138,7 +138,7 @@ func (r *Request) AfterWrite(m Memory, guard follow.GuardResult, host follow.Hos
 		if r.excluded == "" {
 			shown = in.atRest(s, guard)
 		}
-		m.Statuses, m.Silent = s.statuses(shown, nil), guard.Silent.IsValid()
+		m.Statuses, m.MayBeSilent = s.statuses(shown, nil), guard.MayBeSilent
 	}
 	if guard.Watch {
 		m.Watch = watchOf(s.question(), guard)

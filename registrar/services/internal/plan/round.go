@@ -83,7 +83,7 @@ func (r Round) Questions() map[Key]follow.Question {
 
 func (s service) question() follow.Question {
 	record := s.memory.Record
-	return follow.Question{Fields: s.fields, WasSilent: s.memory.Silent, Answered: record.Answered, Doubted: record.Doubted, Forwarding: s.forwarding()}
+	return follow.Question{Fields: s.fields, AsksGoal: s.memory.MayBeSilent, Answered: record.Answered, Doubted: record.Doubted, Forwarding: s.forwarding()}
 }
 
 // Answers is what the guard said.
