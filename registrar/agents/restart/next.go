@@ -175,7 +175,9 @@ func (s State) start(o Observation) State {
 	s.Doing, s.done, s.HeldUntil, s.EventAt = Start, None, time.Time{}, o.Now
 	s.Replaces = cmp.Or(p.Instance, s.Replaces)
 	// One that has yet to listen may do so before it is ended, and would pass for the one that replaces it.
-	isAmbiguous := p.Phase == Starting && p.Instance == 0
+	// Without a unit to ask, the process of our last start may not even have been seen.
+	mayBeUnseen := p.Unit == "" && s.process.isOurs && !s.process.hasDied
+	isAmbiguous := p.Instance == 0 && (p.Phase == Starting || mayBeUnseen)
 	s.process = processTrack{
 		phase: p.Phase, instance: p.Instance, since: o.Now,
 		isOurs: true, isAmbiguous: isAmbiguous, isForThisPlace: !s.IsRolledBack && !isAmbiguous && o.Move.Exists(),

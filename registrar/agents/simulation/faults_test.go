@@ -95,6 +95,16 @@ var faults = map[string]struct {
 		w.lease(addressC)
 		w.within(3 * time.Second)
 	}},
+	"the address changes during a restart command, whose agent then answers before the next has ended it": {setup{role: client, hasCommand: true}, func(w *world) {
+		w.do(func() { w.consul.isWrapped = true })
+		w.lease(addressB)
+		w.until("the command runs", func() bool { return w.disk.Memory.Consul.Restart.Debt == restart.OwesStart })
+		w.lease(addressC)
+		w.until("the restart is taken for done", func() bool { return w.disk.Memory.Consul.Restart.Debt == restart.NoDebt })
+		var restarts int
+		w.do(func() { restarts = w.consul.restarts })
+		w.expectRestarts(w.consul, restarts)
+	}},
 	"the servers fall silent behind a placeholder, which history must not count on": {aClient, func(w *world) {
 		w.lease(addressB)
 		w.untilRestart(1)

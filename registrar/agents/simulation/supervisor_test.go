@@ -79,6 +79,8 @@ type supervisor struct {
 	isOperators bool
 	// hasNoSupervisor makes surveys fail to find the unit, and ignoresFile is as if a flag had the address.
 	hasNoSupervisor, ignoresFile bool
+	// isWrapped makes a restart command take a second, and then its process, which is not seen until it listens.
+	isWrapped bool
 }
 
 // read returns the address that the agent's files give now.
@@ -99,6 +101,9 @@ func (s *supervisor) start() {
 	}
 	s.process, s.unit = p, launch.Up
 	readTime := usualReadTime
+	if s.isWrapped {
+		readTime = time.Second
+	}
 	if p.mishap == isSlow {
 		readTime = 100 * time.Second
 	}
@@ -153,7 +158,7 @@ func (s *supervisor) exit() {
 func (s *supervisor) end() { s.process, s.unit = nil, launch.Stopped }
 
 func (s *supervisor) life() (life launch.Life) {
-	if s.process != nil {
+	if s.process != nil && (!s.isWrapped || s.process.socket != 0) {
 		life.PID, life.HasListened = s.process.pid, s.process == s.surveyed
 	}
 	if !s.w.hasCommand && (s.process == nil || s.process.socket == 0 || s.process.isDeaf) {
@@ -273,8 +278,12 @@ func (s system) Do(ctx context.Context, _ admin.Admin, r admin.Request) (answer 
 
 // RunCommand takes the program's name for the command.
 func (s system) RunCommand(ctx context.Context, command []string, _ string, _ func() bool) error {
+	supervisor := s.supervisorOf(launch.Program(command[0]))
+	if supervisor.isWrapped {
+		_ = wait(ctx, time.Second)
+	}
 	return s.call(ctx, "command", func() error {
-		s.supervisorOf(launch.Program(command[0])).restart(admin.UnitsOwnTime)
+		supervisor.restart(admin.UnitsOwnTime)
 		return nil
 	})
 }
