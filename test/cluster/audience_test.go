@@ -27,7 +27,7 @@ func newAudience(s site, address string) *audience {
 	if s.Agent.RootToken != "" {
 		owner = s.Agent.Client(s.Server.Token(`service_prefix "" { policy = "write" }`)).Agent()
 	}
-	s.ServeTCP(":21000")
+	s.ServeHTTP(":21000")
 	heir, shop := web("heir", "127.0.0.1"), web("shop", address)
 	heir.Address = ""
 	shop.Connect = &api.AgentServiceConnect{SidecarService: &api.AgentServiceRegistration{Port: 21000}}

@@ -265,14 +265,14 @@ type outage struct {
 // observe calls web until stop is called, and watches the other services.
 func (c *campaign) observe() (stop func() outage) {
 	began, stopWeb := time.Now(), c.Observe("web")
-	stopShop := func() time.Duration { return 0 }
+	stopSidecar := func() time.Duration { return 0 }
 	if !c.hasPeers() { // The watchers hang on the only server's lost address.
-		stopShop = c.Observe("shop")
+		stopSidecar = c.Observe("shop-sidecar-proxy")
 	}
 	emptyFor := func(w *lab.Watcher) time.Duration { return w.Answers().Lasted(began, lab.Answer.IsEmpty) }
 	return func() outage {
 		seen := outage{web: stopWeb()}
-		seen.worst = max(stopShop(), seen.web+max(emptyFor(c.web), emptyFor(c.heir), emptyFor(c.mesh))-emptyFor(c.web))
+		seen.worst = max(stopSidecar(), seen.web+max(emptyFor(c.web), emptyFor(c.heir), emptyFor(c.mesh))-emptyFor(c.web))
 		answers := c.web.Answers()
 		for i := 1; i < len(answers)-1; i++ {
 			if answers[i].At.After(began) && c.hasCopy(answers[i-1]) && len(answers[i].Instances) == 0 {
