@@ -19,8 +19,9 @@ import (
 const (
 	// joinLimit allows for one lost packet.
 	joinLimit = 1500 * time.Millisecond
-	// goodbyeFades is how long after an agent's return its goodbye may still go round. The change must not have settled by then.
-	goodbyeFades = 20 * time.Second
+	// These bound the time after an agent's start in which its goodbye is refuted. A member that had the node
+	// failed refuses its new address for 30 s, and repeats the goodbye until a later exchange of state.
+	firstRejoin, lastRejoin = 20 * time.Second, 4 * time.Minute
 )
 
 // A search is what has been found of the servers, while the agent lacks them.
@@ -57,8 +58,8 @@ func (l *Loop) findServers(ctx context.Context, a situation) {
 		return
 	case isInPlace && a.IsUnsettled && (c.view.LacksClients || c.view.LacksWAN || hasNobodyToJoin(c.known)):
 		l.repeat(ctx, &l.jobs.rejoin, p, rejoin)
-	case isInPlace && a.IsUnsettled && a.IsAccepted && !c.known.IsLone && !c.known.DeniesLeave:
-		l.repeat(ctx, &l.jobs.rejoin, pace{a.AcceptedSince().Add(goodbyeFades), time.Minute, time.Minute}, refuteGoodbye)
+	case isInPlace && a.IsAccepted && a.Moves > 0 && a.now.Sub(a.instanceAt) < lastRejoin && !c.known.IsLone && !c.known.DeniesLeave:
+		l.repeat(ctx, &l.jobs.rejoin, pace{a.instanceAt.Add(firstRejoin), time.Minute, time.Minute}, refuteGoodbye)
 	}
 	l.jobs.servers.cancel()
 	c.search = search{named: c.search.named}

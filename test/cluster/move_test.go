@@ -289,6 +289,9 @@ func TestAServerThatHearsTheGoodbyeAfterTheReturnDoesNotListTheAgentAsLeaving(t 
 		d := s.start(lab.UseEth0 + s.Agent.Block())
 		s.DHCP.Renumber(fresh)
 		s.waitMoved(d, fresh)
+		joins := func() int { return strings.Count(s.ReadFile(s.Path("consul.log")), "(LAN) joined") }
+		before := joins()
+		s.EventuallyWithin(2*lab.Patience, func(t require.TestingT) { require.Greater(t, joins(), before, "one join is not enough") })
 
 		s.Root("nft", "table inet deaf { chain input { type filter hook input priority 0; udp dport 8301 drop; }; }")
 		require.NoError(s, s.Server.API.Agent().ForceLeave(s.Name))

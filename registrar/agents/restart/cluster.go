@@ -37,9 +37,6 @@ func (s State) IsRefused() bool { return s.cluster.wasRefused && !s.cluster.outS
 // ArrivingFor returns how long ago the present process was first seen.
 func (s State) ArrivingFor(now time.Time) time.Duration { return now.Sub(s.cluster.arrivingSince) }
 
-// AcceptedSince returns since when IsAccepted has held.
-func (s State) AcceptedSince() time.Time { return s.cluster.acceptedSince }
-
 func (s State) followCluster(o Observation) State {
 	c, t := o.Cluster, &s.cluster
 	if s.IsArriving && s.Debt == NoDebt && s.ArrivingFor(o.Now) > arrivalTime {
