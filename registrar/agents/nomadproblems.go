@@ -60,6 +60,8 @@ func (a situation) nomadPlaceProblems() (list []problem.Problem) {
 		return []problem.Problem{problem.NomadStuck.Because(obstacle)}
 	case a.isUnderWay():
 		return []problem.Problem{problem.NomadRestarting.With(a.seen.Move.To)}
+	case a.IsArriving && !a.IsAccepted && !a.Began.IsZero(): // until a server has heard of it, new allocations get the old address
+		return []problem.Problem{problem.NomadRestarting.With(a.Move.To)}
 	case obstacle.Exists():
 		step = obstacle.Cure
 		// A signal does for a new lease, so only a swap of interfaces would meet what keeps it from a restart.

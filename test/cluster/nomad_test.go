@@ -155,6 +155,7 @@ func TestOneBoxKeepsItsDataAndItsAllocations(t *testing.T) {
 			n.DHCP.Renumber(address)
 
 			n.waitMoved(n.daemon, address)
+			require.Len(n, n.daemon.Logged("Nomad agent moved"), i+1, "status is green, and Nomad's server may still give out the old address")
 			n.requireServes(address)
 			pair, _, err := n.Far.API.KV().Get("kept", nil)
 			require.NoError(n, err)
