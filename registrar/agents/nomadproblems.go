@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -58,10 +59,8 @@ func (a situation) nomadPlaceProblems() (list []problem.Problem) {
 	switch {
 	case a.Debt != restart.NoDebt && obstacle.Exists():
 		return []problem.Problem{problem.NomadStuck.Because(obstacle)}
-	case a.isUnderWay():
-		return []problem.Problem{problem.NomadRestarting.With(a.seen.Move.To)}
-	case a.IsArriving && !a.IsAccepted && !a.Began.IsZero(): // until a server has heard of it, new allocations get the old address
-		return []problem.Problem{problem.NomadRestarting.With(a.Move.To)}
+	case a.isUnderWay(), a.IsArriving && !a.IsAccepted && !a.Began.IsZero(): // until a server has heard of it, new allocations get the old address
+		return []problem.Problem{problem.NomadRestarting.With(cmp.Or(a.seen.Move.To, a.Move.To))}
 	case obstacle.Exists():
 		step = obstacle.Cure
 		// A signal does for a new lease, so only a swap of interfaces would meet what keeps it from a restart.

@@ -37,13 +37,10 @@ func (n Node) Copy(ctx context.Context, present consul.Node) (stands bool, err e
 	name := consul.PlaceholderName(n.Placeholder.For)
 	var lacking []consul.Instance
 	var surplus []consul.Removal
-	isWanted, isFailing := map[string]bool{}, map[string]bool{}
-	for _, id := range n.Catalog.Critical { // the agent may not list such a check, while its service is registered again
-		isFailing[n.Catalog.Checks[id].ServiceID] = true
-	}
+	isWanted, passes := map[string]bool{}, n.passing()
 	for _, in := range n.Agent.List {
 		address, isThere := present.Services[in.ID]
-		isWanted[in.ID] = n.shouldPass(in) && (isFailing[in.ID] || !n.passes(in) || isThere && (n.MayFailLate || in.MayFailLate))
+		isWanted[in.ID] = n.shouldPass(in) && (!passes[in.ID] || isThere && (n.MayFailLate || in.MayFailLate))
 		switch {
 		case isWanted[in.ID] && (address != in.Address() || present.Checks[copyCheck(in).CheckID].Status != in.Health):
 			lacking = append(lacking, in)
@@ -93,13 +90,19 @@ func (n Node) shouldPass(in consul.Instance) bool {
 	return in.Health != api.HealthCritical && !in.IsCutOff && len(n.maintenanceOf(in)) == 0 && !isBarred
 }
 
-// passes reports that the catalog has a service as healthy where it belongs, and that the agent is not about to say otherwise.
-func (n Node) passes(in consul.Instance) bool {
-	address, isListed := n.Catalog.Services[in.ID]
-	if !isListed || address != in.Address() || !n.Catalog.IsAliveOn(n.Placeholder.Address) {
-		return false
+// passing returns the services that the catalog has as healthy where they belong, if the agent is not about to say otherwise.
+func (n Node) passing() map[string]bool {
+	fails := func(c consul.Check) bool { return !c.IsHealthy() || !n.Catalog.Checks[c.CheckID].IsHealthy() }
+	if !n.Catalog.IsAliveOn(n.Placeholder.Address) || slices.ContainsFunc(n.Agent.NodeChecks, fails) {
+		return nil
 	}
-	return !slices.ContainsFunc(slices.Concat(n.Agent.NodeChecks, in.Checks), func(c consul.Check) bool {
-		return !c.IsHealthy() || !n.Catalog.Checks[c.CheckID].IsHealthy()
-	})
+	passes := map[string]bool{}
+	for _, in := range n.Agent.List {
+		address, isListed := n.Catalog.Services[in.ID]
+		passes[in.ID] = isListed && address == in.Address() && !slices.ContainsFunc(in.Checks, fails)
+	}
+	for _, id := range n.Catalog.Critical { // the agent may not list such a check, while its service is registered again
+		delete(passes, n.Catalog.Checks[id].ServiceID)
+	}
+	return passes
 }
