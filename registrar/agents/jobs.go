@@ -58,7 +58,7 @@ type jobs struct {
 
 	abilities, rights, paths, servers, rejoin, original job
 	cover, goodbye, turn, connections, nomadServers     job
-	superseded                                          job
+	refute, superseded                                  job
 }
 
 type agentJobs struct {

@@ -59,7 +59,7 @@ func (l *Loop) findServers(ctx context.Context, a situation) {
 	case isInPlace && a.IsUnsettled && (c.view.LacksClients || c.view.LacksWAN || hasNobodyToJoin(c.known)):
 		l.repeat(ctx, &l.jobs.rejoin, p, rejoin)
 	case isInPlace && a.IsAccepted && a.Moves > 0 && a.now.Sub(a.instanceAt) < lastRejoin && !c.known.IsLone && !c.known.DeniesLeave:
-		l.repeat(ctx, &l.jobs.rejoin, pace{a.instanceAt.Add(firstRejoin), time.Minute, time.Minute}, refuteGoodbye)
+		l.repeat(ctx, &l.jobs.refute, pace{a.instanceAt.Add(firstRejoin), time.Minute, time.Minute}, refuteGoodbye)
 	}
 	l.jobs.servers.cancel()
 	c.search = search{named: c.search.named}
