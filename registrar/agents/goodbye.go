@@ -63,6 +63,9 @@ func (consulProgram) leave(ctx context.Context, a situation) {
 		return
 	}
 	a.coverAgain(ctx)
+	if goodbye.IsSaid {
+		a.dropShadow(ctx, f.kernel)
+	}
 	a.note(func(a situation) { a.State = a.Left(goodbye, a.place.hasPeers, a.now) })
 }
 
@@ -72,7 +75,7 @@ func (f *farewell) takeOver(ctx context.Context) bool {
 	if !f.System.SaysGoodbye() {
 		return false
 	}
-	f.Consul.UseShadow(f.kernel.Lost)
+	f.Consul.UseShadow(f.System.GoodbyeShadow())
 	return f.ownStatus(ctx) != consul.Alive
 }
 

@@ -47,6 +47,8 @@ func (linux) Listener(port uint16) uint32 { return launch.Listener(port) }
 
 func (linux) SaysGoodbye() bool { return nft.SaysGoodbye() }
 
+func (linux) GoodbyeShadow() netip.Addr { return nft.GoodbyeShadow() }
+
 func (linux) Connects(ctx context.Context, from netip.Addr, to netip.AddrPort) bool {
 	var local netip.AddrPort
 	if from.IsValid() && from.Is4() == to.Addr().Is4() { // or else the cluster is not on the family that is changing

@@ -59,6 +59,17 @@ func (a situation) beginGoodbye(ctx context.Context, g nft.Goodbye) error {
 	return err
 }
 
+// dropShadow leaves the rest of a goodbye in force. The next agent's templates would find the address, and fail to bind it.
+func (a situation) dropShadow(ctx context.Context, g nft.Goodbye) {
+	if !g.Lost.IsValid() {
+		return
+	}
+	g.Lost = netip.Addr{}
+	a.Consul.UseShadow(g.Lost)
+	_, _ = a.do(ctx, admin.Request{Action: admin.BeginGoodbye, Goodbye: g}) // or else it goes with the rest
+	a.record(func(s *state) { s.consul.hasShadow = false })
+}
+
 // endGoodbye clears the kernel, whichever daemon has filled it, once the old agent is gone or is to stay.
 func (l *Loop) endGoodbye(ctx context.Context, a situation) {
 	c := &a.consul

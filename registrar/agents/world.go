@@ -82,7 +82,9 @@ type Kernel interface {
 	MayHaveConnections(addr netip.Addr, spare []uint16) bool
 	// Dialed is as netwatch.Dialed.
 	Dialed() ([]netip.Addr, error)
+	// SaysGoodbye and GoodbyeShadow are as in package nft.
 	SaysGoodbye() bool
+	GoodbyeShadow() netip.Addr
 }
 
 // A System is all but the agents. The zero value of Options has the real one.

@@ -269,18 +269,29 @@ func TestATokenThatMayNotMakeTheAgentLeaveCostsOnlyTime(t *testing.T) {
 }
 
 func TestAGoodbyeThatIsUnderWayAtAKillIsNotCutShort(t *testing.T) {
-	run(t, func(s site) {
-		d := s.start(lab.UseEth0 + s.Agent.Block())
+	t.Parallel()
+	for name, address := range map[string]string{"the API on loopback": "127.0.0.1", "the API on the lost address": lab.OnEth0} {
+		t.Run(name, func(t *testing.T) {
+			lab.Run(t, func(h *lab.Host) {
+				s := newSite(h.StartCluster(), lab.BoundTo(lab.OnEth0)+fmt.Sprintf("client_addr = %q", address), lab.OnEth0)
+				d := s.start(lab.UseEth0 + s.Agent.Block() + fmt.Sprintf(`consul { address = "%s:8500" }`, address))
+				leaves := func() int {
+					asked, _, _ := strings.Cut(s.ReadFile(s.Path("consul.log")), "Caught: signal") // on which it tries once more
+					return strings.Count(asked, "client starting leave")
+				}
 
-		s.DHCP.Renumber(fresh)
-		s.WaitFor("the goodbye to begin", func() bool { return strings.Contains(s.ReadFile(s.Path("consul.log")), "client starting leave") })
-		d.Kill()
-		d.Start()
+				s.DHCP.Renumber(fresh)
+				s.WaitFor("the goodbye to begin", func() bool { return leaves() > 0 })
+				d.Kill()
+				d.Start()
 
-		s.waitMoved(d, fresh)
-		require.Empty(s, d.Logged("the move of the Consul agent was slow"))
-		require.Equal(s, 1, s.Agent.Restarts())
-	})
+				s.waitMoved(d, fresh)
+				require.Empty(s, d.Logged("the move of the Consul agent was slow"))
+				require.Equal(s, 1, s.Agent.Restarts())
+				require.Equal(s, 1, leaves())
+			})
+		})
+	}
 }
 
 // That happens by chance when many agents restart at once. Here force-leave plays the goodbye that comes late.

@@ -52,6 +52,22 @@ func TestAnAgentWhoseNewAddressGoesBeforeItsStartIsStartedOnTheOldOne(t *testing
 	})
 }
 
+func TestTheOldAddressIsOffTheHostBeforeTheAgentIsRestarted(t *testing.T) {
+	run(t, func(s site) {
+		script := s.WriteFile("listing", fmt.Sprintf("#!/bin/sh\nip -o address >%q\n%q 1\n%q\n",
+			s.Path("addresses"), s.Agent.StopScript, s.Agent.StartScript))
+		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
+
+		s.DHCP.Renumber(fresh)
+
+		s.waitMoved(d, fresh)
+		addresses := s.ReadFile(s.Path("addresses"))
+		require.Contains(s, addresses, fresh+"/")
+		require.NotContains(s, addresses, lab.OnEth0+"/", "the new agent's templates would find it")
+		s.waitNoTrace()
+	})
+}
+
 func TestAnAgentThatStartsWithoutARouteIsJoinedOnceThatComes(t *testing.T) {
 	run(t, func(s site) {
 		block, waitStopped, open := s.gatedRestart()

@@ -299,7 +299,14 @@ func (consulAPI) DeniesLeave(context.Context) bool                    { return f
 func (consulAPI) DeniesPlaceholder(context.Context, string) bool      { return false }
 func (consulAPI) Host() netip.Addr                                    { return netip.Addr{} }
 func (consulAPI) Follow(binder.Host)                                  {}
-func (consulAPI) UseShadow(netip.Addr)                                {}
+
+func (c consulAPI) UseShadow(addr netip.Addr) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if addr.IsValid() && (c.goodbye == nil || c.goodbye.Lost != addr) {
+		c.fail("readdress may send its token to %s, which is not on the host", addr)
+	}
+}
 
 func (consulAPI) TokenLoss(context.Context, consul.Info, []string) (none consul.TokenLoss) {
 	return none

@@ -180,6 +180,13 @@ var faults = map[string]struct {
 		w.startDaemon()
 		w.expectRestarts(w.consul, 0)
 	}},
+	"readdress dies during a goodbye that needed no shadow, and the address then goes": {aServer, func(w *world) {
+		w.swap(false)
+		w.until("it leaves", func() bool { return w.consul.process.isLeaving })
+		w.killDaemon()
+		w.lease(addressB)
+		w.startDaemon()
+	}},
 	"a start takes 100 s": {aClient, func(w *world) {
 		w.spoilStarts(w.consul, isSlow)
 		w.lease(addressB)

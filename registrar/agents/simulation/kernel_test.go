@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -118,6 +119,12 @@ func (s system) SaysGoodbye() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.goodbye != nil
+}
+
+func (s system) GoodbyeShadow() netip.Addr {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.goodbye, new(nft.Goodbye)).Lost
 }
 
 func (system) DeadRoute(netwatch.Snapshot, netip.Addr) problem.Problem { return problem.Problem{} }

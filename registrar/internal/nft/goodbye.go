@@ -225,6 +225,17 @@ func SaysGoodbye() bool {
 	return len(rules) > 0
 }
 
+// GoodbyeShadow returns the Lost of the Goodbye that is in force, or zero. It takes no capability.
+func GoodbyeShadow() netip.Addr {
+	routes, _ := goodbye.readRoutes()
+	for _, r := range routes {
+		if r.table == goodbyeSettings.Table {
+			return r.to
+		}
+	}
+	return netip.Addr{}
+}
+
 // EndGoodbye removes all that a Goodbye has made, in whichever process. GossipPorts are those that its Pools may have had.
 func EndGoodbye(gossipPorts ...uint16) error {
 	if !SaysGoodbye() {
