@@ -63,8 +63,8 @@ func (consulProgram) leave(ctx context.Context, a situation) {
 		return
 	}
 	a.coverAgain(ctx)
-	if goodbye.IsSaid {
-		a.dropShadow(ctx, f.kernel)
+	if goodbye.IsSaid && f.kernel.Lost.IsValid() {
+		a.dropShadow(ctx)
 	}
 	a.note(func(a situation) { a.State = a.Left(goodbye, a.place.hasPeers, a.now) })
 }

@@ -59,14 +59,10 @@ func (a situation) beginGoodbye(ctx context.Context, g nft.Goodbye) error {
 	return err
 }
 
-// dropShadow leaves the rest of a goodbye in force. The next agent's templates would find the address, and fail to bind it.
-func (a situation) dropShadow(ctx context.Context, g nft.Goodbye) {
-	if !g.Lost.IsValid() {
-		return
-	}
-	g.Lost = netip.Addr{}
-	a.Consul.UseShadow(g.Lost)
-	_, _ = a.do(ctx, admin.Request{Action: admin.BeginGoodbye, Goodbye: g}) // or else it goes with the rest
+// dropShadow comes before the restart: the next agent's templates would find the address, and it would fail to bind that.
+func (a situation) dropShadow(ctx context.Context) {
+	a.Consul.UseShadow(netip.Addr{})
+	_, _ = a.do(ctx, admin.Request{Action: admin.DropShadow}) // or else it goes with the rest
 	a.record(func(s *state) { s.consul.hasShadow = false })
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/readdress/readdress/registrar/agents/addressfile"
 	"github.com/readdress/readdress/registrar/agents/launch"
+	"github.com/readdress/readdress/registrar/internal/nft"
 )
 
 // An Admin carries out the daemon's requests: through the part that runs as root if that is there, and otherwise itself.
@@ -76,6 +77,8 @@ func (w worker) do(ctx context.Context, r Request) (a Answer, err error) {
 		a.Closed, err = closeConnections(r)
 	case BeginGoodbye:
 		err = beginGoodbye(r.Goodbye)
+	case DropShadow:
+		err = nft.DropGoodbyeShadow()
 	case EndGoodbye:
 		err = endGoodbye(r.Goodbye)
 	default:

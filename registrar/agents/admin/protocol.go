@@ -64,7 +64,9 @@ const (
 	// Close closes the TCP connections of an address that does not work.
 	Close        Action = "close"
 	BeginGoodbye Action = "begin_goodbye"
-	EndGoodbye   Action = "end_goodbye"
+	// DropShadow ends that part of a goodbye alone.
+	DropShadow Action = "drop_shadow"
+	EndGoodbye Action = "end_goodbye"
 )
 
 // A Request has the fields that its action needs.

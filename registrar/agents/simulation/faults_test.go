@@ -187,6 +187,17 @@ var faults = map[string]struct {
 		w.lease(addressB)
 		w.startDaemon()
 	}},
+	"readdress dies during the goodbye, and the next can't steer it": {aServer, func(w *world) {
+		w.setMaintenance(ownMaintenance)
+		time.Sleep(time.Second)
+		w.lease(addressB)
+		w.until("it leaves", func() bool { return w.consul.process.isLeaving })
+		w.restartDaemon(time.Second, 0)
+		time.Sleep(24 * time.Millisecond)
+		w.lease(deadEnd)
+		time.Sleep(1400 * time.Millisecond)
+		w.lease(addressB)
+	}},
 	"a start takes 100 s": {aClient, func(w *world) {
 		w.spoilStarts(w.consul, isSlow)
 		w.lease(addressB)

@@ -11,6 +11,7 @@ import (
 	"github.com/readdress/readdress/registrar/agents/addressfile"
 	"github.com/readdress/readdress/registrar/agents/admin"
 	"github.com/readdress/readdress/registrar/agents/launch"
+	"github.com/readdress/readdress/registrar/internal/nft"
 )
 
 // A mishap is how a start goes wrong.
@@ -256,8 +257,6 @@ func (s system) Do(ctx context.Context, _ admin.Admin, r admin.Request) (answer 
 		switch {
 		case r.Action == admin.Ping:
 			answer.IsAlive = s.isRouted(r.From) && r.Member.At.Addr() == s.cluster.original
-		case r.Program != "" && r.Action != admin.BeginGoodbye && r.Action != admin.EndGoodbye:
-			answer, err = s.supervisorOf(r.Program).serve(r)
 		case r.Action == admin.BeginGoodbye && (s.lacksNetAdmin || !s.has(r.Goodbye.From) || s.has(r.Goodbye.Lost)):
 			err = errors.New("no goodbye can leave from there")
 		case r.Action == admin.BeginGoodbye:
@@ -268,8 +267,12 @@ func (s system) Do(ctx context.Context, _ admin.Admin, r admin.Request) (answer 
 				s.closedAt = time.Now()
 			}
 			s.goodbye, s.steeredAt = &r.Goodbye, time.Now()
+		case r.Action == admin.DropShadow:
+			cmp.Or(s.goodbye, new(nft.Goodbye)).Lost = netip.Addr{}
 		case r.Action == admin.EndGoodbye:
 			s.goodbye = nil
+		case r.Program != "":
+			answer, err = s.supervisorOf(r.Program).serve(r)
 		}
 		return err
 	})

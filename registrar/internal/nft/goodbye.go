@@ -236,17 +236,22 @@ func GoodbyeShadow() netip.Addr {
 	return netip.Addr{}
 }
 
+// DropGoodbyeShadow takes the Lost of a Goodbye off the host, and leaves the rest in force.
+func DropGoodbyeShadow() error {
+	shadows, err := goodbye.read()
+	if err != nil {
+		return err
+	}
+	return shadows.prune(goodbyeSettings, map[int]bool{unix.AF_INET: true, unix.AF_INET6: true}, nil)
+}
+
 // EndGoodbye removes all that a Goodbye has made, in whichever process. GossipPorts are those that its Pools may have had.
 func EndGoodbye(gossipPorts ...uint16) error {
 	if !SaysGoodbye() {
 		return nil
 	}
-	shadows, err := goodbye.read()
-	if err != nil {
-		return err
-	}
 	// The address goes before its ARP packets are let through, and the routing rule goes last.
-	if err := shadows.prune(goodbyeSettings, map[int]bool{unix.AF_INET: true, unix.AF_INET6: true}, nil); err != nil {
+	if err := DropGoodbyeShadow(); err != nil {
 		return err
 	}
 	// Without nftables there is no table, and the rest must go all the same.
@@ -263,7 +268,8 @@ func EndGoodbye(gossipPorts ...uint16) error {
 	forgetErr := forgetFlows(func(flow conntrack.Tuple, _ bool) bool {
 		return flow.Proto.Protocol == unix.IPPROTO_UDP && slices.Contains(gossipPorts, flow.Proto.SourcePort)
 	})
-	if shadows, err = goodbye.read(); err != nil {
+	shadows, err := goodbye.read()
+	if err != nil {
 		return err
 	}
 	return errors.Join(forgetErr, shadows.prune(Settings{}, nil, nil))
