@@ -24,6 +24,8 @@ const (
 	longestTurn = 4 * time.Minute
 	// recoveryTime is how long autopilot may take to find the cluster healthy after another server's move.
 	recoveryTime = time.Minute
+	// healthLag allows for two of autopilot's looks. One late heartbeat has a server unhealthy until the next.
+	healthLag = 5 * time.Second
 )
 
 func judgeRaft(raft consul.Raft, readErr string) problem.Problem {
@@ -163,6 +165,9 @@ func (a situation) takeTurn(ctx context.Context) verdict {
 
 	var readErr string
 	raft, err := a.Consul.Raft(ctx)
+	for began := time.Now(); err == nil && !raft.IsHealthy && !hasWaited && time.Since(began) < healthLag && sleep(ctx, closeLook); {
+		raft, err = a.Consul.Raft(ctx)
+	}
 	if err != nil {
 		readErr = err.Error()
 	} else {

@@ -241,6 +241,14 @@ var faults = map[string]struct {
 		w.lease(addressB)
 		w.within(10 * time.Second)
 	}},
+	"a peer is unhealthy for a moment, just as a server is to move": {aServer, func(w *world) {
+		w.setPeerDown(1, true)
+		outcome := w.swap(false)
+		time.Sleep(2 * time.Second)
+		w.setPeerDown(1, false)
+		err := <-outcome
+		w.expect(err == nil, "move-agent has failed: %v", err)
+	}},
 	"a survey has once found no supervisor": {aClient, func(w *world) {
 		w.do(func() { w.consul.hasNoSupervisor = true })
 		w.status()
