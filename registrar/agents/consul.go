@@ -240,7 +240,8 @@ func lookAtConsul(ctx context.Context, s *state) {
 		if view.IsTroubled() && !c.view.IsTroubled() {
 			c.troubleAt = view.At
 		}
-		if c.view = view; c.known.Stranded(s.Host) == stranded { // or else the address went while we asked
+		// If the address went while we asked, or a restart began, what is known of the others is newer than this.
+		if c.view = view; c.known.Stranded(s.Host) == stranded && c.Debt == restart.NoDebt {
 			c.known.Others = look.Known.Others
 		}
 	})

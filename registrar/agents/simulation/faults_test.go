@@ -249,6 +249,18 @@ var faults = map[string]struct {
 		err := <-outcome
 		w.expect(err == nil, "move-agent has failed: %v", err)
 	}},
+	"a look that has hung since before a server's move ends during its start": {setup{role: oneOfThree, lacksNetAdmin: true}, func(w *world) {
+		w.setPeerDown(1, true)
+		w.restartDaemon(time.Second, 0)
+		w.spoilStarts(w.consul, fails)
+		w.lease(addressC)
+		time.Sleep(49900 * time.Millisecond)
+		w.swap(false)
+		time.Sleep(370 * time.Millisecond)
+		w.lease(addressA)
+		time.Sleep(66 * time.Millisecond)
+		w.setPeerDown(1, false)
+	}},
 	"a survey has once found no supervisor": {aClient, func(w *world) {
 		w.do(func() { w.consul.hasNoSupervisor = true })
 		w.status()
