@@ -193,8 +193,14 @@ func (a situation) replaceFormer(replace map[netip.Addr]netip.Addr, kept []netip
 			to = kept[behind]
 		}
 		mayTake := a.Host.Network.Has(to) && (slices.Contains(kept, to) || a.mayGo(d.From, to))
-		if d.To.IsValid() && !slices.Contains(kept, d.From) && mayTake {
+		if !d.To.IsValid() || !mayTake {
+			continue
+		}
+		if !slices.Contains(kept, d.From) {
 			replace[d.From] = to
+		}
+		if a.IsRolledBack && to != d.To { // its config may name the very address on which it has failed
+			replace[d.To] = to
 		}
 	}
 }

@@ -134,9 +134,10 @@ func (l *Loop) move(ctx context.Context, name launch.Program, r Request) (netip.
 // outcome reports whether a request is over, and how.
 func (a situation) outcome() (isOver bool, _ error) {
 	isIdle := a.Debt == restart.NoDebt && a.Doing == restart.None
+	isPutOff := a.Debt == restart.OwesStart && a.Doing == restart.None && a.StartAt().After(a.now)
 	switch {
-	case a.Failure.Exists() && (isIdle || a.Debt == restart.OwesStart && a.StartAt().After(a.now)):
-		return a.seen.Move.Exists() || !isIdle, fmt.Errorf("%w: %w", ErrNotBack, a.Failure.Err())
+	case a.Failure.Exists() && (isIdle && a.seen.Move.Exists() || isPutOff):
+		return true, fmt.Errorf("%w: %w", ErrNotBack, a.Failure.Err())
 	case !isIdle:
 		return false, nil
 	case a.seen.Move.Exists() && a.Obstacle.Exists() && !a.IsTransient:

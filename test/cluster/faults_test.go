@@ -100,6 +100,22 @@ func TestAStartThatFailsAfterARequestIsRolledBack(t *testing.T) {
 	})
 }
 
+func TestAStartThatFailsOnTheAddressInConsulsOwnConfigIsRolledBack(t *testing.T) {
+	run(t, func(s site) {
+		script := s.WriteFile("picky", fmt.Sprintf("#!/bin/sh\n%q 1\ngrep -q %s %q || exit 1\n%q\n", s.Agent.StopScript, lab.OnEth1, s.Agent.AddressFile, s.Agent.StartScript))
+		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
+		d.Reload(lab.UseEth1 + agentBlock(s.Agent.AddressFile, script))
+		s.runMove(d)
+		d.Reload(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
+
+		require.Equal(s, 2, d.CLI("move-agent").Exit)
+
+		require.Equal(s, lab.OnEth1, s.Agent.Address())
+		s.WaitMember(lab.OnEth1)
+		s.WaitReached("web", lab.OnEth0)
+	})
+}
+
 func TestARestartThatHangsIsReported(t *testing.T) {
 	run(t, func(s site) {
 		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, "sleep", "3600"))

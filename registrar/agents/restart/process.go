@@ -107,7 +107,7 @@ func (s State) isPaid(o Observation) bool {
 }
 
 func (s State) paid(o Observation) State {
-	if s.IsRolledBack {
+	if s.IsRolledBack && o.Move.Exists() { // a flag may have put it on the new address all the same
 		s.Began = time.Time{}
 	} else {
 		s.Failure = problem.Problem{}

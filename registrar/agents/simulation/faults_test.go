@@ -313,6 +313,21 @@ var faults = map[string]struct {
 		w.expectRestarts(w.consul, 2)
 		w.expect(w.consul.process.address == addressA, "it is not back on its old address")
 	}},
+	"a planned start fails on the way back to the address in Consul's config": {setup{role: client, hasCommand: true}, func(w *world) {
+		<-w.swap(false)
+		w.spoilStarts(w.consul, fails)
+		<-w.swap(false)
+		w.expectRestarts(w.consul, 3)
+		w.expect(w.consul.process.address == onEth1, "it is not back on its old address")
+	}},
+	"the start that is to roll a move back ends on the new address": {setup{role: client, hasCommand: true}, func(w *world) {
+		<-w.swap(false)
+		w.do(func() { w.consul.ignoresFile = true })
+		w.spoilStarts(w.consul, fails)
+		err := <-w.swap(false)
+		w.expect(err == nil, "move-agent gives %v", err)
+		w.expectRestarts(w.consul, 3)
+	}},
 	"most members are unreachable too": {aClient, func(w *world) {
 		w.do(func() { w.cluster.hasDeadMembers = true })
 		w.lease(addressB)

@@ -3,9 +3,11 @@ package simulation
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/readdress/readdress/registrar/agents"
 	"github.com/readdress/readdress/registrar/agents/launch"
 	"github.com/readdress/readdress/registrar/agents/restart"
 	"github.com/readdress/readdress/registrar/consul"
@@ -22,6 +24,7 @@ import (
 //  6. What is in maintenance is never passing, through any restart of ours.
 //  7. No lookup is empty during a planned move of a client or a server with peers.
 //  8. Nothing that readdress has added is left once the host is still.
+//  9. `move-agent` does not keep waiting for an agent that is in its place.
 
 // raceTime is how long after an event readdress may still act on what it knew before.
 const raceTime = 3 * time.Second
@@ -96,6 +99,16 @@ func (w *world) judgeLeave(p *process) {
 	isLongDown := func(other peer) bool { return !other.downSince.IsZero() && time.Since(other.downSince) > raceTime }
 	if w.role == oneOfThree && slices.ContainsFunc(w.cluster.peers, isLongDown) {
 		w.fail("the server leaves, though another is down")
+	}
+}
+
+// judgeAnswer is for the end of `move-agent`.
+func (w *world) judgeAnswer(err error) {
+	const ample = 40 * time.Second
+	j, p := &w.judge, w.consul.process
+	isLongInPlace := !j.acceptedSince.IsZero() && time.Since(j.acceptedSince) > ample && time.Since(j.disturbedAt) > ample
+	if errors.Is(err, agents.ErrNotBack) && !w.hasNomad && isLongInPlace && p != nil && p.address == w.binding() {
+		w.fail("move-agent says, long after the agent was accepted: %v", err)
 	}
 }
 

@@ -222,6 +222,7 @@ func (w *world) swap(isForced bool) <-chan error {
 	w.requests.Go(func() {
 		ignore := func(string) {}
 		_, _, err := d.loop.Move(d.ctx, agents.Request{IsForced: isForced, Waiting: ignore, Note: ignore})
+		w.do(func() { w.judgeAnswer(err) })
 		outcome <- err
 	})
 	return outcome

@@ -86,12 +86,17 @@ type supervisor struct {
 
 // read returns the address that the agent's files give now.
 func (s *supervisor) read() netip.Addr {
-	if s.file != nil && !s.ignoresFile {
+	configured := s.program.configured()
+	switch {
+	case s.file == nil, s.ignoresFile:
+	case s.name == launch.Consul && !s.w.usesTemplate: // an address that is spelled out stays, unless it is replaced
+		return cmp.Or(s.file.Replace[configured], configured)
+	default:
 		for _, addrs := range s.file.Wanted {
 			return addrs[0]
 		}
 	}
-	return s.program.configured()
+	return configured
 }
 
 func (s *supervisor) start() {
