@@ -60,7 +60,7 @@ func (h *Host) NewAgent(role, settings string, options ...ConsulOption) *Agent {
 	}
 	a.Configure(settings)
 	a.SetFlags("")
-	a.Scripts = h.NewScripts("consul", h.Tool("consul"))
+	a.Scripts = h.NewScripts("consul", h.Tool("consul"), a.env...)
 	return a
 }
 

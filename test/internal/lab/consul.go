@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/stretchr/testify/require"
@@ -37,6 +36,7 @@ type Consul struct {
 	host      *Host
 	transport *http.Transport
 	config    []string
+	env       []string
 	join      string
 	dev       bool
 }
@@ -68,6 +68,8 @@ func WithACL() ConsulOption {
 	token := rand.Text() // the same for every agent of a cluster
 	return func(c *Consul) {
 		c.RootToken = token
+		// On more threads, a client of Consul 1.7.3 with ACLs panics in one start of several hundred (its issue 7955).
+		c.env = []string{"GOMAXPROCS=1"}
 		WithConfig(fmt.Sprintf(`acl {
 			enabled        = true
 			default_policy = "deny"
@@ -149,21 +151,12 @@ func (c *Consul) Start() {
 		args = append(args, "-hcl", hcl)
 	}
 	c.transport.CloseIdleConnections()
-	c.launch(args)
-	// On a busy machine, a client of Consul 1.7 with ACLs can read its list of servers before it has made one, and panics.
-	c.host.WaitFor("consul to be ready or to end", func() bool { return !c.Running() || c.inCatalog() })
-	if !c.Running() && strings.Contains(c.Log(), "router.(*Manager)") {
-		c.launch(args)
-	}
-	c.WaitReady(c.inCatalog)
-}
-
-func (c *Consul) launch(args []string) {
-	c.host.Helper()
 	cmd := c.host.Command(c.host.Tool("consul"), args...)
+	cmd.Env = append(cmd.Env, c.env...)
 	// For HideDataDir. It reaches no further than the files of the lab's user.
 	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_DAC_OVERRIDE}
 	c.Process = c.host.Start("consul", cmd)
+	c.WaitReady(c.inCatalog)
 }
 
 // inCatalog reports whether the agent has completed a sync with the servers,

@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/stretchr/testify/require"
 )
@@ -21,7 +22,7 @@ type Scripts struct {
 const (
 	startScript = `#!/bin/sh
 cd %[1]q
-setsid %[3]q agent $(cat %[2]s.flags) </dev/null >>%[2]s.log 2>&1 &
+%[4]s setsid %[3]q agent $(cat %[2]s.flags) </dev/null >>%[2]s.log 2>&1 &
 echo $! >%[2]s.pid
 `
 	stopScript = `#!/bin/sh
@@ -33,11 +34,11 @@ tail -s 0.005 --pid $pid -f /dev/null
 	restartScript = "#!/bin/sh\necho >>%q\n%q 1\n%q\n"
 )
 
-// NewScripts writes them for an agent of Consul or Nomad.
-func (h *Host) NewScripts(name, binary string) Scripts {
+// NewScripts writes them for an agent of Consul or Nomad, which gets some further variables.
+func (h *Host) NewScripts(name, binary string, env ...string) Scripts {
 	h.Helper()
 	s := Scripts{on: h, restarts: h.WriteFile(name+".restarts", "")}
-	s.StartScript = h.WriteFile("start-"+name, fmt.Sprintf(startScript, h.Path(), name, binary))
+	s.StartScript = h.WriteFile("start-"+name, fmt.Sprintf(startScript, h.Path(), name, binary, strings.Join(env, " ")))
 	s.StopScript = h.WriteFile("stop-"+name, fmt.Sprintf(stopScript, h.Path(name+".pid")))
 	s.RestartScript = h.WriteFile("restart-"+name, fmt.Sprintf(restartScript, s.restarts, s.StopScript, s.StartScript))
 	log := h.WriteFile(name+".log", "")
