@@ -86,11 +86,20 @@ func TestAFileThatHasNoEffectCostsOneRestart(t *testing.T) {
 	})
 }
 
+// failingOn returns an agent block whose restart fails to start the agent on an address.
+func (s site) failingOn(address string) string {
+	const script = "#!/bin/sh\n%q 1\ngrep -q %s %q %s exit 1\n%q\n"
+	// Consul's own config has the address on eth0, so the address file only ever names the other.
+	when := map[string]string{lab.OnEth1: "&&", lab.OnEth0: "||"}[address]
+	a := s.Agent
+	return agentBlock(a.AddressFile, s.WriteFile("picky", fmt.Sprintf(script, a.StopScript, lab.OnEth1, a.AddressFile, when, a.StartScript)))
+}
+
 func TestAStartThatFailsAfterARequestIsRolledBack(t *testing.T) {
 	run(t, func(s site) {
-		script := s.WriteFile("picky", fmt.Sprintf("#!/bin/sh\n%q 1\ngrep -q %s %q && exit 1\n%q\n", s.Agent.StopScript, lab.OnEth1, s.Agent.AddressFile, s.Agent.StartScript))
-		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
-		d.Reload(lab.UseEth1 + agentBlock(s.Agent.AddressFile, script))
+		agent := s.failingOn(lab.OnEth1)
+		d := s.start(lab.UseEth0 + agent)
+		d.Reload(lab.UseEth1 + agent)
 
 		require.Equal(s, 2, d.CLI("move-agent").Exit)
 
@@ -102,11 +111,11 @@ func TestAStartThatFailsAfterARequestIsRolledBack(t *testing.T) {
 
 func TestAStartThatFailsOnTheAddressInConsulsOwnConfigIsRolledBack(t *testing.T) {
 	run(t, func(s site) {
-		script := s.WriteFile("picky", fmt.Sprintf("#!/bin/sh\n%q 1\ngrep -q %s %q || exit 1\n%q\n", s.Agent.StopScript, lab.OnEth1, s.Agent.AddressFile, s.Agent.StartScript))
-		d := s.start(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
-		d.Reload(lab.UseEth1 + agentBlock(s.Agent.AddressFile, script))
+		agent := s.failingOn(lab.OnEth0)
+		d := s.start(lab.UseEth0 + agent)
+		d.Reload(lab.UseEth1 + agent)
 		s.runMove(d)
-		d.Reload(lab.UseEth0 + agentBlock(s.Agent.AddressFile, script))
+		d.Reload(lab.UseEth0 + agent)
 
 		require.Equal(s, 2, d.CLI("move-agent").Exit)
 
